@@ -1,0 +1,109 @@
+//! What a backend says about itself.
+
+use batchfit_spec::Signature;
+use serde::{Deserialize, Serialize};
+
+/// What runs the trials, and where. Whatever is not known is left out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Description {
+    /// The framework and its version, such as `candle 0.11`.
+    pub framework: Option<String>,
+    /// The device, written as for `--device` where it can be: `cpu`, `cuda:0`.
+    pub device: Option<String>,
+    /// The model's name.
+    pub model: Option<String>,
+    /// How many parameters the model has.
+    pub parameters: Option<u64>,
+    /// The pools that peaks are reported for. Isolation adds the host's.
+    pub memory: Vec<Pool>,
+    /// The inputs that the model takes, so that a search needs no shapes.
+    pub signature: Option<Signature>,
+    /// What the user should know about these trials.
+    pub warnings: Vec<String>,
+}
+
+impl Description {
+    /// A description that says nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Names the framework.
+    pub fn with_framework(mut self, framework: impl Into<String>) -> Self {
+        self.framework = Some(framework.into());
+        self
+    }
+
+    /// Names the device. On `cpu`, isolation makes allocations beyond the budget fail.
+    pub fn with_device(mut self, device: impl Into<String>) -> Self {
+        self.device = Some(device.into());
+        self
+    }
+
+    /// Names the model.
+    pub fn with_model(mut self, model: impl Into<String>) -> Self {
+        self.model = Some(model.into());
+        self
+    }
+
+    /// Gives the model's parameter count.
+    pub fn with_parameters(mut self, parameters: u64) -> Self {
+        self.parameters = Some(parameters);
+        self
+    }
+
+    /// Adds a memory pool.
+    pub fn with_pool(mut self, pool: Pool) -> Self {
+        self.memory.push(pool);
+        self
+    }
+
+    /// Declares the model's inputs.
+    pub fn with_signature(mut self, signature: Signature) -> Self {
+        self.signature = Some(signature);
+        self
+    }
+
+    /// Adds a warning for the report.
+    pub fn with_warning(mut self, warning: impl Into<String>) -> Self {
+        self.warnings.push(warning.into());
+        self
+    }
+
+    /// The pool called `name`.
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.memory.iter().find(|pool| pool.name == name)
+    }
+}
+
+/// Memory that trials can fill: one GPU's, or the host's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pool {
+    /// Such as `cuda:0` or [`Pool::HOST`].
+    #[serde(rename = "pool")]
+    pub name: String,
+    /// How much of it the workload may use.
+    pub capacity_bytes: u64,
+    /// How much of it is in use once the model is loaded, before any trial.
+    #[serde(default)]
+    pub loaded_bytes: Option<u64>,
+}
+
+impl Pool {
+    /// The name of the host's memory.
+    pub const HOST: &str = "host";
+
+    /// A pool of which the workload may use `capacity_bytes`.
+    pub fn new(name: impl Into<String>, capacity_bytes: u64) -> Self {
+        Self { name: name.into(), capacity_bytes, loaded_bytes: None }
+    }
+
+    /// Says how much the loaded model takes.
+    pub fn with_loaded_bytes(mut self, bytes: u64) -> Self {
+        self.loaded_bytes = Some(bytes);
+        self
+    }
+}

@@ -1,0 +1,67 @@
+//! Failures that are not about the size tried.
+
+use std::any::Any;
+use std::fmt::Display;
+
+use crate::verdict::{self, Cause};
+
+/// Why a backend could not describe itself or run a trial.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct BackendError {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The kinds of [`BackendError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The model or program failed.
+    Workload,
+    /// What was asked for cannot be done: a missing file, a device that was not built in.
+    Usage,
+    /// Loading the model ran out of memory, so no size can fit.
+    WeightsTooLarge,
+    /// The search's time ran out, or it was interrupted, while the model was loading.
+    Cancelled,
+}
+
+impl BackendError {
+    /// An error of the given kind.
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    /// The workload failed, in its own words.
+    pub fn workload(message: impl Display) -> Self {
+        Self::new(ErrorKind::Workload, message)
+    }
+
+    /// The request cannot be met. Name the cause and the next step.
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    /// Loading the model failed: [`ErrorKind::WeightsTooLarge`] if the message tells of running out of memory.
+    pub fn loading(message: impl Display) -> Self {
+        let message = message.to_string();
+        let out_of_memory = verdict::read(&message).is_some_and(|verdict| verdict.cause == Cause::OutOfMemory);
+        Self { kind: if out_of_memory { ErrorKind::WeightsTooLarge } else { ErrorKind::Workload }, message }
+    }
+
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+/// Runs `work`, and turns a panic into its message: some frameworks report every failure that way.
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|payload| panic_message(&*payload))
+}
+
+fn panic_message(payload: &(dyn Any + Send)) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
+    text.unwrap_or("the workload panicked without a message").to_owned()
+}

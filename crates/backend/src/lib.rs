@@ -1,0 +1,75 @@
+//! The trait that connects a framework to batchfit.
+//!
+//! Implement [`TrialBackend`], and call [`serve`] from `main`: `batchfit find --worker -- PROGRAM` then searches it,
+//! isolates it and reports on it.
+//!
+//! ```
+//! use batchfit_backend::{BackendError, Description, Outcome, Trial, TrialBackend};
+//!
+//! struct Sum;
+//!
+//! impl TrialBackend for Sum {
+//!     fn describe(&mut self) -> Result<Description, BackendError> {
+//!         Ok(Description::new().with_framework("plain Rust").with_device("cpu"))
+//!     }
+//!
+//!     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
+//!         trial.run_steps(|| {
+//!             let mut values = Vec::new();
+//!             values.try_reserve(trial.size as usize)?;
+//!             values.resize(trial.size as usize, 1.0_f32);
+//!             std::hint::black_box(values.iter().sum::<f32>());
+//!             Ok::<_, std::collections::TryReserveError>(())
+//!         })
+//!     }
+//! }
+//!
+//! assert!(matches!(Sum.run(&Trial::new(8)), Ok(Outcome::Fits(_))));
+//! ```
+
+mod deadlines;
+mod description;
+mod error;
+mod outcome;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod protocol;
+mod serve;
+mod settings;
+mod trial;
+pub mod verdict;
+
+pub use batchfit_spec::{DType, Fill, Input, ShapeSpec, Signature};
+pub use deadlines::{Deadlines, Interrupt};
+pub use description::{Description, Pool};
+pub use error::{BackendError, ErrorKind};
+pub use outcome::{Failure, Measurement, Outcome, Peak};
+pub use serve::serve;
+pub use settings::{Device, Mode, Optimizer, ParseSettingError, Precision, StepSettings};
+pub use trial::{Purpose, Trial};
+
+/// Runs one workload at whatever size it is asked for.
+pub trait TrialBackend {
+    /// Says what runs the trials, and in which memory pools. Called before the first trial.
+    fn describe(&mut self) -> Result<Description, BackendError>;
+
+    /// Runs the real step `trial.steps` times. A size that does not work is an [`Outcome`]; an `Err` ends the search.
+    fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError>;
+
+    /// Tells a backend that can end a running trial when to do so. Others are stopped between trials.
+    fn set_deadlines(&mut self, _deadlines: Deadlines) {}
+}
+
+impl<B: TrialBackend + ?Sized> TrialBackend for Box<B> {
+    fn describe(&mut self) -> Result<Description, BackendError> {
+        (**self).describe()
+    }
+
+    fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
+        (**self).run(trial)
+    }
+
+    fn set_deadlines(&mut self, deadlines: Deadlines) {
+        (**self).set_deadlines(deadlines);
+    }
+}

@@ -1,0 +1,136 @@
+//! The worker protocol's messages, shared by [`serve`](crate::serve) and the runner.
+//!
+//! The lines on the wire are stable; these types are not part of the API.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BackendError, Description, ErrorKind, Failure, Measurement, Outcome, Peak, Trial};
+
+/// Stands before every reply, anywhere in a line, because models print.
+pub const MARKER: &str = "@batchfit ";
+/// The version of the protocol.
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    Trial {
+        id: u64,
+        #[serde(flatten)]
+        trial: Trial,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Reply {
+    Ready {
+        protocol: u32,
+        #[serde(flatten)]
+        description: Description,
+    },
+    /// In place of `Ready`, when the model could not be loaded.
+    Failed(Judgement),
+    Result {
+        id: u64,
+        #[serde(flatten)]
+        judgement: Judgement,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Word {
+    Fits,
+    OutOfMemory,
+    SizeLimit,
+    TooSmall,
+    Timeout,
+    Usage,
+    #[default]
+    Error,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Judgement {
+    outcome: Word,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    suspected: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step_times: Option<Vec<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<Vec<Peak>>,
+}
+
+impl From<BackendError> for Judgement {
+    fn from(error: BackendError) -> Self {
+        let outcome = match error.kind() {
+            ErrorKind::Usage => Word::Usage,
+            ErrorKind::WeightsTooLarge => Word::OutOfMemory,
+            ErrorKind::Workload | ErrorKind::Cancelled => Word::Error,
+        };
+        Self { outcome, message: Some(error.to_string()), ..Self::default() }
+    }
+}
+
+impl From<Outcome> for Judgement {
+    fn from(outcome: Outcome) -> Self {
+        let (outcome, failure) = match outcome {
+            Outcome::Fits(measurement) => {
+                return Self {
+                    outcome: Word::Fits,
+                    step_seconds: measurement.step_seconds(),
+                    step_times: Some(measurement.step_times),
+                    memory: Some(measurement.memory),
+                    ..Self::default()
+                };
+            }
+            Outcome::OutOfMemory(failure) => (Word::OutOfMemory, failure),
+            Outcome::SizeLimit(failure) => (Word::SizeLimit, failure),
+            Outcome::TooSmall(failure) => (Word::TooSmall, failure),
+            Outcome::TimedOut(failure) => (Word::Timeout, failure),
+            Outcome::Cancelled => (Word::Error, Failure::new("the worker cancelled the trial")),
+        };
+        Self { outcome, message: Some(failure.message), suspected: failure.suspected.then_some(true), ..Self::default() }
+    }
+}
+
+impl Judgement {
+    /// Reads a `result`.
+    pub fn into_outcome(self) -> Result<Outcome, BackendError> {
+        let message = self.message.unwrap_or_else(|| "the worker gave no message".to_owned());
+        let failure = Failure { message, suspected: self.suspected.unwrap_or(false) };
+        match self.outcome {
+            Word::Fits => {
+                let times = self.step_times.filter(|times| !times.is_empty());
+                let mut step_times = times.unwrap_or_else(|| Vec::from_iter(self.step_seconds));
+                step_times.retain(|seconds| *seconds >= 0.0);
+                Ok(Outcome::Fits(Measurement { step_times, memory: self.memory.unwrap_or_default() }))
+            }
+            Word::OutOfMemory => Ok(Outcome::OutOfMemory(failure)),
+            Word::SizeLimit => Ok(Outcome::SizeLimit(failure)),
+            Word::TooSmall => Ok(Outcome::TooSmall(failure)),
+            Word::Timeout => Ok(Outcome::TimedOut(failure)),
+            Word::Usage => Err(BackendError::usage(failure.message)),
+            Word::Error => Err(BackendError::workload(failure.message)),
+        }
+    }
+
+    /// Reads a `failed`.
+    pub fn into_load_error(self) -> BackendError {
+        let kind = match self.outcome {
+            Word::OutOfMemory => ErrorKind::WeightsTooLarge,
+            Word::Usage => ErrorKind::Usage,
+            _ => ErrorKind::Workload,
+        };
+        BackendError::new(kind, self.message.as_deref().unwrap_or("the worker could not load its model"))
+    }
+}

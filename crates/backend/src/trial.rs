@@ -1,0 +1,87 @@
+//! One request to a backend.
+
+use std::fmt::Display;
+use std::time::Instant;
+
+use batchfit_spec::Input;
+use serde::{Deserialize, Serialize};
+
+use crate::error::catch_panic;
+use crate::{BackendError, Measurement, Mode, Outcome};
+
+/// Why a trial is run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Purpose {
+    /// To move a bound of the search.
+    #[default]
+    Search,
+    /// To check the recommended size. Isolation runs it in a fresh process.
+    Confirm,
+}
+
+/// A size to try, and the inputs at that size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trial {
+    /// The value of the searched axis, usually the batch.
+    pub size: u64,
+    /// Whether a step trains.
+    pub mode: Mode,
+    /// How many steps to run.
+    pub steps: u32,
+    /// The tensors to make. Empty if the workload makes its own from `size`.
+    #[serde(default)]
+    pub inputs: Vec<Input>,
+    /// Why the trial is run.
+    #[serde(default)]
+    pub purpose: Purpose,
+}
+
+impl Trial {
+    /// Two training steps at `size`, because Adam's state first exists in the second.
+    pub fn new(size: u64) -> Self {
+        Self { size, mode: Mode::Train, steps: 2, inputs: Vec::new(), purpose: Purpose::Search }
+    }
+
+    /// Sets the mode.
+    pub fn with_mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// Sets the number of steps.
+    pub fn with_steps(mut self, steps: u32) -> Self {
+        self.steps = steps;
+        self
+    }
+
+    /// Sets the inputs.
+    pub fn with_inputs(mut self, inputs: Vec<Input>) -> Self {
+        self.inputs = inputs;
+        self
+    }
+
+    /// Sets the purpose.
+    pub fn with_purpose(mut self, purpose: Purpose) -> Self {
+        self.purpose = purpose;
+        self
+    }
+
+    /// Calls `step` once for each of the trial's steps, times it, and judges its first error or panic with
+    /// [`Outcome::from_failure`]. A step must end by reading a result back, which proves that the device finished.
+    pub fn run_steps<E: Display>(&self, mut step: impl FnMut() -> Result<(), E>) -> Result<Outcome, BackendError> {
+        let mut measurement = Measurement::new();
+        for index in 0..self.steps {
+            let started = Instant::now();
+            if let Err(message) = catch_panic(|| step().map_err(|error| format!("{error:#}"))).flatten() {
+                return Outcome::from_failure(message);
+            }
+            if index > 0 || self.steps == 1 {
+                measurement = measurement.with_step_seconds(started.elapsed().as_secs_f64());
+            }
+        }
+        Ok(Outcome::Fits(measurement))
+    }
+}
