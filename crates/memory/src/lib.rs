@@ -1,0 +1,16 @@
+//! Capacity and use of host and GPU memory.
+//!
+//! This crate measures; it never decides what fits.
+//!
+//! ```
+//! let host = batchfit_memory::HostMemory::read();
+//! println!("{} bytes are available, bound by {}", host.available_bytes, host.bound_by);
+//! ```
+
+mod cgroup;
+mod host;
+mod platform;
+mod process;
+
+pub use host::{HostBound, HostMemory};
+pub use process::{ProcessMemory, data_limit_for, proportional_bytes, reset_peak};

@@ -1,0 +1,85 @@
+//! How much host memory a running process uses.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+
+use crate::platform::proc_file;
+
+/// The resident memory of one process, without its children.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[non_exhaustive]
+pub struct ProcessMemory {
+    /// What is resident now, shared pages included.
+    pub resident_bytes: u64,
+    /// The most that was resident since the process began or [`reset_peak`] was called. Only Linux tells.
+    pub peak_bytes: Option<u64>,
+}
+
+impl ProcessMemory {
+    /// Reads the process `pid`, cheaply enough to poll. `None` means that it has ended or never existed.
+    pub fn read(pid: u32) -> Option<Self> {
+        let Some(path) = proc_file(pid, "status") else { return Self::read_portably(pid) };
+        let status = read_proc(&path)?;
+        Some(Self { resident_bytes: field_bytes(&status, "VmRSS:")?, peak_bytes: field_bytes(&status, "VmHWM:") })
+    }
+
+    fn read_portably(pid: u32) -> Option<Self> {
+        let (pid, mut system) = (Pid::from_u32(pid), System::new().ok()?);
+        let memory_only = ProcessRefreshKind::nothing().without_tasks().with_memory();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, memory_only);
+        let process = system.process(pid).filter(|process| process.status() != ProcessStatus::Zombie)?;
+        Some(Self { resident_bytes: process.memory(), peak_bytes: None })
+    }
+}
+
+/// Lowers the peak of the process `pid` to what is resident now, and says whether that worked. Only Linux can.
+pub fn reset_peak(pid: u32) -> bool {
+    const RESET_PEAK: &str = "5";
+    proc_file(pid, "clear_refs").is_some_and(|path| fs::write(path, RESET_PEAK).is_ok())
+}
+
+/// The resident memory of the process `pid`, with each shared page divided among its users. Only Linux tells.
+///
+/// These figures add up over forked processes. The kernel walks every page to get one, so it is too slow to poll.
+pub fn proportional_bytes(pid: u32) -> Option<u64> {
+    field_bytes(&read_proc(&proc_file(pid, "smaps_rollup")?)?, "Pss:")
+}
+
+/// The `RLIMIT_DATA` under which this process may grow until about `resident_budget` bytes are resident.
+///
+/// That limit counts thread stacks and library data that were never touched, so call this once they are mapped.
+/// The result is never zero, which Linux reads as no limit. `None` off Linux.
+pub fn data_limit_for(resident_budget: u64) -> Option<u64> {
+    let status = read_proc(&proc_file("self", "status")?)?;
+    let (data, resident) = (field_bytes(&status, "VmData:")?, field_bytes(&status, "VmRSS:")?);
+    Some(data.saturating_add(resident_budget).saturating_sub(resident).max(1))
+}
+
+fn read_proc(path: &Path) -> Option<String> {
+    // These files report no length, and reading from a small buffer upward would take several system calls.
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path).ok()?.read_to_end(&mut bytes).ok()?;
+    // A process's name need not be UTF-8.
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn field_bytes(text: &str, label: &str) -> Option<u64> {
+    let value = text.lines().find_map(|line| line.strip_prefix(label))?;
+    value.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_portable_reader_sees_this_process_and_no_missing_one() {
+        let memory = ProcessMemory::read_portably(std::process::id()).unwrap();
+        assert!(memory.resident_bytes > 100_000);
+        assert_eq!(memory.peak_bytes, None);
+        assert_eq!(ProcessMemory::read_portably(i32::MAX as u32), None);
+    }
+}
