@@ -1,0 +1,164 @@
+//! Weighs the lines of a whole log against each other.
+
+use super::context::{CLEAN_UP, CONTROL_FLOW, PROGRESS, RECOVERY};
+use super::matcher::Candidates;
+use super::rules::Meaning;
+use super::text::{excerpt, without_colours};
+use super::traceback::{Fate, Link, Origin, Part, Tracebacks};
+use super::{Cause, Verdict};
+
+/// How many lines after its first an exception's message may still name its cause.
+const MESSAGE_LINES: u8 = 12;
+
+/// Reads output as it arrives, in bounded memory.
+///
+/// The first cause wins over its fallout, and a definite cause over a suspected one. An exception stops counting as
+/// the first cause once the program shows that it carried on.
+#[derive(Debug, Default)]
+pub struct Reader {
+    tracebacks: Tracebacks,
+    definite: Option<Verdict>,
+    standing: Option<StandingError>,
+    suspected: Option<Verdict>,
+    /// Whether the latest exception was a suspected cause, so that one chained to it is its fallout.
+    suspicion_in_flight: bool,
+    /// Fallout or a handled exception: reported when nothing better is known.
+    last_resort: Option<Verdict>,
+    /// Whether a launcher has seen a process fail, and so has reason to kill the others.
+    ended: bool,
+}
+
+/// An error that the program has not been seen to survive.
+#[derive(Debug)]
+struct StandingError {
+    verdict: Verdict,
+    fate: Fate,
+    message_lines_left: u8,
+}
+
+impl Reader {
+    /// Reads one line, with or without its line ending. Several at once are read in turn.
+    pub fn push_line(&mut self, line: &str) {
+        // Progress bars redraw after a carriage return, and an error may follow on the same line.
+        for line in line.split('\n').flat_map(|line| line.split('\r')) {
+            if self.definite.is_some() {
+                return;
+            }
+            let line = without_colours(line);
+            let line = line.trim_end();
+            if !is_blank(line) {
+                self.read_line(line);
+            }
+        }
+    }
+
+    /// The verdict on what was read so far. `None` means that nothing was recognised.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let standing = self.standing.as_ref().map(|error| &error.verdict);
+        self.definite.as_ref().or(standing).or(self.suspected.as_ref()).or(self.last_resort.as_ref()).cloned()
+    }
+
+    fn read_line(&mut self, line: &str) {
+        let candidates = Candidates::of(line);
+        let exception = match self.tracebacks.follow(line, candidates.may_be_exception()) {
+            Part::Heading(link) => return self.start_traceback(link),
+            Part::Frame => return,
+            Part::Exception(origin) => Some(origin),
+            Part::Other => None,
+        };
+        let found = candidates.meaning(line);
+        if exception.is_none() && !matches!(found, Some((Meaning::Fallout | Meaning::Ended | Meaning::Killed, _))) {
+            self.watch_for_life(line);
+        }
+        let Some((meaning, at)) = found.or(exception.map(|_| (Meaning::Error, 0))) else { return };
+        let verdict = |cause, suspected| Verdict { cause, line: excerpt(line, at).trim().to_owned(), suspected };
+        match meaning {
+            Meaning::Harmless => {}
+            Meaning::Definite(cause) => {
+                if self.outranks_standing(exception) {
+                    self.definite = Some(verdict(cause, false));
+                }
+            }
+            Meaning::Suspected(cause) => self.suspect(verdict(cause, true), exception),
+            Meaning::Killed => {
+                if self.standing.is_none() && !self.ended {
+                    self.suspect(verdict(Cause::OutOfMemory, true), exception);
+                }
+            }
+            Meaning::Ended | Meaning::Fallout => {
+                self.ended |= meaning == Meaning::Ended;
+                if let Some(error) = self.standing.as_mut().filter(|_| self.ended) {
+                    (error.fate, error.message_lines_left) = (Fate::Fatal, 0);
+                }
+                self.last_resort.get_or_insert_with(|| verdict(Cause::Error, false));
+            }
+            Meaning::Error => self.note_error(verdict(Cause::Error, false), exception.unwrap_or_default()),
+        }
+    }
+
+    fn start_traceback(&mut self, link: Link) {
+        let Some(error) = &mut self.standing else { return };
+        error.message_lines_left = 0;
+        let survived = match link {
+            Link::Separate => matches!(error.fate, Fate::LikelyHandled | Fate::Unknown),
+            Link::During => CONTROL_FLOW.is_in(&error.verdict.line),
+            Link::From => false,
+        };
+        if survived {
+            self.dismiss_standing();
+        }
+    }
+
+    fn watch_for_life(&mut self, line: &str) {
+        let Some(error) = &mut self.standing else { return };
+        error.message_lines_left = error.message_lines_left.saturating_sub(1);
+        if error.fate == Fate::Fatal && error.message_lines_left == 0 {
+            return;
+        }
+        if CLEAN_UP.is_in(line) {
+            error.message_lines_left = 0;
+            error.fate = error.fate.max(Fate::LikelyFatal);
+        } else if error.fate != Fate::Fatal && (PROGRESS.is_in(line) || RECOVERY.is_in(line)) {
+            self.dismiss_standing();
+        }
+    }
+
+    fn dismiss_standing(&mut self) {
+        self.last_resort = self.standing.take().map(|error| error.verdict);
+    }
+
+    /// Whether a cause found now comes first: no error stands before it, that error was likely handled, or
+    /// the cause explains it.
+    fn outranks_standing(&self, exception: Option<Origin>) -> bool {
+        self.standing.as_ref().is_none_or(|error| match exception {
+            Some(origin) if origin.link != Link::Separate => origin.link == Link::From,
+            Some(_) => error.fate == Fate::LikelyHandled,
+            None => error.fate == Fate::LikelyHandled || error.message_lines_left > 0,
+        })
+    }
+
+    fn suspect(&mut self, verdict: Verdict, exception: Option<Origin>) {
+        if self.outranks_standing(exception) {
+            self.standing = None;
+            self.suspicion_in_flight |= exception.is_some();
+            self.suspected.get_or_insert(verdict);
+        }
+    }
+
+    fn note_error(&mut self, verdict: Verdict, origin: Origin) {
+        self.suspicion_in_flight &= origin.link != Link::Separate;
+        if self.standing.is_some() || self.suspicion_in_flight {
+            return;
+        }
+        if origin.fate == Fate::Handled || (origin.fate != Fate::Fatal && RECOVERY.is_in(&verdict.line)) {
+            self.last_resort = Some(verdict);
+        } else {
+            self.standing = Some(StandingError { verdict, fate: origin.fate, message_lines_left: MESSAGE_LINES });
+        }
+    }
+}
+
+/// Whether a line is empty but for a prefix such as `[rank1]:`.
+fn is_blank(line: &str) -> bool {
+    line.is_empty() || (line.starts_with('[') && line.ends_with("]:") && !line.contains(' '))
+}

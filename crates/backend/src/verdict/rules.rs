@@ -1,0 +1,178 @@
+//! The table of failure messages: one row for each kind, and the first row that matches a line decides.
+
+use super::Cause::{self, OutOfMemory, SizeLimit, TooSmall};
+use super::text::{Pattern, any_of};
+use Meaning::{Definite, Ended, Error, Fallout, Harmless, Killed, Suspected};
+
+/// What a matching line says about the run.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(super) enum Meaning {
+    /// Sounds like a failure, but the library recovers at no cost to the step.
+    Harmless,
+    Definite(Cause),
+    Suspected(Cause),
+    /// A SIGKILL: suspected out-of-memory, unless a launcher sent it after another failure.
+    Killed,
+    /// A launcher says that a process ended with an error of its own.
+    Ended,
+    /// Follows from, or wraps, a failure that is described elsewhere.
+    Fallout,
+    Error,
+}
+
+pub(super) struct Rule {
+    pub(super) meaning: Meaning,
+    /// The pattern is tried only on lines with one of these fragments, each at least three bytes long.
+    pub(super) hints: &'static [&'static str],
+    pub(super) pattern: Pattern,
+}
+
+macro_rules! rule {
+    ($meaning:expr, $hints:expr, $($pattern:expr),+ $(,)?) => {
+        Rule { meaning: $meaning, hints: &$hints, pattern: Pattern::new(any_of!($($pattern),+)) }
+    };
+}
+
+#[rustfmt::skip]
+pub(super) static RULES: [Rule; 32] = [
+    // Allocators and autotuners that try again, or another way.
+    rule!(Harmless, ["not a failure", "tactic", "ran out", "with oom", "plan failed", "token indices", "pinned"],
+        r"this is not a failure", r"skipping tactic|to use tactic",
+        r"garbage collection: deallocate.*ran out", r"memory (mapping|allocation) failed with oom on device",
+        r"host_malloc: failed to allocate.*pinned|pinned memory.*falling back", r"plan failed with", r"token indices sequence length is longer"),
+    // Resources other than memory, in memory's words.
+    rule!(Error, ["static tls", "out of resource:", "exhausted"],
+        r"in static tls block", r"out of resource: ",
+        r"resource.?exhausted.*(quota|rate limit|too many (open files|requests)|no space left|message larger)"),
+
+    rule!(Definite(TooSmall), ["at least", "er than", "more than", "be >", "too small", "> 1"],
+        r"expected more than (1|one) (value per channel|spatial element)",
+        r"batch.?norm\w*.{0,60}(requires|needs|expects?|must have).{0,30}((more|greater|larger) than (1|one)\b|at least (2|two)\b|> ?1\b)",
+        r"(error|exception):.*batch.?size.{0,30}(must|should|has to|needs to) be (at least|(greater|larger|more) than|>=?) ?([1-9]|one|two)",
+        r"(error|exception):.*batch.?size.{0,30}too small"),
+    rule!(Definite(TooSmall), ["kernel size", "too small", "negative", "padding size", "max_tokens"],
+        r"kernel size can(no|')t be (greater|larger) than", r"(output|input)( image)? size is too small",
+        r"input.{0,60}smaller than (the )?kernel size", r"negative dimension size caused by subtracting",
+        r"computed output size would be (zero or )?negative", r"padding size should be less than the corresponding input",
+        r"exceeds max_tokens limit"),
+
+    // Indices and counts that must fit a machine integer.
+    rule!(Definite(SizeLimit), ["32bit", "32-bit", "32 bit"],
+        r"canuse32bitindexmath|can_use_32bit_indexing",
+        r"(must|not|n't|cannot|to) fit (in|into|within) (an? )?(signed )?32.?bit",
+        r"(larger than|too (large|big) for|exceeds?|overflows?).{0,30}\b32.?bit",
+        r"(error|exception):.*32.?bit index"),
+    rule!(Definite(SizeLimit), ["int_max", "int32", "2^3", "2**", "work_element", "2147483647", "numeric_limits", "64-bit index"],
+        r"(more|larger|greater|bigger) than (the )?(int(32)?_max|int32|2(\^|\*\*)3[12]|2147483647)",
+        r"(exceed\w*|too (large|big|many)|overflow\w*|not fit).{0,50}(\bint(32)?_max|\bint32|2(\^|\*\*)3[12]|2147483647)",
+        r"(error|exception|assert|check failed|requires|must).{0,120}(<=?|>|(less|fewer|smaller) than) ?(std::)?(int(32)?_max|int32.max|kint32max|2(\^|\*\*)3[12]|2147483647|numeric_limits<u?int)",
+        r"work_element_count > 0 \(-|more than 2\*\*63", r"64-bit indexing.{0,20}(not|un) ?(yet )?(supported|implemented)"),
+    rule!(Definite(SizeLimit), ["overflow", "too big", "too large", "maximum allowed", "length_error", "max_size()", "array size", "array_new"],
+        r"(size calculation|stride calculation|capacity|numel: integer multiplication) overflow",
+        r"overflow when (multiplying|computing|calculating).{0,20}(size|shape|elements|\d)",
+        r"\barray is too big", r"(error|exception).*\b(tensor|shape|buffer|array)( size)? (is )?too (large|big)",
+        r"maximum allowed (dimension|size) exceeded", r"std::length_error|bad_array_new_length|larger than max_size\(\)",
+        r"requested array size exceeds vm limit"),
+    // Launch grids.
+    rule!(Definite(SizeLimit), ["configuration", "65535", "65536", "cubecount", "cube count", "grid", "group"],
+        r"invalid configuration argument|(cuda|hip)errorinvalidconfiguration",
+        r"(exceed\w*|(less|greater|larger|more) (than|or equal)|at most|must be <=?).{0,40}\b6553[56]\b.{0,3}$",
+        r"> ?6553[56] (is )?not supported|batch.?size (exceeds|>) \(?6553[56]\b", r"cubecounttoo(large|big)",
+        r"\b(grid (size|dim\w*)|cube count|work.?group count|dispatch group size).{0,50}(exceed|too (large|big)|must be less)"),
+    // Caps on one buffer.
+    rule!(Definite(SizeLimit), ["buffer", "no pool", "allocation", "4gb", "2gb"],
+        r"invalid buffer size: \d", r"proto.{0,30}(larger than|exceeds).{0,30}2gb", r"no pool (handles|can handle|found for) (an )?allocation",
+        r"(exceeds?|(greater|larger) than).{0,30}max(imum)?.{0,20}(buffer.?(binding.?)?(size|length|range)|(memory )?allocation.?size)",
+        r"exceeds device (max )?(memory allocation|buffer size) limit", r"error_(invalid_buffer|unsupported_allocation)_size|cl_invalid_buffer_size",
+        r"(not|n't) (support )?allocat\w+ (a )?(memory block with size )?(larger|more) than 4 ?gb"),
+    // Position tables.
+    rule!(Definite(SizeLimit), ["length", "max_position"],
+        r"(error|exception).*(longer|greater|larger|more) than.{0,30}(max(imum)?.?(model|sequence|seq|context).?len|max_position)",
+        r"(error|exception).*exceeds?.{0,30}(max(imum)?.?(model|sequence|seq|context).?len|max_position)",
+        r"maximum context length is \d+ tokens\. however", r"cannot forward sequence of length \d+, block size"),
+    rule!(Suspected(SizeLimit), ["not_supported", "toobig", "allocate buffer", "invalid argument", "integer out"],
+        r"cudnn_status_not_supported\b", r"buffertoobig", r"can't allocate buffer of size",
+        r"runtimeerror: integer out of range", r"triton error \[(cuda|hip)\]: invalid argument"),
+
+    // TensorFlow and XLA log this while backing off to a smaller pool, and also before they give up.
+    rule!(Suspected(OutOfMemory), ["from device"], r"failed to allocate [\d.]+\w* \(\d+ bytes\) from device"),
+    // The plain words.
+    rule!(Definite(OutOfMemory), ["out of"],
+        r"\bout of ((device|host|gpu|cpu|cuda|video|system|shared|physical|virtual|heap|pinned|unified) )?(memory|v?ram|hbm|vmem)\b"),
+    // Exception classes and status codes.
+    rule!(Definite(OutOfMemory), ["outof", "out_of_", "memoryerror", "bad_alloc", "bad alloc"],
+        r"outof(device|host|pool|direct|gpu)?memory(error|exception)?\b", r"e(rror)?_out_of_(device_|host_|pool_)?memory\b",
+        r"(?-i:OUT_OF_(DEVICE_|HOST_)?MEMORY\b|\b_?(Array|Arrow)?MemoryError\b)", r"\bbad_alloc\b|\bbad allocation\b"),
+    rule!(Definite(OutOfMemory), ["alloc", "enomem", "8007000e", "2147024882", "c0000017"],
+        r"(status|cufft|error|object)_(\w+_)?alloc(ation)?_fail(ed|ure)\b", r"(status|error)_?(memory_?allocation|allocfailed)\b",
+        r"(?-i:\bENOMEM\b|\bAllocError\b)", r"\b(0x)?(8007000e|c0000017)\b|-2147024882\b"),
+    rule!(Definite(OutOfMemory), ["exhausted"],
+        r"resourceexhaustederror", r"resource.exhausted:.*(alloc|memory|\boom\b|\bhbm\b|reserve)",
+        r"\b(memory|heap)( pool)? (is |was )?exhausted"),
+    // The abbreviation names settings and counters too, so it needs the words of an event around it.
+    rule!(Definite(OutOfMemory), ["oom", "out-of-memory"],
+        r"\b(oom|out-of-memory)( error| exception)?:? (when|while|during|at|in|on (step|batch|rank|gpu|device)|(was )?(detected|occurred|encountered|caught|hit|raised))\b",
+        r"\b(hit|caught|got|encountered|detected|due to|because of|failed with|ran into|went|cuda|gpu|error:|warning:) (an? )?(cuda |gpu )?(oom|out-of-memory)( error| exception)?\s*($|[,.:;!(\]]|- )",
+        r"\b(oom|out-of-memory)( error| exception)?\W+(skip|retry|reduc|halv|dropp)",
+        r"(^|[\]:] ?|\[)(?-i:OOM)( ?error)?(\]|!|\.?$|: [a-z])", r"\boom(error|exception)(:|$)"),
+    // The kernel, container runtimes, schedulers and Ray.
+    rule!(Definite(OutOfMemory), ["oom", "out-of-memory", "memory limit", "memory quota", "memory budget", "memlimit", "low on", "pressure"],
+        r"\boomkilled\b|\boom[- ]killed\b|invoked oom-killer|oom-kill:constraint|[1-9]\d* oom[-_]kill events?",
+        r"(killed|terminated) by (the )?(kernel |linux )?(oom|out-of-memory)|result 'oom-kill'",
+        r"exceed(ed|s) (its |the )?(job |step |step/job |container |physical |virtual )?memory limit|memory (limit|quota|budget) (was )?exceeded",
+        r"exceeded \d+% memory budget|beyond (physical|virtual) memory limits|term_memlimit",
+        r"killed due to (the node running low on memory|memory pressure)|low on resource: memory"),
+    // A request that was refused.
+    rule!(Definite(OutOfMemory), ["alloc"],
+        r"\b(can't|can ?not|could ?n[o']t|unable to|fail(ed|s|ure)? to|error) (m|re)?alloc(ate|ating)?\b.{0,50}?(\b(memory|buffers?|tensors?|bytes|storage|workspace|array|region|vector)\b|\d ?[kmgtpe]i?b\b)",
+        r"\b(memory|buffer|workspace|tensor) alloc(ation)?\b.{0,40}\b(fail(ed|ure)|error)\b",
+        r"(\b|m|re)alloc(ation)? of (size )?\d.{0,30}\bfailed|\ballocation failed for (size|\d)",
+        r"(\b(cuda|hip|aclrt|mkl_)?malloc\w*|\bcalloc|\brealloc|memalloc\w*|hostalloc|allocatememory)(\([^)]*\))?:? (has )?failed"),
+    rule!(Definite(OutOfMemory), ["enough", "insufficient", "paging file", "commitment", "heap"],
+        r"(not|n't) (have )?enough (\w+ ){0,3}(memory|v?ram)\b", r"insufficient[ _]?(\w+ ){0,2}(memory|v?ram)\b",
+        r"\b(memory|vram) (is )?(not enough|insufficient)", r"not enough space in the (context's|scratch) memory",
+        r"not enough storage is available to|paging file is too small|error_commitment_limit", r"could not reserve enough space for|java heap space"),
+    // Servers that size a cache from what is free.
+    rule!(Definite(OutOfMemory), ["no available", "free memory", "kv cache", "batch size found"],
+        r"no available memory for", r"larger than the (available kv cache|maximum number of tokens that can be stored)",
+        r"free memory on device.{0,80}is less than desired", r"no executable batch size found"),
+    // Shared memory between data loaders.
+    rule!(Definite(OutOfMemory), ["bus error", "no space left"],
+        r"worker.{0,40}killed by signal: bus error|bus error encountered in worker",
+        r"(</torch_|/dev/shm|shared memory|\bshm\b).*no space left", r"no space left.*/dev/shm"),
+    // Thread stacks and libraries are mapped memory, but a cap on processes reads the same.
+    rule!(Suspected(OutOfMemory), ["thread", "failed to map"],
+        r"thread creation failed|pthread_create\W.{0,20}(fail|resource temporarily)",
+        r"(can't|cannot|could not|unable to|failed to) (start|create|spawn) (a )?(new )?(native |os |worker )?thread",
+        r"threadpoolbuilderror.*(wouldblock|temporarily unavailable)", r"failed to map segment from shared object"),
+    // Libraries that hide a failed allocation behind a general code.
+    rule!(Suspected(OutOfMemory), ["nvml_success", "algorithm", "an engine", "_error", "_initialized", "_resources"],
+        r"nvml_success == r internal assert failed.*allocator",
+        r"unable to find (a valid cudnn algorithm|an engine to execute)|failed to get convolution algorithm|no algorithm worked",
+        r"\b(cufft|hipfft|(cusolver|cusparse|cudnn)_status)_internal_error",
+        r"\b(cublas|hipblas|cudnn)_status_not_initialized|cusparse_status_insufficient_resources"),
+    rule!(Suspected(OutOfMemory), ["metal resource", "out_of_resources", "create a primitive", "exhausted", "no memory"],
+        r"failed to create metal resource: buffer", r"(cl|error)_out_of_resources", r"could not create a primitive$",
+        r"(?-i:RESOURCE_EXHAUSTED:)", r"\bno memory (available|left)"),
+
+    rule!(Killed, ["kill", "signal 9", "signal: 9"],
+        r"(?-i:(^|[\d\]]:? )Killed)( {2,}.*|: 9)?$", r"signal:? \(?(9\b|killed|sigkill)", r"(killed|terminated|died) (by|with) <?(signals\.)?sigkill"),
+    rule!(Killed, ["exit", "return"], r"(exit|return)(ed with)?[ _]?(code|status)\W{0,6}(-9|137)\b"),
+    rule!(Ended, ["exitcode", "return code", "exit code"],
+        r"failed \(exitcode: ([1-9]\d*|-6|-11)\)", r"exits with return code = [1-9]", r"process \d+ terminated with exit code [1-9]"),
+
+    // What the other ranks, workers and threads say when one has died.
+    rule!(Fallout, ["nccl", "gloo", "connection", "broken", "watchdog", "eoferror", "dist", "poison", "recverror", "senderror"],
+        r"(error|exception).*\b(nccl|gloo)|nccl.*(error|timeout|timed out|abort)|watchdog caught|dist(backend|network|store)error",
+        r"connection (reset|closed) by|connectionreseterror|broken ?pipe|brokenprocesspool|\beoferror",
+        r"poisonerror|(lock|mutex) (is |was )?poisoned|poisoned (lock|mutex)|\b(recv|send)error\b"),
+    // Exceptions that carry another's story.
+    rule!(Fallout, ["error", "exception", "exited unexp"],
+        r"childfailederror|process(raised|exited)exception|signalexception|calledprocesserror|raytaskerror|actordiederror|enginedeaderror",
+        r"caught \w+ in (replica|dataloader|pin memory)|exited unexpectedly|engine (core initialization|process) failed",
+        r"operation failed in the torchscript|(error|exception).*(raised|following \w+|execution error):$"),
+
+    rule!(Error, ["segmentation", "sigsegv", "illegal", "device-side"],
+        r"segmentation fault|\bsigsegv\b|illegal (memory access|instruction)|device-side assert triggered"),
+    rule!(Error, ["mismatch"], r"(shape|dtype|device) mismatch in [\w-]+, lhs"),
+];
