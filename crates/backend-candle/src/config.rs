@@ -1,0 +1,78 @@
+//! Chooses and builds the model that a config describes.
+
+use batchfit_backend::{BackendError, Mode, StepSettings};
+use batchfit_model::{Blueprint, ModelConfig};
+use candle_nn::VarMap;
+
+use crate::backend::Build;
+use crate::stock::{self, Stock};
+use crate::transformer::Transformer;
+use crate::{CandleBackend, Inputs, device};
+
+/// Tells whether [`CandleBackend::from_config`] can build `config` for `mode`, without making any weights.
+///
+/// # Errors
+///
+/// A usage error that says why not, and lists the families that can be built.
+pub fn check_config(config: &ModelConfig, mode: Mode) -> Result<(), BackendError> {
+    choose(config, mode).map(drop)
+}
+
+impl CandleBackend {
+    /// The model that `config` describes, with random weights, for trials in `mode`.
+    ///
+    /// Training uses a transformer built from the config's [`Blueprint`]. Inference uses the model of
+    /// candle-transformers where it has one, and otherwise that transformer too. The model takes `input_ids` and an
+    /// optional `attention_mask`, which stock decoders ignore; labels are derived from the ids.
+    ///
+    /// # Errors
+    ///
+    /// When [`check_config`] fails, Candle lacks the device or the precision, or the weights cannot be allocated.
+    pub fn from_config(config: &ModelConfig, settings: &StepSettings, mode: Mode) -> Result<Self, BackendError> {
+        let choice = choose(config, mode)?;
+        let signature = config.signature().map_err(BackendError::usage)?;
+        let mut backend = Self::load(settings, &VarMap::new(), &device::open(settings.device())?, choice.build, mode)?;
+        backend.description.warnings.extend(choice.warnings.into_iter().map(str::to_owned));
+        backend.max_positions = choice.max_positions;
+        backend.can_train = choice.can_train;
+        Ok(backend.with_model(config.name()).with_signature(signature))
+    }
+}
+
+struct Choice {
+    build: Build,
+    max_positions: Option<usize>,
+    can_train: bool,
+    warnings: Vec<&'static str>,
+}
+
+fn choose(config: &ModelConfig, mode: Mode) -> Result<Choice, BackendError> {
+    match (mode, Blueprint::from_config(config), stock::find(config)) {
+        (Mode::Infer, blueprint, Ok(Stock { build, max_positions, warnings })) => {
+            // A blueprint knows of positions that are reserved for padding.
+            let max_positions = blueprint.map_or(max_positions, |blueprint| Some(blueprint.max_positions));
+            Ok(Choice { build, max_positions, can_train: false, warnings })
+        }
+        (_, Ok(blueprint), _) => Ok(generic(blueprint)),
+        (Mode::Infer, Err(_), Err(cause)) => Err(BackendError::usage(format!(
+            "{}: Candle cannot run this `{}` model: {cause}. For inference it builds gpt2, {}. To measure another \
+             model, search with its own script: `batchfit find -- COMMAND {{batch}}`",
+            config.name(),
+            config.model_type().escape_debug(),
+            stock::model_types().collect::<Vec<_>>().join(", ")
+        ))),
+        (_, Err(error), Ok(_)) => {
+            Err(BackendError::usage(format!("{error}. Candle can run it for inference, with `--mode infer`")))
+        }
+        (_, Err(error), Err(_)) => Err(BackendError::usage(error)),
+    }
+}
+
+fn generic(blueprint: Blueprint) -> Choice {
+    let max_positions = Some(blueprint.max_positions);
+    let build: Build = Box::new(move |builder| {
+        let model = Transformer::new(&blueprint, builder)?;
+        Ok(Box::new(move |inputs: &Inputs| model.forward(inputs)))
+    });
+    Choice { build, max_positions, can_train: true, warnings: Vec::new() }
+}

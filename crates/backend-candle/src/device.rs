@@ -1,0 +1,55 @@
+//! Turns the settings into Candle's device and element type.
+
+use batchfit_backend::{BackendError, Device, Precision};
+use candle_core::{DType, DeviceLocation, Tensor};
+
+/// Opens the device that was asked for.
+pub(crate) fn open(device: Device) -> Result<candle_core::Device, BackendError> {
+    let not_built_in = |feature: &str| {
+        BackendError::usage(format!(
+            "this build of Candle cannot reach `{device}`; build with the cargo feature `{feature}`, or use the device `cpu`"
+        ))
+    };
+    match device {
+        Device::Auto | Device::Cpu => Ok(candle_core::Device::Cpu),
+        Device::Cuda(_) => Err(not_built_in("cuda")),
+        Device::Metal => Err(not_built_in("metal")),
+        Device::Wgpu => Err(BackendError::usage("Candle does not run on wgpu; use the `burn` backend for that device")),
+        _ => Err(BackendError::usage(format!("Candle does not run on `{device}`; use the device `cpu`"))),
+    }
+}
+
+/// The device as `--device` writes it.
+pub(crate) fn name(device: &candle_core::Device) -> String {
+    match device.location() {
+        DeviceLocation::Cpu => Device::Cpu,
+        DeviceLocation::Cuda { gpu_id } => Device::Cuda(gpu_id),
+        DeviceLocation::Metal { .. } => Device::Metal,
+    }
+    .to_string()
+}
+
+/// The type of the weights, if the device can compute in it.
+pub(crate) fn dtype(precision: Precision, device: &candle_core::Device) -> Result<DType, BackendError> {
+    match precision {
+        Precision::Fp32 => Ok(DType::F32),
+        Precision::Fp16 => Ok(DType::F16),
+        Precision::Bf16 if !device.is_cpu() => Ok(DType::BF16),
+        _ => Err(BackendError::usage(format!(
+            "Candle cannot multiply {precision} matrices on `{}`; use the precision fp32, or fp16, which is as large as bf16",
+            name(device)
+        ))),
+    }
+}
+
+/// Starts both of Candle's thread pools. Their stacks count towards the memory limit that is set after loading, and
+/// a thread that cannot start in mid-trial is a panic rather than an outcome.
+pub(crate) fn start_threads(device: &candle_core::Device) -> candle_core::Result<()> {
+    /// Smaller products are not shared among threads.
+    const SIDE: usize = 256;
+
+    candle_core::utils::barrier_pool();
+    let square = Tensor::ones((SIDE, SIDE), DType::F32, device)?;
+    square.matmul(&square)?;
+    device.synchronize()
+}
