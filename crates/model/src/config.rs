@@ -1,0 +1,115 @@
+//! A model's config.json, checked and brought to one spelling.
+
+use batchfit_spec::Signature;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::fields::{Fields, HEADS, LAYERS, VOCABULARY, WIDTH};
+use crate::hub::Hub;
+use crate::json::{self, Object};
+use crate::source::{CONFIG_FILE, Source};
+use crate::{Blueprint, ModelError, normalize, presets, signature};
+
+/// A model's config.json, in transformers 4's spelling and with its class's defaults filled in.
+///
+/// It serialises to a few kilobytes, so that it can be handed to a worker process.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelConfig {
+    name: String,
+    fields: Object,
+}
+
+impl ModelConfig {
+    /// Reads a preset, a config.json, a folder that holds one, or a hub id (`owner/name`, with an
+    /// optional `@revision`). Only a hub id uses the network, and only for its config.
+    ///
+    /// # Errors
+    ///
+    /// When the source cannot be found or read, or its config is malformed or makes no sense.
+    pub fn load(source: &str) -> Result<Self, ModelError> {
+        match Source::locate(source)? {
+            Source::Preset { name, text } => Self::from_json(name, text),
+            Source::File(path) => match json::read_file(&path) {
+                Ok(bytes) => Self::from_bytes(source, &bytes),
+                Err(cause) => Err(ModelError::Read { path, cause }),
+            },
+            Source::Hub(id) => Hub::from_env().read(&id, CONFIG_FILE, |bytes| Self::from_bytes(source, bytes)),
+        }
+    }
+
+    /// Reads the text of a config.json. `name` stands for the model in reports and errors.
+    ///
+    /// # Errors
+    ///
+    /// When the text is malformed, past a limit, or has a field that makes no sense.
+    pub fn from_json(name: &str, text: &str) -> Result<Self, ModelError> {
+        Self::from_bytes(name, text.as_bytes())
+    }
+
+    /// The names of the built-in configs, which need no file and no network.
+    pub fn presets() -> Vec<&'static str> {
+        presets::names()
+    }
+
+    /// The preset, path or hub id that the config came from.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// transformers' name for the family, such as `llama`.
+    pub fn model_type(&self) -> &str {
+        self.fields().text("model_type").unwrap_or_default()
+    }
+
+    /// The config as JSON, for a framework's own config types.
+    ///
+    /// transformers 5's `rope_parameters` and `dtype` also appear under their version 4 names, and
+    /// `num_labels` stands in for the label tables.
+    pub fn to_json(&self) -> String {
+        Value::Object(self.fields.clone()).to_string()
+    }
+
+    /// The inputs of a text model of any family, as in [`Blueprint::signature`].
+    ///
+    /// # Errors
+    ///
+    /// When the model does not read text, or its config gives no vocabulary.
+    pub fn signature(&self) -> Result<Signature, ModelError> {
+        signature::from_fields(self.fields())
+    }
+
+    pub(crate) fn fields(&self) -> Fields<'_> {
+        Fields::new(&self.name, &self.fields)
+    }
+
+    pub(crate) fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, ModelError> {
+        let malformed = |problem| ModelError::Malformed { model: name.to_owned(), problem };
+        let mut fields = json::parse(bytes).map_err(malformed)?;
+        normalize::normalize(&mut fields);
+        let mut config = Self { name: name.to_owned(), fields };
+        config.check()?;
+        normalize::shrink(&mut config.fields).map_err(malformed)?;
+        Ok(config)
+    }
+
+    /// Refuses nonsense at once. A sound config that cannot be built is still worth loading.
+    fn check(&self) -> Result<(), ModelError> {
+        self.fields().text("model_type")?;
+        let text = self.fields().language_model();
+        for (field, range) in [
+            ("vocab_size", VOCABULARY),
+            ("hidden_size", WIDTH),
+            ("num_hidden_layers", LAYERS),
+            ("num_attention_heads", HEADS),
+        ] {
+            // Vision models with stages give a list, one entry for each.
+            if !text.get(field).is_some_and(Value::is_array) {
+                text.optional_size(field, range)?;
+            }
+        }
+        match Blueprint::from_config(self) {
+            Ok(_) | Err(ModelError::Unsupported { .. }) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Typed, range-checked access to a config's fields, with errors that name the field.
+
+use std::ops::RangeInclusive;
+
+use serde_json::Value;
+
+use crate::ModelError;
+use crate::error::excerpt;
+use crate::json::Object;
+
+// Far above any published model, and low enough that a parameter count fits in 64 bits.
+pub(crate) const VOCABULARY: RangeInclusive<usize> = 1..=1 << 24;
+pub(crate) const WIDTH: RangeInclusive<usize> = 1..=1 << 20;
+pub(crate) const LAYERS: RangeInclusive<usize> = 1..=1 << 12;
+pub(crate) const HEADS: RangeInclusive<usize> = 1..=1 << 12;
+pub(crate) const HEAD_DIM: RangeInclusive<usize> = 1..=1 << 16;
+pub(crate) const POSITIONS: RangeInclusive<usize> = 1..=1 << 30;
+
+/// One level of a config. A null field reads as an absent one.
+#[derive(Clone, Copy)]
+pub(crate) struct Fields<'a> {
+    model: &'a str,
+    prefix: &'static str,
+    object: &'a Object,
+}
+
+impl<'a> Fields<'a> {
+    pub(crate) fn new(model: &'a str, object: &'a Object) -> Self {
+        Self { model, prefix: "", object }
+    }
+
+    /// The language model's fields: `text_config` in a multimodal model, otherwise these.
+    pub(crate) fn language_model(self) -> Self {
+        match self.get("text_config") {
+            Some(Value::Object(object)) => Self { prefix: "text_config.", object, ..self },
+            _ => self,
+        }
+    }
+
+    pub(crate) fn get(&self, field: &str) -> Option<&'a Value> {
+        self.object.get(field).filter(|value| !value.is_null())
+    }
+
+    pub(crate) fn size(&self, field: &str, range: RangeInclusive<usize>) -> Result<usize, ModelError> {
+        let expected = format!("a whole number from {} to {}", range.start(), range.end());
+        self.read(field, &expected, |value| {
+            // Every value in range is exact as a float, so 768.0 reads as 768.
+            let number = value.as_f64().filter(|n| n.fract() == 0.0 && *n >= 0.0)?;
+            Some(number as usize).filter(|size| range.contains(size))
+        })
+    }
+
+    pub(crate) fn optional_size(&self, field: &str, range: RangeInclusive<usize>) -> Result<Option<usize>, ModelError> {
+        self.get(field).map(|_| self.size(field, range)).transpose()
+    }
+
+    /// A number of heads that must divide `total`, the value of the field `whole`.
+    pub(crate) fn heads_dividing(&self, field: &str, whole: &str, total: usize) -> Result<usize, ModelError> {
+        let heads = self.size(field, HEADS)?;
+        if total.is_multiple_of(heads) {
+            return Ok(heads);
+        }
+        let problem = format!("is {heads}, which does not divide `{whole}` ({total})");
+        Err(self.invalid(field, problem))
+    }
+
+    pub(crate) fn positive(&self, field: &str) -> Result<f64, ModelError> {
+        self.read(field, "a number above 0", |v| v.as_f64().filter(|n| *n > 0.0))
+    }
+
+    /// A dropout rate; 0 when absent.
+    pub(crate) fn rate(&self, field: &str) -> Result<f64, ModelError> {
+        self.get(field).map_or(Ok(0.0), |_| {
+            self.read(field, "at least 0 and below 1", |value| value.as_f64().filter(|rate| (0.0..1.0).contains(rate)))
+        })
+    }
+
+    /// False when absent.
+    pub(crate) fn flag(&self, field: &str) -> Result<bool, ModelError> {
+        self.get(field).map_or(Ok(false), |_| self.read(field, "true or false", Value::as_bool))
+    }
+
+    pub(crate) fn text(&self, field: &str) -> Result<&'a str, ModelError> {
+        self.read(field, "a name in quotes", Value::as_str)
+    }
+
+    pub(crate) fn read<T>(
+        &self,
+        field: &str,
+        expected: &str,
+        convert: impl FnOnce(&'a Value) -> Option<T>,
+    ) -> Result<T, ModelError> {
+        let value = self.object.get(field);
+        value.and_then(convert).ok_or_else(|| {
+            let found = value.map_or("missing".into(), |value| excerpt(&value.to_string()));
+            self.invalid(field, format!("is {found}, but must be {expected}"))
+        })
+    }
+
+    pub(crate) fn invalid(&self, field: &str, problem: String) -> ModelError {
+        ModelError::Field { model: self.model.to_owned(), field: format!("{}{field}", self.prefix), problem }
+    }
+
+    pub(crate) fn unsupported(&self, problem: String) -> ModelError {
+        ModelError::Unsupported { model: self.model.to_owned(), problem }
+    }
+}

@@ -1,0 +1,165 @@
+//! Fetches one small file of a model from the Hugging Face hub, or from a cache.
+
+mod cache;
+mod id;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ureq::config::RedirectAuthHeaders;
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Proxy};
+
+use self::cache::Cache;
+pub(crate) use self::id::HubId;
+use crate::{ModelError, json};
+
+/// Not `Debug`, so that the token cannot reach a log.
+pub(crate) struct Hub {
+    endpoint: String,
+    token: Option<String>,
+    /// The variable that forbids the network, if one does.
+    offline: Option<&'static str>,
+    timeout: Duration,
+    proxy: Option<Proxy>,
+    cache: Cache,
+}
+
+impl Hub {
+    /// Reads `file` through `parse`. Only what parses is cached, so a proxy's login page never is.
+    pub(crate) fn read<T>(
+        &self,
+        id: &HubId,
+        file: &str,
+        parse: impl Fn(&[u8]) -> Result<T, ModelError>,
+    ) -> Result<T, ModelError> {
+        let cached = || self.cache.copies(id, file).find_map(|bytes| parse(&bytes).ok());
+        if id.is_pinned()
+            && let Some(parsed) = cached()
+        {
+            return Ok(parsed);
+        }
+        let fetched = self.download(id, file).and_then(|bytes| {
+            let parsed = parse(&bytes)?;
+            // A cache that cannot be written costs only the next offline run.
+            let _ = self.cache.store(id, file, &bytes);
+            Ok(parsed)
+        });
+        match fetched {
+            Err(error @ (ModelError::NotOnHub { .. } | ModelError::Field { .. })) => Err(error),
+            Err(error) => cached().ok_or(error),
+            parsed => parsed,
+        }
+    }
+
+    fn download(&self, id: &HubId, file: &str) -> Result<Vec<u8>, ModelError> {
+        if let Some(variable) = self.offline {
+            return Err(ModelError::Unreachable {
+                model: id.to_string(),
+                problem: format!("{variable} forbids the network. Unset it for one run"),
+            });
+        }
+        let (repo, revision) = (&id.repo, id.escaped_revision());
+        let url = format!("{}/{repo}/resolve/{revision}/{file}", self.endpoint);
+        let mut request = self.agent().get(url);
+        if let Some(token) = &self.token {
+            if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+                return Err(ModelError::AccessDenied {
+                    model: id.to_string(),
+                    problem: "the hub token holds spaces or other characters that no token has. \
+                              Set HF_TOKEN to the token alone"
+                        .into(),
+                });
+            }
+            request = request.header("Authorization", format!("Bearer {token}"));
+        }
+        let response = request.call().map_err(|error| self.network_failure(id, error))?;
+        match response.status().as_u16() {
+            200 => json::read_capped(response.into_body().into_reader())
+                .map_err(|error| self.network_failure(id, error.into())),
+            status => {
+                let code = response.headers().get("x-error-code");
+                Err(self.refusal(id, file, status, code.and_then(|code| code.to_str().ok())))
+            }
+        }
+    }
+
+    fn agent(&self) -> Agent {
+        #[allow(deprecated, reason = "ring lacks post-quantum keys, but builds with only a C compiler")]
+        let provider = rustls::crypto::ring::default_provider();
+        let tls = TlsConfig::builder()
+            // The system's store holds the certificates of company proxies.
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(Arc::new(provider))
+            .build();
+        Agent::config_builder()
+            .tls_config(tls)
+            .proxy(self.proxy.clone())
+            .timeout_global(Some(self.timeout))
+            .http_status_as_error(false)
+            // Renamed models redirect within the hub and still need the token; a CDN must not see it.
+            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            .user_agent(concat!("batchfit/", env!("CARGO_PKG_VERSION")))
+            .build()
+            .new_agent()
+    }
+
+    /// The endpoint without a user name or a password, for messages.
+    fn shown_endpoint(&self) -> &str {
+        self.endpoint.rsplit('@').next().unwrap_or_default()
+    }
+
+    fn network_failure(&self, id: &HubId, error: ureq::Error) -> ModelError {
+        let hub = self.shown_endpoint();
+        let problem = match error {
+            ureq::Error::Timeout(_) => format!(
+                "{hub} did not answer within {:?}. Check the network, raise HF_HUB_DOWNLOAD_TIMEOUT",
+                self.timeout
+            ),
+            ureq::Error::BadUri(_) | ureq::Error::Http(_) => {
+                format!("`{hub}` is not a usable address. Set HF_ENDPOINT to a full http(s) URL")
+            }
+            error => format!("{hub} could not be reached ({error}). Check the network, HF_ENDPOINT and HTTPS_PROXY"),
+        };
+        ModelError::Unreachable { model: id.to_string(), problem }
+    }
+
+    fn refusal(&self, id: &HubId, file: &str, status: u16, code: Option<&str>) -> ModelError {
+        let hub = self.shown_endpoint();
+        let sign_in = match self.token {
+            Some(_) => "check that your token (HF_TOKEN or `hf auth login`) is valid and may read it",
+            None => "set HF_TOKEN or run `hf auth login`",
+        };
+        let denied = |problem| ModelError::AccessDenied { model: id.to_string(), problem };
+        let missing = |problem| ModelError::NotOnHub { model: id.to_string(), problem };
+        match (status, code) {
+            (_, Some("GatedRepo")) => {
+                denied(format!("the model is gated. Accept its terms at {hub}/{}, then {sign_in}", id.repo))
+            }
+            (_, Some("RevisionNotFound")) => missing(format!(
+                "the model has no revision `{}`. Give a branch, a tag or a commit after the `@`",
+                id.revision
+            )),
+            (_, Some("EntryNotFound")) => missing(format!(
+                "the model has no {file}. For an adapter or a GGUF copy, give the model that it \
+                 was made from"
+            )),
+            // The hub does not tell a stranger whether a model is private or absent.
+            (401 | 403, _) => denied(format!(
+                "the model is private, or {hub} has none of that name (HTTP {status}). Check the \
+                 spelling; if it is private, {sign_in}"
+            )),
+            (404, _) => missing(format!(
+                "there is no such file, folder or preset, and {hub} has no such model. Check the \
+                 spelling; if it is private, {sign_in}"
+            )),
+            _ => ModelError::Unreachable {
+                model: id.to_string(),
+                problem: format!("{hub} answered with HTTP {status}. Try again later"),
+            },
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Reads model configs, never weights, into one description of the architecture.
+//!
+//! [`ModelConfig`] is a checked config.json from a preset, a file, a folder or the Hugging Face hub.
+//! [`Blueprint`] is what a backend needs to build that model with random weights.
+//!
+//! ```
+//! use batchfit_model::{Blueprint, ModelConfig};
+//!
+//! let config = ModelConfig::load("distilgpt2")?;
+//! let blueprint = Blueprint::from_config(&config)?;
+//! assert_eq!(blueprint.parameters(), 81_912_576);
+//! # Ok::<(), batchfit_model::ModelError>(())
+//! ```
+
+mod blueprint;
+mod config;
+mod error;
+mod family;
+mod fields;
+mod hub;
+mod json;
+mod normalize;
+mod presets;
+mod signature;
+mod source;
+
+pub use blueprint::{Activation, Blueprint, Head, Norm, Positions};
+pub use config::ModelConfig;
+pub use error::ModelError;
