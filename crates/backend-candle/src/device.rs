@@ -7,7 +7,7 @@ use candle_core::{DType, DeviceLocation, Tensor};
 pub(crate) fn open(device: Device) -> Result<candle_core::Device, BackendError> {
     let not_built_in = |feature: &str| {
         BackendError::usage(format!(
-            "this build of Candle cannot reach `{device}`; build with the cargo feature `{feature}`, or use the device `cpu`"
+            "this build cannot reach `{device}`; build with the cargo feature `{feature}`, or use the device `cpu`"
         ))
     };
     match device {
@@ -36,7 +36,7 @@ pub(crate) fn dtype(precision: Precision, device: &candle_core::Device) -> Resul
         Precision::Fp16 => Ok(DType::F16),
         Precision::Bf16 if !device.is_cpu() => Ok(DType::BF16),
         _ => Err(BackendError::usage(format!(
-            "Candle cannot multiply {precision} matrices on `{}`; use the precision fp32, or fp16, which is as large as bf16",
+            "Candle cannot multiply {precision} matrices on `{}`; use fp32, or fp16, which is as large as bf16",
             name(device)
         ))),
     }

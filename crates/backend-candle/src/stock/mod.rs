@@ -49,7 +49,7 @@ pub(crate) fn find(config: &ModelConfig) -> Result<Stock, String> {
     let mut warnings = Vec::new();
     if decoder.is_some() {
         warnings.push(
-            "candle-transformers' model keeps only the last position's logits; a pass that keeps them all needs more memory",
+            "candle-transformers' model keeps only the last position's logits; keeping them all needs more memory",
         );
     }
     if fields.nested {

@@ -60,7 +60,8 @@ fn every_variant_runs_in_both_modes_at_the_smallest_size_and_in_fp16() {
 fn the_loss_starts_at_chance_and_falls() {
     for model_type in ["gpt2", "bert", "llama"] {
         let without_dropout = json!({
-            "embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0, "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0,
+            "embd_pdrop": 0, "attn_pdrop": 0, "resid_pdrop": 0,
+            "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0,
         });
         let mut backend = trainable(&tiny(model_type, without_dropout));
         let trial = token_trial(Mode::Train, 4, 8);
