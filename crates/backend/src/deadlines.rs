@@ -25,6 +25,13 @@ impl Interrupt {
     }
 }
 
+impl From<Arc<AtomicBool>> for Interrupt {
+    /// Wraps a flag that a signal handler sets.
+    fn from(flag: Arc<AtomicBool>) -> Self {
+        Self(flag)
+    }
+}
+
 /// The limits on a search's time. The default has none.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

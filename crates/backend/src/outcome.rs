@@ -66,9 +66,10 @@ impl Outcome {
     /// Why the trial failed, if it did.
     pub fn failure(&self) -> Option<&Failure> {
         match self {
-            Self::OutOfMemory(failure) | Self::SizeLimit(failure) | Self::TooSmall(failure) | Self::TimedOut(failure) => {
-                Some(failure)
-            }
+            Self::OutOfMemory(failure)
+            | Self::SizeLimit(failure)
+            | Self::TooSmall(failure)
+            | Self::TimedOut(failure) => Some(failure),
             Self::Fits(_) | Self::Cancelled => None,
         }
     }

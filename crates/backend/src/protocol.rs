@@ -99,7 +99,12 @@ impl From<Outcome> for Judgement {
             Outcome::TimedOut(failure) => (Word::Timeout, failure),
             Outcome::Cancelled => (Word::Error, Failure::new("the worker cancelled the trial")),
         };
-        Self { outcome, message: Some(failure.message), suspected: failure.suspected.then_some(true), ..Self::default() }
+        Self {
+            outcome,
+            message: Some(failure.message),
+            suspected: failure.suspected.then_some(true),
+            ..Self::default()
+        }
     }
 }
 

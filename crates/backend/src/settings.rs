@@ -118,10 +118,12 @@ impl FromStr for Device {
             "cuda" => Ok(Self::Cuda(0)),
             "metal" | "mps" => Ok(Self::Metal),
             "wgpu" => Ok(Self::Wgpu),
-            other => other.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda).ok_or_else(|| {
-                let choices = "auto, cpu, cuda:N, metal, wgpu".to_owned();
-                ParseSettingError { setting: "device", word: word.to_owned(), choices }
-            }),
+            other => {
+                other.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda).ok_or_else(|| {
+                    let choices = "auto, cpu, cuda:N, metal, wgpu".to_owned();
+                    ParseSettingError { setting: "device", word: word.to_owned(), choices }
+                })
+            }
         }
     }
 }

@@ -1,0 +1,49 @@
+//! Finds the largest batch that your model can run on your device, by running it.
+//!
+//! Pick a framework by cargo feature, hand [`isolate`] your model at the top of `main`, and run a [`Search`] on it.
+//! Trials run in a child process under a memory [`Budget`], so running out of memory cannot take your program down.
+//!
+//! ```no_run
+//! # #[cfg(feature = "candle")]
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! use batchfit::candle::{CandleBackend, Inputs};
+//! use batchfit::{Budget, Search, StepSettings};
+//!
+//! let worker = batchfit::isolate("linear", || {
+//!     CandleBackend::new(&StepSettings::new(), |weights| {
+//!         let layer = candle_nn::linear(512, 512, weights)?;
+//!         Ok(move |inputs: &Inputs| inputs[0].apply(&layer)?.sqr()?.mean_all())
+//!     })
+//! });
+//! let mut worker = worker.with_budget(Budget::new().with_memory(512 << 20));
+//! let report = Search::new().with_shapes("(-1, 512)".parse()?).run(&mut worker)?;
+//! println!("use a batch of {:?}", report.recommended);
+//! # Ok(())
+//! # }
+//! # #[cfg(not(feature = "candle"))]
+//! # fn main() {}
+//! ```
+//!
+//! | To search | Use |
+//! | --- | --- |
+//! | Your own model | [`isolate`], or [`isolate_in_test`] under `cargo test` |
+//! | A model built from its config | [`Launcher`] and [`Workload`] |
+//! | Any program | [`Command`] |
+//! | A program that speaks the worker protocol | [`Worker`] |
+//! | Another framework | Implement [`TrialBackend`] |
+
+mod backends;
+mod workload;
+
+pub use backends::Backend;
+pub use batchfit_backend::{
+    BackendError, Deadlines, Description, Device, ErrorKind, Failure, Interrupt, Measurement, Mode, Optimizer, Outcome,
+    ParseSettingError, Peak, Pool, Precision, Purpose, StepSettings, Trial, TrialBackend, serve,
+};
+#[cfg(feature = "candle")]
+pub use batchfit_backend_candle as candle;
+pub use batchfit_model::{ModelConfig, ModelError};
+pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test};
+pub use batchfit_search::{Event, LimitedBy, Policy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord};
+pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
+pub use workload::{Launcher, Workload};

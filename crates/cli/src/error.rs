@@ -1,0 +1,72 @@
+//! Exit codes, and errors as the user sees them.
+
+use std::fmt::{self, Display};
+
+use batchfit::{BackendError, ErrorKind, ModelError, SearchError, SpecError};
+use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic};
+
+use crate::output;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    Answer = 0,
+    NoAnswer = 1,
+    BadInput = 2,
+    WorkloadFailed = 3,
+    Interrupted = 130,
+}
+
+#[derive(Debug)]
+pub(crate) struct Error {
+    status: Status,
+    message: String,
+}
+
+impl Error {
+    pub(crate) fn bad_input(message: impl Display) -> Self {
+        Self { status: Status::BadInput, message: message.to_string() }
+    }
+
+    pub(crate) fn print(&self) -> Status {
+        output::progress(format_args!("error: {}", self.message.trim_end()));
+        self.status
+    }
+}
+
+impl From<BackendError> for Error {
+    fn from(error: BackendError) -> Self {
+        SearchError::from(error).into()
+    }
+}
+
+impl From<SearchError> for Error {
+    fn from(error: SearchError) -> Self {
+        match error {
+            SearchError::Spec(error) => error.into(),
+            SearchError::Backend { size, error, .. } if error.kind() != ErrorKind::Usage => {
+                let when = size.map_or("while loading".to_owned(), |size| format!("at size {size}"));
+                let message = format!("the workload failed {when}, and not for lack of memory:\n{error}");
+                Self { status: Status::WorkloadFailed, message }
+            }
+            other => Self::bad_input(other),
+        }
+    }
+}
+
+impl From<ModelError> for Error {
+    fn from(error: ModelError) -> Self {
+        Self::bad_input(error)
+    }
+}
+
+impl From<SpecError> for Error {
+    fn from(error: SpecError) -> Self {
+        let mut diagnostic = MietteDiagnostic::new(error.to_string());
+        diagnostic.help = error.help().map(str::to_owned);
+        diagnostic.labels = error.span().map(|span| vec![LabeledSpan::underline(span)]);
+        let report = miette::Report::new(diagnostic).with_source_code(error.text().to_owned());
+        let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor()).with_wrap_lines(false);
+        let drawn = fmt::from_fn(|formatter| handler.render_report(formatter, report.as_ref())).to_string();
+        Self::bad_input(drawn.trim_start().trim_start_matches('×').trim_start())
+    }
+}

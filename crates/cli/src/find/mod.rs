@@ -1,0 +1,83 @@
+//! `batchfit find`.
+
+mod progress;
+mod search_flags;
+mod summary;
+mod workload_flags;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use batchfit::{Interrupt, Launcher, Report, Search, Stopped};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::error::{Error, Status};
+use crate::output;
+
+const EXAMPLES: &str = "\
+Examples:
+  batchfit find                                     a built-in model under a small budget
+  batchfit find --model gpt2 --seq-len 128          a preset, a config.json, a folder or a hub id
+  batchfit find -- python train.py --bs {batch}     any command; the size is also in $BATCHFIT_SIZE
+  batchfit find --worker -- PROGRAM ARGS            a program that speaks the worker protocol";
+
+/// Measure the largest size that fits, in isolated trials
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    workload: workload_flags::WorkloadFlags,
+    #[command(flatten)]
+    search: search_flags::SearchFlags,
+}
+
+pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status, Error> {
+    let (mut backend, search) = args.workload.prepare(launcher, args.search.apply(Search::new()))?;
+    let search = search.with_interrupt(interrupt_on_signals()?);
+    let progress = progress::Progress::start();
+    let result = search.run_with(&mut backend, |event| progress.show(&event));
+    drop((backend, progress));
+
+    let report = result?;
+    for warning in &report.warnings {
+        output::progress(format_args!("warning: {warning}"));
+    }
+    if !json {
+        output::result(summary::of(&report))?;
+    } else {
+        summary::no_answer(&report).into_iter().for_each(output::progress);
+        output::json(&report)?;
+    }
+    Ok(status(&report))
+}
+
+fn status(report: &Report) -> Status {
+    match report.stopped {
+        Stopped::Interrupted => Status::Interrupted,
+        _ if report.largest.is_none() => Status::NoAnswer,
+        _ => Status::Answer,
+    }
+}
+
+/// The first signal ends the search with its best size so far; a second ends the program at once.
+fn interrupt_on_signals() -> Result<Interrupt, Error> {
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, Status::Interrupted as i32, Arc::clone(&flag))
+            .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&flag)))
+            .map_err(|error| Error::bad_input(format!("cannot catch Ctrl-C: {error}")))?;
+    }
+    Ok(flag.into())
+}
+
+/// Applies a setting if its flag was given, so that each default stands in one place: the library.
+trait Given: Sized {
+    fn given<T>(self, flag: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
+        match flag {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+}
+
+impl<S> Given for S {}

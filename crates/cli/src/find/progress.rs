@@ -1,0 +1,82 @@
+//! What is shown while a search runs: a line for each trial, and on a terminal a live line below them.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use batchfit::{Description, Event, Pool, Purpose, ShapeSpec, TrialRecord};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::{output, units};
+
+pub(super) struct Progress {
+    /// Draws nothing unless stderr is a terminal.
+    live: ProgressBar,
+    known: RefCell<String>,
+}
+
+impl Progress {
+    pub(super) fn start() -> Self {
+        let live = ProgressBar::new_spinner().with_message("loading");
+        if !live.is_hidden() {
+            live.set_style(ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").unwrap_or(live.style()));
+            live.enable_steady_tick(Duration::from_millis(120));
+        }
+        Self { live, known: RefCell::default() }
+    }
+
+    pub(super) fn show(&self, event: &Event<'_>) {
+        match event {
+            Event::Ready { description, shapes, .. } => self.print(&setting(description, *shapes)),
+            Event::Trying(trial) => {
+                let verb = if trial.purpose == Purpose::Confirm { "confirming" } else { "trying" };
+                self.live.set_message(format!("{verb} {}{}", trial.size, self.known.borrow()));
+            }
+            Event::Tried { trial, largest, smallest_failed, .. } => {
+                let bound = |size: &Option<u64>| size.map_or("?".to_owned(), |size| size.to_string());
+                let bounds = format!("{}..{}", bound(largest), bound(smallest_failed));
+                self.known.replace(format!(" · limit in {bounds} · {}: {}", trial.size, outcome(trial)));
+                self.print(&row(trial, &bounds));
+            }
+            _ => {}
+        }
+    }
+
+    fn print(&self, text: &str) {
+        self.live.suspend(|| output::progress(text));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.live.finish_and_clear();
+    }
+}
+
+fn setting(description: &Description, shapes: Option<&ShapeSpec>) -> String {
+    let parameters = description.parameters.map(|count| format!("{} parameters", units::count(count)));
+    let model = description.model.iter().cloned().chain(parameters).collect::<Vec<_>>().join(", ");
+    let rows = [
+        ("model", model),
+        ("inputs", shapes.map(ShapeSpec::to_string).unwrap_or_default()),
+        ("memory", description.memory.iter().map(pool).collect::<Vec<_>>().join("; ")),
+    ];
+    let rows: Vec<_> = rows.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+    format!("{}\n\n{:>15}  {:<13}  {:>16}  {:>7}  limit in", output::labelled(&rows), "size", "outcome", "peak", "time")
+}
+
+fn pool(pool: &Pool) -> String {
+    let loaded = pool.loaded_bytes.map(|bytes| format!(", {} once loaded", units::bytes(bytes)));
+    format!("{} of {}{}", units::bytes(pool.capacity_bytes), pool.name, loaded.unwrap_or_default())
+}
+
+fn outcome(trial: &TrialRecord) -> String {
+    trial.outcome.name().replace('_', " ")
+}
+
+fn row(trial: &TrialRecord, bounds: &str) -> String {
+    let purpose = if trial.purpose == Purpose::Confirm { "confirm" } else { "try" };
+    let peak = trial.peak_bytes.zip(trial.peak_share);
+    let peak = peak.map(|(bytes, share)| format!("{} {:>4}", units::bytes(bytes), units::percent(share)));
+    let (size, outcome, seconds) = (trial.size, outcome(trial), trial.seconds);
+    format!("{purpose:<7}{size:>8}  {outcome:<13}  {:>16}  {seconds:>5.1} s  {bounds}", peak.unwrap_or_default())
+}

@@ -1,0 +1,90 @@
+//! The flags that steer a search.
+
+use std::time::Duration;
+
+use batchfit::Search;
+
+use super::Given;
+use crate::units::{parse_duration, parse_share};
+
+const SEARCH: &str = "The search";
+const ANSWER: &str = "The answer";
+
+#[derive(clap::Args)]
+pub(super) struct SearchFlags {
+    /// The smallest size to try [default: 1]
+    #[arg(long, value_name = "N", help_heading = SEARCH)]
+    min: Option<u64>,
+    /// The largest size to try [default: 16777216]
+    #[arg(long, value_name = "N", help_heading = SEARCH)]
+    max: Option<u64>,
+    /// The first size to try
+    #[arg(long, value_name = "N", help_heading = SEARCH)]
+    start: Option<u64>,
+    /// Multiply by this after a pass, when no readings guide the step [default: 4]
+    #[arg(long, value_name = "X", help_heading = SEARCH)]
+    factor_up: Option<f64>,
+    /// Divide by this after a failure, while nothing has passed [default: 2]
+    #[arg(long, value_name = "X", help_heading = SEARCH)]
+    factor_down: Option<f64>,
+    /// The most that one guided step may multiply by [default: 16]
+    #[arg(long, value_name = "X", help_heading = SEARCH)]
+    max_growth: Option<f64>,
+    /// The share of memory that guided steps aim at first [default: 100%]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = SEARCH)]
+    memory_target: Option<f64>,
+    /// Do not let measured peaks choose the next size
+    #[arg(long, help_heading = SEARCH)]
+    no_memory_guide: bool,
+    /// Stop when the bounds are this close; 0 for the exact size [default: 2%]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = SEARCH)]
+    tolerance: Option<f64>,
+    /// The most search trials to run [default: 64]
+    #[arg(long, value_name = "N", help_heading = SEARCH)]
+    max_trials: Option<usize>,
+    /// End the whole search after this long, with the best size so far
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = SEARCH)]
+    time_limit: Option<Duration>,
+    /// End a trial after this long, and count its size as too large
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = SEARCH)]
+    trial_timeout: Option<Duration>,
+    /// Wait this long between trials
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = SEARCH)]
+    pause: Option<Duration>,
+
+    /// How far below the limit the recommended size lies [default: 10%]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = ANSWER)]
+    headroom: Option<f64>,
+    /// Recommend only a multiple of this
+    #[arg(long, value_name = "N", help_heading = ANSWER)]
+    multiple_of: Option<u64>,
+    /// Do not run the recommended size in a fresh process; choose it among those that passed
+    #[arg(long, help_heading = ANSWER)]
+    no_confirm: bool,
+    /// Steps in a confirmation [default: four times --steps]
+    #[arg(long, value_name = "N", help_heading = ANSWER)]
+    confirm_steps: Option<u32>,
+}
+
+impl SearchFlags {
+    pub(super) fn apply(&self, search: Search) -> Search {
+        search
+            .given(self.min, Search::with_min)
+            .given(self.max, Search::with_max)
+            .given(self.start, Search::with_start)
+            .given(self.factor_up, Search::with_factor_up)
+            .given(self.factor_down, Search::with_factor_down)
+            .given(self.max_growth, Search::with_max_growth)
+            .given(self.memory_target, Search::with_memory_target)
+            .with_memory_guide(!self.no_memory_guide)
+            .given(self.tolerance, Search::with_tolerance)
+            .given(self.max_trials, Search::with_max_trials)
+            .given(self.time_limit, Search::with_time_limit)
+            .given(self.trial_timeout, Search::with_trial_timeout)
+            .given(self.pause, Search::with_pause)
+            .given(self.headroom, Search::with_headroom)
+            .given(self.multiple_of, Search::with_multiple_of)
+            .with_confirm(!self.no_confirm)
+            .given(self.confirm_steps, Search::with_confirm_steps)
+    }
+}

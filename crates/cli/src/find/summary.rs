@@ -1,0 +1,107 @@
+//! A search's report, for people.
+
+use batchfit::{LimitedBy, Mode, Pool, Purpose, Report, Stopped, TooMuch, TrialRecord};
+
+use crate::{output, units};
+
+pub(super) fn of(report: &Report) -> String {
+    let Some(largest) = report.largest else { return no_answer(report).unwrap_or_default() };
+    let mut rows = Vec::new();
+    if let Some(size) = report.recommended {
+        let proof = match report.trials.last().filter(|_| report.confirmed) {
+            Some(trial) => format!("confirmed in a fresh process{}", peak(trial)),
+            None => "passed the search, not confirmed".to_owned(),
+        };
+        rows.push(("recommended", format!("{size}  ({proof})")));
+    }
+    let at_largest = report.trials.iter().find(|trial| trial.size == largest && trial.fits());
+    rows.push(("largest", format!("{largest}  (passed{})", at_largest.map(peak).unwrap_or_default())));
+    if let Some(trial) = limiting_trial(report) {
+        rows.push(("smallest failed", format!("{}  ({})", trial.size, cause(trial))));
+    }
+    rows.push(("stopped", stopped(report).to_owned()));
+    rows.push(("measured", measured(report)));
+    format!("\n{}", output::labelled(&rows))
+}
+
+/// Why there is no size to give, if there is none.
+pub(super) fn no_answer(report: &Report) -> Option<String> {
+    const SMALLER: &str = "a lower precision, a smaller model or more memory";
+    if report.largest.is_some() {
+        return None;
+    }
+    let last = limiting_trial(report).or(report.trials.last()).filter(|trial| trial.outcome.failure().is_some());
+    let evidence = last.map(|trial| format!("\nAt size {}: {}", trial.size, cause(trial))).unwrap_or_default();
+    let explanation = match (report.stopped, report.too_much, report.limited_by) {
+        (_, Some(TooMuch::Weights), _) => format!("Nothing fits: the weights alone are too much. Try {SMALLER}."),
+        (_, Some(_), _) => {
+            let sample = match report.smallest_failed {
+                Some(size) if size > 1 => format!("the smallest size allowed, {size},"),
+                _ => "the first sample".to_owned(),
+            };
+            let with = if report.mode == Mode::Train { " with its gradients and optimizer state" } else { "" };
+            let weights = match report.memory.iter().find_map(loaded) {
+                Some(loaded) => format!("The weights fit ({loaded}), but a step"),
+                None => "A step".to_owned(),
+            };
+            format!("Nothing fits. {weights} on {sample}{with} is too much. Try shorter inputs, {SMALLER}.")
+        }
+        (Stopped::NothingFits, _, Some(LimitedBy::Timeout)) => "Nothing passed in time. Raise --trial-timeout.".into(),
+        (Stopped::NothingFits, ..) => "Nothing fits: no size that is allowed works. Check --min and --max.".into(),
+        (Stopped::TimeLimit, ..) => "Nothing passed in time. Raise --time-limit, or lower --start.".into(),
+        (Stopped::MaxTrials, ..) => {
+            "Nothing passed in the trials allowed. Raise --max-trials, or lower --start.".into()
+        }
+        _ => "Interrupted before any size passed.".into(),
+    };
+    Some(explanation + &evidence)
+}
+
+fn loaded(pool: &Pool) -> Option<String> {
+    Some(format!("{} of {}", units::bytes(pool.loaded_bytes?), units::bytes(pool.capacity_bytes)))
+}
+
+fn limiting_trial(report: &Report) -> Option<&TrialRecord> {
+    report.trials.iter().find(|trial| Some(trial.size) == report.smallest_failed && trial.outcome.failure().is_some())
+}
+
+fn cause(trial: &TrialRecord) -> String {
+    let message = trial.outcome.failure().and_then(|failure| failure.message.lines().next()).unwrap_or_default();
+    format!("{}: {message}", trial.outcome.name().replace('_', " "))
+}
+
+fn peak(trial: &TrialRecord) -> String {
+    let peak = trial.peak_bytes.zip(trial.peak_share);
+    peak.map(|(bytes, share)| format!("; peak {}, {}", units::bytes(bytes), units::percent(share))).unwrap_or_default()
+}
+
+fn stopped(report: &Report) -> &'static str {
+    match (report.stopped, report.limited_by) {
+        (Stopped::Converged, _) => "converged",
+        (Stopped::MaxSize, Some(LimitedBy::SizeLimit)) => "at the largest size that the model takes",
+        (Stopped::MaxSize, _) => "at --max; a larger size may fit",
+        (Stopped::MaxTrials, _) => "at --max-trials; a larger size may fit",
+        (Stopped::TimeLimit, _) => "at --time-limit; this is the best size so far",
+        _ => "interrupted; this is the best size so far",
+    }
+}
+
+fn measured(report: &Report) -> String {
+    let phrase =
+        |before: &str, name: &Option<String>| name.as_ref().map(|name| format!(" {before} {name}")).unwrap_or_default();
+    let what = match (&report.framework, report.mode) {
+        (None, _) => "your program",
+        (_, Mode::Train) => "training",
+        _ => "inference",
+    };
+    let searched = report.trials.iter().filter(|trial| trial.purpose == Purpose::Search).count();
+    format!(
+        "{} for {what}{}{}{}, in {searched} search trial{} and {:.1} s",
+        report.axis.as_deref().unwrap_or("the size"),
+        phrase("of", &report.model),
+        phrase("with", &report.framework),
+        phrase("on", &report.device),
+        if searched == 1 { "" } else { "s" },
+        report.trials.iter().map(|trial| trial.seconds).sum::<f64>(),
+    )
+}

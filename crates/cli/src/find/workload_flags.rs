@@ -1,0 +1,161 @@
+//! The flags that say what a trial runs, and under which budget.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use batchfit::{
+    Backend, Budget, Command, Device, Launcher, Mode, ModelConfig, Optimizer, Precision, Search, ShapeSpec,
+    StepSettings, TrialBackend, Worker, Workload,
+};
+
+use super::Given;
+use crate::error::Error;
+use crate::output;
+use crate::units::{self, parse_assignment, parse_budget, parse_bytes, parse_duration};
+
+const DEMO_MODEL: &str = "tiny-gpt2";
+const DEMO_BUDGET: u64 = 256 << 20;
+
+const TRIAL: &str = "What a trial runs";
+const SEARCHED: &str = "What is searched";
+const MEMORY: &str = "Memory";
+const PROGRAMS: &str = "Your own program";
+
+#[derive(clap::Args)]
+pub(super) struct WorkloadFlags {
+    /// A preset, a config.json, a folder or a hub id; it is built with random weights
+    #[arg(long, conflicts_with = "command", help_heading = TRIAL)]
+    model: Option<String>,
+    /// candle, tch or burn [default: the first that is built in]
+    #[arg(long, conflicts_with = "command", help_heading = TRIAL)]
+    backend: Option<Backend>,
+    /// auto, cpu, cuda:N, metal or wgpu
+    #[arg(long, default_value_t, help_heading = TRIAL)]
+    device: Device,
+    /// train or infer
+    #[arg(long, default_value_t, help_heading = TRIAL)]
+    mode: Mode,
+    /// fp32, fp16 or bf16
+    #[arg(long, default_value_t, conflicts_with = "command", help_heading = TRIAL)]
+    precision: Precision,
+    /// adamw or sgd
+    #[arg(long, default_value_t, conflicts_with = "command", help_heading = TRIAL)]
+    optimizer: Optimizer,
+    /// Steps in a search trial [default: 2]
+    #[arg(long, value_name = "N", help_heading = TRIAL)]
+    steps: Option<u32>,
+
+    /// The inputs, such as '(-1, 3, 224, 224)'; see `batchfit shapes`
+    #[arg(long, value_name = "SPEC", conflicts_with_all = ["axis", "set", "seq_len"], help_heading = SEARCHED)]
+    shapes: Option<String>,
+    /// The axis of the model to search, such as seq_len [default: batch_size]
+    #[arg(long, value_name = "NAME", help_heading = SEARCHED)]
+    axis: Option<String>,
+    /// Fix another axis, such as batch_size=8
+    #[arg(long, value_name = "NAME=N", value_parser = parse_assignment, value_delimiter = ',', help_heading = SEARCHED)]
+    set: Vec<(String, u64)>,
+    /// Short for --set seq_len=N [default: 128]
+    #[arg(long, value_name = "N", help_heading = SEARCHED)]
+    seq_len: Option<u64>,
+
+    /// A budget below the device's own [default on the CPU: 80% of what is available]
+    #[arg(long, value_name = "SIZE", value_parser = parse_budget, help_heading = MEMORY)]
+    memory: Option<u64>,
+    /// Keep this much of the budget free
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes, help_heading = MEMORY)]
+    reserve: Option<u64>,
+    /// The host's budget when trials run on a GPU [default: 80% of what is available]
+    #[arg(long, value_name = "SIZE", value_parser = parse_budget, help_heading = MEMORY)]
+    host_memory: Option<u64>,
+
+    /// The program speaks the worker protocol, and stays warm between trials
+    #[arg(long, requires = "command", help_heading = PROGRAMS)]
+    worker: bool,
+    /// Pass a trial, and end the program, when a line of its output matches
+    #[arg(long, value_name = "REGEX", requires = "command", conflicts_with = "worker", help_heading = PROGRAMS)]
+    ok_pattern: Option<String>,
+    /// Pass a trial, and end the program, after this long without a failure (after the --ok-pattern, if any)
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(requires = "command", conflicts_with = "worker", help_heading = PROGRAMS)]
+    ok_after: Option<Duration>,
+    /// Count a line of output that matches as running out of memory
+    #[arg(long, value_name = "REGEX", requires = "command", help_heading = PROGRAMS)]
+    oom_pattern: Option<String>,
+    /// The program and its arguments, in which {batch} becomes the size. No shell reads them
+    #[arg(last = true, help_heading = PROGRAMS)]
+    command: Vec<OsString>,
+}
+
+impl WorkloadFlags {
+    /// The backend to search, and `search` with the inputs set. What can be refused without a trial is refused here.
+    pub(super) fn prepare(
+        &self,
+        launcher: &Launcher,
+        search: Search,
+    ) -> Result<(Box<dyn TrialBackend>, Search), Error> {
+        let search = self.set.iter().fold(search, |search, (axis, length)| search.with_fixed(axis, *length));
+        let search = search
+            .with_mode(self.mode)
+            .given(self.steps, Search::with_steps)
+            .given(self.shapes.as_deref().map(ShapeSpec::parse).transpose()?, Search::with_shapes)
+            .given(self.axis.as_deref(), Search::with_axis)
+            .given(self.seq_len, |search, length| search.with_fixed("seq_len", length));
+        let backend: Box<dyn TrialBackend> = match self.command.split_first() {
+            Some((program, args)) if self.worker => Box::new(self.worker(program, args)?),
+            Some((program, args)) => Box::new(self.command(program, args)?),
+            None => Box::new(self.built_in(launcher, &search)?),
+        };
+        Ok((backend, search))
+    }
+
+    fn budget(&self) -> Budget {
+        Budget::new()
+            .with_device(self.device)
+            .given(self.memory, Budget::with_memory)
+            .given(self.reserve, Budget::with_reserve)
+            .given(self.host_memory, Budget::with_host_memory)
+    }
+
+    fn built_in(&self, launcher: &Launcher, search: &Search) -> Result<Worker, Error> {
+        let settings =
+            StepSettings::new().with_device(self.device).with_precision(self.precision).with_optimizer(self.optimizer);
+        let workload = Workload::new(ModelConfig::load(self.model.as_deref().unwrap_or(DEMO_MODEL))?)
+            .with_settings(settings)
+            .with_mode(self.mode)
+            .given(self.backend, Workload::with_backend);
+        search.check(workload.signature().as_ref())?;
+        let mut budget = self.budget();
+        if self.model.is_none() && self.memory.is_none() {
+            let size = units::bytes(DEMO_BUDGET);
+            output::progress(format_args!("No --model given, so this searches {DEMO_MODEL} under a budget of {size}."));
+            budget = budget.with_memory(DEMO_BUDGET);
+        }
+        Ok(launcher.worker(&workload, budget)?)
+    }
+
+    fn worker(&self, program: &OsString, args: &[OsString]) -> Result<Worker, Error> {
+        let mut worker = Worker::new(program, args).with_budget(self.budget());
+        if let Some(pattern) = &self.oom_pattern {
+            worker = worker.with_oom_pattern(pattern)?;
+        }
+        Ok(worker)
+    }
+
+    fn command(&self, program: &OsString, args: &[OsString]) -> Result<Command, Error> {
+        if self.shapes.is_some() || self.axis.is_some() || self.seq_len.is_some() || !self.set.is_empty() {
+            return Err(Error::bad_input(
+                "a command makes its own inputs, so shapes and axes do not reach it; put {batch} where the searched \
+                 size belongs, or add --worker if it speaks the worker protocol",
+            ));
+        }
+        let mut command =
+            Command::new(program, args).with_budget(self.budget()).given(self.ok_after, Command::with_ok_after);
+        if let Some(pattern) = &self.ok_pattern {
+            command = command.with_ok_pattern(pattern)?;
+        }
+        if let Some(pattern) = &self.oom_pattern {
+            command = command.with_oom_pattern(pattern)?;
+        }
+        Ok(command)
+    }
+}

@@ -1,0 +1,36 @@
+//! Results go to stdout, and everything else to stderr.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use crate::error::Error;
+
+/// Prints a result. A reader that has gone, such as `head`, is no error.
+pub(crate) fn result(text: impl Display) -> Result<(), Error> {
+    match writeln!(io::stdout(), "{}", printable(&text.to_string())) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::bad_input(format!("cannot write the result: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn json(value: &impl serde::Serialize) -> Result<(), Error> {
+    result(serde_json::to_string_pretty(value).map_err(Error::bad_input)?)
+}
+
+pub(crate) fn progress(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}
+
+/// Workloads' messages and models' names are text, and must not drive the terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let text = console::strip_ansi_codes(text);
+    text.chars().filter(|&character| !character.is_control() || matches!(character, '\n' | '\t')).collect()
+}
+
+/// Lines of a label and its value, with the values aligned.
+pub(crate) fn labelled(rows: &[(&str, String)]) -> String {
+    let width = rows.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0);
+    rows.iter().map(|(label, value)| format!("{label:width$}  {value}")).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,171 @@
+//! Any program as a workload: one run of it is one trial.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use batchfit_backend::{BackendError, Deadlines, Description, Measurement, Outcome, Trial, TrialBackend};
+use regex::Regex;
+
+use crate::budget::Budget;
+use crate::death;
+use crate::launch::Launch;
+use crate::log::{Log, Patterns};
+use crate::process::{Event, Kind, Process};
+
+const PLACEHOLDERS: [&str; 2] = ["{batch}", "{size}"];
+/// A program that logged a failure may hang, as ranks do when one of them has died. It gets this long to end by itself.
+const CERTAIN_FAILURE_GRACE: Duration = Duration::from_millis(250);
+/// Longer, because what follows may show another cause.
+const SUSPECTED_FAILURE_GRACE: Duration = Duration::from_secs(3);
+
+/// A program that is started once for each trial. It passes by exiting with 0, unless its output tells of running out
+/// of memory.
+///
+/// `{batch}` in an argument becomes the size. The environment has `BATCHFIT_SIZE`, and `BATCHFIT_STEPS` for how many
+/// steps are enough.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Command {
+    launch: Launch,
+    budget: Budget,
+    patterns: Patterns,
+    ok_after: Option<Duration>,
+    deadlines: Deadlines,
+    described: Option<(Description, u64)>,
+}
+
+impl Command {
+    /// The workload that `program` runs. No shell reads the arguments.
+    pub fn new(program: impl Into<OsString>, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        let (budget, patterns, deadlines) = Default::default();
+        Self { launch: Launch::new(program, args), budget, patterns, ok_after: None, deadlines, described: None }
+    }
+
+    /// Sets the memory budget, which holds for the program and its descendants together.
+    pub fn with_budget(self, budget: Budget) -> Self {
+        Self { budget, described: None, ..self }
+    }
+
+    /// Sets an environment variable of the program.
+    pub fn with_env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.launch.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Passes a trial, and ends the program, as soon as a line of its output matches this regular expression.
+    pub fn with_ok_pattern(mut self, pattern: &str) -> Result<Self, BackendError> {
+        self.patterns.ok = Some(compile(pattern)?);
+        Ok(self)
+    }
+
+    /// Passes a trial, and ends the program, once it has run this long without a failure. With an ok-pattern, the time
+    /// counts from the match.
+    pub fn with_ok_after(self, duration: Duration) -> Self {
+        Self { ok_after: Some(duration), ..self }
+    }
+
+    /// Counts a line of output that matches this regular expression as running out of memory.
+    pub fn with_oom_pattern(mut self, pattern: &str) -> Result<Self, BackendError> {
+        self.patterns.out_of_memory = Some(compile(pattern)?);
+        Ok(self)
+    }
+
+    fn described(&mut self) -> Result<&(Description, u64), BackendError> {
+        let described = match self.described.take() {
+            Some(described) => described,
+            None => {
+                let mut description = Description::new();
+                let host_capacity = self.budget.fix().apply(&mut description)?;
+                (description, host_capacity)
+            }
+        };
+        Ok(self.described.insert(described))
+    }
+
+    fn start(&mut self, trial: &Trial) -> Result<Process, BackendError> {
+        let size = trial.size.to_string();
+        let mut launch = self.launch.clone();
+        for arg in &mut launch.args {
+            if let Some(text) = arg.to_str() {
+                *arg = PLACEHOLDERS.iter().fold(text.to_owned(), |text, name| text.replace(name, &size)).into();
+            }
+        }
+        let mut command = launch.command();
+        command.env("BATCHFIT_SIZE", size).env("BATCHFIT_STEPS", trial.steps.to_string());
+        let host_capacity = self.described()?.1;
+        Process::start(command, Kind::Command, self.patterns.clone(), host_capacity)
+            .map_err(|error| launch.cannot_start(&error))
+    }
+
+    fn await_outcome(&self, process: &mut Process) -> Result<Outcome, BackendError> {
+        let (mut failed_at, mut ok_at) = (None, self.patterns.ok.is_none().then_some(Duration::ZERO));
+        let ok_after = self.ok_after.or(self.patterns.ok.as_ref().map(|_| Duration::ZERO));
+        loop {
+            match process.poll(&self.deadlines) {
+                Some(Event::Ended(outcome)) => return Ok(outcome),
+                Some(Event::Exited(exit)) => {
+                    process.meter.note_exit(exit);
+                    let log = process.log();
+                    return match process.meter.over_budget() {
+                        Some(failure) => Ok(Outcome::OutOfMemory(failure)),
+                        None if exit.code == Some(0) => self.judge_success(&log),
+                        None => death::judge(exit, &log, "the command", ""),
+                    };
+                }
+                Some(Event::Reply(_)) | None => {}
+            }
+            let (log, now) = (process.log(), process.elapsed());
+            if let Some(outcome) = logged_failure(&log) {
+                let suspected = outcome.failure().is_some_and(|failure| failure.suspected);
+                let grace = if suspected { SUSPECTED_FAILURE_GRACE } else { CERTAIN_FAILURE_GRACE };
+                if now >= *failed_at.get_or_insert(now) + grace {
+                    return Ok(outcome);
+                }
+                continue;
+            }
+            ok_at = ok_at.or(log.saw_ok().then_some(now));
+            if ok_at.zip(ok_after).is_some_and(|(since, long_enough)| now - since >= long_enough) {
+                return Ok(Outcome::Fits(Measurement::new()));
+            }
+        }
+    }
+
+    fn judge_success(&self, log: &Log) -> Result<Outcome, BackendError> {
+        match (logged_failure(log), &self.patterns.ok) {
+            (Some(outcome), _) => Ok(outcome),
+            (None, Some(pattern)) if !log.saw_ok() => Err(BackendError::workload(death::with_last_words(
+                format!("the command exited with code 0, but no line matched the ok-pattern `{pattern}`"),
+                log,
+            ))),
+            (None, _) => Ok(Outcome::Fits(Measurement::new())),
+        }
+    }
+}
+
+impl TrialBackend for Command {
+    fn describe(&mut self) -> Result<Description, BackendError> {
+        Ok(self.described()?.0.clone())
+    }
+
+    fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
+        let mut process = self.start(trial)?;
+        let outcome = self.await_outcome(&mut process)?;
+        Ok(process.meter.add_peak(outcome))
+    }
+
+    fn set_deadlines(&mut self, deadlines: Deadlines) {
+        self.deadlines = deadlines;
+    }
+}
+
+/// A failure that rules out a pass although the program goes on, as one does that skips the batch.
+fn logged_failure(log: &Log) -> Option<Outcome> {
+    let certain = |outcome: &Outcome| outcome.failure().is_some_and(|failure| !failure.suspected);
+    log.size_failure().filter(|outcome| matches!(outcome, Outcome::OutOfMemory(_)) || certain(outcome))
+}
+
+pub(crate) fn compile(pattern: &str) -> Result<Regex, BackendError> {
+    Regex::new(pattern).map_err(|error| {
+        BackendError::usage(format!("`{pattern}` is not a regular expression; escape its special characters\n{error}"))
+    })
+}

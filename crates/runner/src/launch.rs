@@ -1,0 +1,38 @@
+//! A program to start, with its arguments and environment.
+
+use std::ffi::OsString;
+use std::io;
+
+use batchfit_backend::BackendError;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Launch {
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+}
+
+impl Launch {
+    pub(crate) fn new(program: impl Into<OsString>, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        Self { program: program.into(), args: args.into_iter().map(Into::into).collect(), env: Vec::new() }
+    }
+
+    pub(crate) fn command(&self) -> std::process::Command {
+        let mut command = std::process::Command::new(&self.program);
+        // Python holds back what it writes to a pipe, and a verdict or an ok-pattern would come late or never.
+        command.env("PYTHONUNBUFFERED", "1").args(&self.args).envs(self.env.iter().cloned());
+        command
+    }
+
+    pub(crate) fn cannot_start(&self, error: &io::Error) -> BackendError {
+        let program = self.program.display();
+        let next_step = match error.kind() {
+            io::ErrorKind::NotFound if program.to_string().contains(' ') => {
+                "no shell reads the command, so give the program and each argument as a word of its own"
+            }
+            io::ErrorKind::NotFound => "check its name, and that it is on the PATH",
+            _ => "check that it is an executable, or name its interpreter first",
+        };
+        BackendError::usage(format!("cannot start `{program}`: {error}; {next_step}"))
+    }
+}

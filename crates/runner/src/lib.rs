@@ -1,0 +1,25 @@
+//! Runs trials in child processes, under a memory budget, and leaves nothing running afterwards.
+//!
+//! Each way to run is a [`TrialBackend`](batchfit_backend::TrialBackend):
+//!
+//! - [`isolate`] runs a backend of this program in a copy of it.
+//! - [`Worker`] keeps a program that speaks the worker protocol warm between trials.
+//! - [`Command`] starts any program once for each trial.
+
+mod budget;
+mod command;
+mod death;
+mod isolate;
+mod launch;
+mod lines;
+mod log;
+mod meter;
+mod platform;
+mod process;
+mod tree;
+mod worker;
+
+pub use budget::Budget;
+pub use command::Command;
+pub use isolate::{isolate, isolate_in_test};
+pub use worker::Worker;

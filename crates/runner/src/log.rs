@@ -1,0 +1,76 @@
+//! What is kept of a child's output: its last lines, and what they all say about the trial.
+
+use std::collections::VecDeque;
+
+use batchfit_backend::verdict::{self, Verdict};
+use batchfit_backend::{Failure, Outcome};
+use regex::Regex;
+
+const KEPT_LINES: usize = 60;
+const KEPT_LINE_BYTES: usize = 1000;
+
+/// The user's own words for how a program passes and fails.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Patterns {
+    pub ok: Option<Regex>,
+    pub out_of_memory: Option<Regex>,
+}
+
+#[derive(Default)]
+pub(crate) struct Log {
+    patterns: Patterns,
+    reader: verdict::Reader,
+    tail: VecDeque<String>,
+    out_of_memory_line: Option<String>,
+    saw_ok: bool,
+}
+
+impl Log {
+    pub(crate) fn new(patterns: Patterns) -> Self {
+        Self { patterns, ..Self::default() }
+    }
+
+    pub(crate) fn push(&mut self, line: &str) {
+        if line.trim().is_empty() {
+            return;
+        }
+        let matches = |pattern: &Option<Regex>| pattern.as_ref().is_some_and(|pattern| pattern.is_match(line));
+        if self.out_of_memory_line.is_none() && matches(&self.patterns.out_of_memory) {
+            self.out_of_memory_line = Some(shorten(line).to_owned());
+        }
+        self.saw_ok |= matches(&self.patterns.ok);
+        self.reader.push_line(line);
+        if self.tail.len() == KEPT_LINES {
+            self.tail.pop_front();
+        }
+        self.tail.push_back(shorten(line).to_owned());
+    }
+
+    /// Forgets the output so far, which belongs to an earlier trial.
+    pub(crate) fn clear(&mut self) {
+        *self = Self::new(std::mem::take(&mut self.patterns));
+    }
+
+    pub(crate) fn saw_ok(&self) -> bool {
+        self.saw_ok
+    }
+
+    /// The failure that the output blames on the size, if there is one.
+    pub(crate) fn size_failure(&self) -> Option<Outcome> {
+        match &self.out_of_memory_line {
+            Some(line) => Some(Outcome::OutOfMemory(Failure::new(line))),
+            None => self.reader.verdict().and_then(Outcome::from_verdict),
+        }
+    }
+
+    /// The last lines, after the first error where that has scrolled out of them.
+    pub(crate) fn last_words(&self) -> String {
+        let scrolled_out = |verdict: &Verdict| !self.tail.iter().any(|line| line.contains(verdict.line.trim()));
+        let first_error = self.reader.verdict().filter(scrolled_out).map(|verdict| format!("{}\n[…]", verdict.line));
+        first_error.into_iter().chain(self.tail.iter().cloned()).collect::<Vec<_>>().join("\n")
+    }
+}
+
+pub(crate) fn shorten(line: &str) -> &str {
+    &line[..line.floor_char_boundary(KEPT_LINE_BYTES)]
+}

@@ -1,0 +1,40 @@
+//! What can be done without process groups, signals or rlimits: Windows. The watchdog still enforces the budget.
+
+use std::collections::BTreeSet;
+use std::process::{Child, Command};
+
+use super::Exit;
+
+pub(crate) fn detach(_command: &mut Command) {}
+
+pub(crate) fn has_exited(child: &mut Child) -> bool {
+    !matches!(child.try_wait(), Ok(None))
+}
+
+pub(crate) fn ask_to_end(_child: &Child) -> bool {
+    false
+}
+
+pub(crate) fn kill_group(child: &mut Child) {
+    let _ = child.kill();
+}
+
+pub(crate) fn reap(child: &mut Child) -> Exit {
+    Exit { code: child.wait().ok().and_then(|status| status.code()), ..Exit::default() }
+}
+
+pub(crate) fn limit_own_data(_bytes: u64) {}
+
+pub(crate) fn forbid_own_core_dump() {}
+
+/// A worker still ends when its stdin closes, but a command outlives a parent that is killed.
+#[derive(Debug)]
+pub(crate) struct Guardian;
+
+impl Guardian {
+    pub(crate) fn start() -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn watch(&mut self, _group: u32, _members: &BTreeSet<u32>) {}
+}

@@ -1,0 +1,217 @@
+//! The search's side of the worker protocol.
+
+use std::ffi::OsString;
+
+use batchfit_backend::protocol::{self, Reply, Request};
+use batchfit_backend::{
+    BackendError, Deadlines, Description, ErrorKind, Failure, Outcome, Pool, Purpose, Trial, TrialBackend,
+};
+
+use crate::budget::{Allowance, Budget};
+use crate::command::compile;
+use crate::launch::Launch;
+use crate::log::{Patterns, shorten};
+use crate::platform::Exit;
+use crate::process::{Event, Kind, Process};
+use crate::{death, isolate};
+
+/// A program that speaks the worker protocol. It stays warm between trials, is started again when it dies, and is
+/// started afresh for a confirmation. Dropping this ends it; a clone has the same settings and a process of its own.
+#[must_use]
+pub struct Worker {
+    launch: Launch,
+    is_own_copy: bool,
+    budget: Budget,
+    patterns: Patterns,
+    deadlines: Deadlines,
+    allowance: Option<Allowance>,
+    warm: Option<Warm>,
+}
+
+struct Warm {
+    process: Process,
+    description: Description,
+    last_id: u64,
+    /// A worker that cannot recover from a failure reports it first, and then exits.
+    last_failed: bool,
+}
+
+/// What came instead of a reply.
+enum Silence {
+    Exited(Exit),
+    Ended(Outcome),
+    Garbled(BackendError),
+}
+
+impl Worker {
+    /// The worker that `program` starts. No shell reads the arguments.
+    pub fn new(program: impl Into<OsString>, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        Self::launching(Launch::new(program, args), false)
+    }
+
+    pub(crate) fn launching(launch: Launch, is_own_copy: bool) -> Self {
+        let (budget, patterns, deadlines) = Default::default();
+        Self { launch, is_own_copy, budget, patterns, deadlines, allowance: None, warm: None }
+    }
+
+    /// Sets the memory budget.
+    pub fn with_budget(self, budget: Budget) -> Self {
+        Self { budget, allowance: None, warm: None, ..self }
+    }
+
+    /// Sets an environment variable of the worker.
+    pub fn with_env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.launch.env.push((name.into(), value.into()));
+        Self { warm: None, ..self }
+    }
+
+    /// Counts the worker's death as out of memory if a line of its output matches this regular expression.
+    pub fn with_oom_pattern(mut self, pattern: &str) -> Result<Self, BackendError> {
+        self.patterns.out_of_memory = Some(compile(pattern)?);
+        Ok(Self { warm: None, ..self })
+    }
+
+    fn start(&mut self, purpose: Purpose) -> Result<Warm, BackendError> {
+        let allowance = self.allowance.get_or_insert_with(|| self.budget.fix());
+        let host_capacity = allowance.host_while_loading()?;
+        let mut command = self.launch.command();
+        if self.is_own_copy {
+            isolate::prepare(&mut command, purpose, host_capacity)?;
+        }
+        let mut process = Process::start(command, Kind::Worker, self.patterns.clone(), host_capacity)
+            .map_err(|error| self.launch.cannot_start(&error))?;
+        let mut description = await_ready(&mut process, &self.deadlines)?;
+
+        process.meter.capacity_bytes = allowance.apply(&mut description)?;
+        let loaded_bytes = process.sample();
+        for pool in &mut description.memory {
+            if pool.name == Pool::HOST {
+                pool.loaded_bytes = pool.loaded_bytes.max(Some(loaded_bytes));
+            }
+            if pool.loaded_bytes > Some(pool.capacity_bytes) {
+                let message = format!("the loaded model takes more of {} than the budget allows", pool.name);
+                return Err(BackendError::new(ErrorKind::WeightsTooLarge, message));
+            }
+        }
+        Ok(Warm { process, description, last_id: 0, last_failed: false })
+    }
+
+    fn warm_or_started(&mut self, purpose: Purpose) -> Result<Warm, BackendError> {
+        match self.warm.take().filter(|warm| purpose != Purpose::Confirm && warm.process.is_running()) {
+            Some(warm) => Ok(warm),
+            None => self.start(purpose),
+        }
+    }
+}
+
+impl TrialBackend for Worker {
+    fn describe(&mut self) -> Result<Description, BackendError> {
+        let warm = self.warm_or_started(Purpose::Search)?;
+        Ok(self.warm.insert(warm).description.clone())
+    }
+
+    fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
+        let mut warm = match self.warm_or_started(trial.purpose) {
+            Ok(warm) => warm,
+            Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(Outcome::Cancelled),
+            Err(error) if error.kind() == ErrorKind::WeightsTooLarge => {
+                return Ok(Outcome::OutOfMemory(Failure::new(error)));
+            }
+            Err(error) => return Err(error),
+        };
+        warm.last_id += 1;
+        let request = Request::Trial { id: warm.last_id, trial: trial.clone() };
+        warm.process.request(&serde_json::to_string(&request).map_err(BackendError::workload)?);
+        let outcome = match next_reply(&mut warm.process, &self.deadlines) {
+            Ok(Reply::Result { id, judgement }) if id == warm.last_id => judgement.into_outcome()?,
+            Ok(Reply::Result { id, .. }) => {
+                return Err(broke_protocol(format!("answered trial {} with the id {id}", warm.last_id)));
+            }
+            Ok(_) => return Err(broke_protocol("sent another message where a `result` was due")),
+            // This death may belong to the trial before, so only a fresh worker can tell.
+            Err(Silence::Exited(exit)) if warm.last_failed || (warm.last_id > 1 && exit.code == Some(0)) => {
+                return self.run(trial);
+            }
+            Err(Silence::Exited(exit)) => {
+                return death::judge(exit, &warm.process.log(), "the worker", " without a result");
+            }
+            Err(Silence::Ended(outcome)) => return Ok(outcome),
+            Err(Silence::Garbled(error)) => return Err(error),
+        };
+        warm.last_failed = outcome.failure().is_some();
+        let outcome = warm.process.meter.add_peak(outcome);
+        // A confirmation's process has other allocator settings than a search's.
+        self.warm = (trial.purpose != Purpose::Confirm).then_some(warm);
+        Ok(outcome)
+    }
+
+    fn set_deadlines(&mut self, deadlines: Deadlines) {
+        self.deadlines = deadlines;
+    }
+}
+
+impl Clone for Worker {
+    fn clone(&self) -> Self {
+        let (budget, patterns) = (self.budget.clone(), self.patterns.clone());
+        Self { budget, patterns, ..Self::launching(self.launch.clone(), self.is_own_copy) }
+    }
+}
+
+impl std::fmt::Debug for Worker {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Worker")
+            .field("launch", &self.launch)
+            .field("budget", &self.budget)
+            .finish_non_exhaustive()
+    }
+}
+
+fn await_ready(process: &mut Process, deadlines: &Deadlines) -> Result<Description, BackendError> {
+    let outcome = match next_reply(process, deadlines) {
+        Ok(Reply::Ready { protocol: protocol::VERSION, description }) => return Ok(description),
+        Ok(Reply::Ready { protocol, .. }) => {
+            let version = protocol::VERSION;
+            return Err(BackendError::workload(format!(
+                "the worker speaks protocol {protocol}, and this batchfit speaks {version}; upgrade batchfit"
+            )));
+        }
+        Ok(Reply::Failed(judgement)) => return Err(judgement.into_load_error()),
+        Ok(_) => return Err(broke_protocol("sent a `result` before `ready`")),
+        Err(Silence::Garbled(error)) => return Err(error),
+        Err(Silence::Exited(exit)) => death::judge(exit, &process.log(), "the worker", " before it sent `ready`")?,
+        Err(Silence::Ended(outcome)) => outcome,
+    };
+    Err(match outcome {
+        Outcome::Cancelled => BackendError::new(ErrorKind::Cancelled, "the search ended while the model was loading"),
+        Outcome::OutOfMemory(failure) => BackendError::new(ErrorKind::WeightsTooLarge, failure.message),
+        Outcome::TimedOut(_) => BackendError::workload(death::with_last_words(
+            "the worker did not send `ready` within the trial timeout (raise it if the model loads slowly)".into(),
+            &process.log(),
+        )),
+        _ => BackendError::workload(death::with_last_words("the worker failed while loading".into(), &process.log())),
+    })
+}
+
+fn next_reply(process: &mut Process, deadlines: &Deadlines) -> Result<Reply, Silence> {
+    loop {
+        match process.poll(deadlines) {
+            None => {}
+            Some(Event::Exited(exit)) => return Err(Silence::Exited(exit)),
+            Some(Event::Ended(outcome)) => return Err(Silence::Ended(outcome)),
+            // Read as a stream, because another thread may print between the object and its newline.
+            Some(Event::Reply(text)) => match serde_json::Deserializer::from_str(&text).into_iter().next() {
+                Some(Ok(Reply::Unknown)) | None => {}
+                Some(Ok(reply)) => return Ok(reply),
+                Some(Err(error)) => {
+                    let what = format!("sent a reply that cannot be read ({error}): {}", shorten(&text));
+                    return Err(Silence::Garbled(broke_protocol(what)));
+                }
+            },
+        }
+    }
+}
+
+fn broke_protocol(what: impl std::fmt::Display) -> BackendError {
+    BackendError::workload(format!("the worker broke the protocol: it {what}"))
+}

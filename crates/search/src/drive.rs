@@ -1,0 +1,115 @@
+//! The loop that runs a policy's trials on a backend.
+
+use std::time::{Duration, Instant};
+
+use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Outcome, Trial, TrialBackend};
+use batchfit_spec::ShapeSpec;
+
+use crate::{LimitedBy, Policy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord};
+
+/// Progress of a running search.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The model is loaded.
+    #[non_exhaustive]
+    Ready {
+        /// What the backend says about itself.
+        description: &'a Description,
+        /// The inputs that trials will get.
+        shapes: Option<&'a ShapeSpec>,
+    },
+    /// A trial begins.
+    Trying(&'a Trial),
+    /// A trial has ended.
+    #[non_exhaustive]
+    Tried {
+        /// What it showed.
+        trial: &'a TrialRecord,
+        /// The lower bound now.
+        largest: Option<u64>,
+        /// The upper bound now.
+        smallest_failed: Option<u64>,
+    },
+}
+
+impl Search {
+    /// Searches `backend`. A backend that is not isolated runs in this process, which then shares its fate.
+    pub fn run(&self, backend: &mut dyn TrialBackend) -> Result<Report, SearchError> {
+        self.run_with(backend, |_| {})
+    }
+
+    /// Like [`run`](Self::run), and tells `observe` of the progress.
+    pub fn run_with(
+        &self,
+        backend: &mut dyn TrialBackend,
+        mut observe: impl FnMut(Event<'_>),
+    ) -> Result<Report, SearchError> {
+        self.check_ranges()?;
+        let began = Instant::now();
+        let deadlines = self.deadlines(began, self.steps);
+        backend.set_deadlines(deadlines.clone());
+        let mut policy = match backend.describe() {
+            Ok(description) => Policy::new(self, description)?,
+            Err(error) => return self.not_loaded(error),
+        };
+        observe(Event::Ready { description: policy.description(), shapes: policy.shapes() });
+
+        let mut pause = Duration::ZERO;
+        while let Some(trial) = policy.ask(began.elapsed())? {
+            wait(std::mem::replace(&mut pause, self.pause), &deadlines);
+            if deadlines.cancelled() {
+                policy.cut_short(self.why_cancelled());
+                break;
+            }
+            observe(Event::Trying(&trial));
+            backend.set_deadlines(self.deadlines(began, trial.steps));
+            let started = Instant::now();
+            let outcome =
+                backend.run(&trial).map_err(|error| SearchError::Backend { size: Some(trial.size), error })?;
+            let record = policy.tell(&trial, outcome, started.elapsed()).clone();
+            let bounds = policy.bounds();
+            observe(Event::Tried { trial: &record, largest: bounds.passed, smallest_failed: bounds.failed });
+            if record.outcome == Outcome::Cancelled {
+                policy.cut_short(self.why_cancelled());
+            }
+        }
+        Ok(policy.report())
+    }
+
+    /// The deadlines for a trial of `steps` steps.
+    fn deadlines(&self, began: Instant, steps: u32) -> Deadlines {
+        let mut deadlines = Deadlines::default();
+        deadlines.search_end = self.time_limit.and_then(|limit| began.checked_add(limit));
+        deadlines.trial_timeout = self.trial_timeout.map(|timeout| timeout.saturating_mul(steps.div_ceil(self.steps)));
+        deadlines.interrupt = self.interrupt.clone();
+        deadlines
+    }
+
+    fn why_cancelled(&self) -> Stopped {
+        if self.interrupt.is_raised() || self.time_limit.is_none() { Stopped::Interrupted } else { Stopped::TimeLimit }
+    }
+
+    /// A model that was too large or too slow to load is a result; any other failure is not.
+    fn not_loaded(&self, error: BackendError) -> Result<Report, SearchError> {
+        let mut report = Policy::without_inputs(self, Description::new()).report();
+        match error.kind() {
+            ErrorKind::Cancelled => report.stopped = self.why_cancelled(),
+            ErrorKind::WeightsTooLarge => {
+                report.stopped = Stopped::NothingFits;
+                report.limited_by = Some(LimitedBy::Memory);
+                report.too_much = Some(TooMuch::Weights);
+                report.warnings.push(error.to_string());
+            }
+            _ => return Err(error.into()),
+        }
+        Ok(report)
+    }
+}
+
+fn wait(pause: Duration, deadlines: &Deadlines) {
+    let began = Instant::now();
+    while began.elapsed() < pause && !deadlines.cancelled() {
+        std::thread::sleep(pause.saturating_sub(began.elapsed()).min(Duration::from_millis(20)));
+    }
+}

@@ -1,0 +1,31 @@
+//! Why a search gave no report.
+
+use batchfit_backend::BackendError;
+use batchfit_spec::SpecError;
+
+/// A search that could not be run or finished. Running out of memory is never one.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SearchError {
+    /// A setting is out of range, or contradicts another.
+    #[error("{0}")]
+    Settings(String),
+    /// The shapes or the axis are wrong.
+    #[error(transparent)]
+    Spec(#[from] SpecError),
+    /// The backend failed for a reason other than the size.
+    #[error("{error}")]
+    #[non_exhaustive]
+    Backend {
+        /// The size being tried; `None` while the model was loading.
+        size: Option<u64>,
+        /// The backend's own error.
+        error: BackendError,
+    },
+}
+
+impl From<BackendError> for SearchError {
+    fn from(error: BackendError) -> Self {
+        Self::Backend { size: None, error }
+    }
+}

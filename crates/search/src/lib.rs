@@ -1,0 +1,21 @@
+//! The search for the largest size that fits.
+//!
+//! [`Search`] holds the settings and drives any [`TrialBackend`](batchfit_backend::TrialBackend). The decisions are
+//! made by [`Policy`], which reads no clock and runs nothing, so that other loops can use it too.
+
+mod bounds;
+mod drive;
+mod error;
+mod guide;
+mod policy;
+mod recommend;
+mod report;
+mod settings;
+mod step;
+mod warnings;
+
+pub use drive::Event;
+pub use error::SearchError;
+pub use policy::Policy;
+pub use report::{LimitedBy, Report, Stopped, TooMuch, TrialRecord};
+pub use settings::Search;

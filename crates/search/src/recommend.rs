@@ -1,0 +1,52 @@
+//! Chooses the size to recommend, and steps down when it does not hold.
+
+use batchfit_backend::{Outcome, Purpose};
+
+use crate::bounds::Bounds;
+use crate::{Search, TrialRecord};
+
+/// The first step down after a failed confirmation, where the headroom is smaller. Each further step doubles.
+const SMALLEST_STEP_DOWN: f64 = 0.05;
+
+/// The size that the next confirmation should try, if any is left.
+pub(crate) fn candidate(search: &Search, trials: &[TrialRecord]) -> Option<u64> {
+    let bounds = Bounds::of(trials, search.min);
+    let too_large = |trial: &&TrialRecord| trial.purpose == Purpose::Confirm && Some(trial.size) >= bounds.failed;
+    let misses = bounds.failed.map_or(0, |_| trials.iter().filter(too_large).count());
+    let (target, ceiling) = match bounds.failed {
+        Some(failed) if misses > 0 => {
+            let step = search.headroom.max(SMALLEST_STEP_DOWN) * 2_f64.powi(misses.min(8) as i32 - 1);
+            (below(failed, step.min(0.5)), failed - 1)
+        }
+        _ => (with_headroom(search, trials, bounds)?, bounds.passed?),
+    };
+    // After "too small", creeping up one size at a time could take thousands of trials.
+    let overshot = |trial: &TrialRecord| trial.purpose == Purpose::Confirm && trial.size < bounds.floor;
+    let floor = match trials.iter().any(overshot) {
+        true => trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size).min()?,
+        false => bounds.floor,
+    };
+    let size = (target - target % search.multiple_of).max(floor.checked_next_multiple_of(search.multiple_of)?);
+    (size <= ceiling).then_some(size)
+}
+
+/// Without a confirmation: the best size that has passed and leaves the headroom.
+pub(crate) fn best_passed(search: &Search, trials: &[TrialRecord]) -> Option<u64> {
+    let target = candidate(search, trials)?;
+    let passes = trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size);
+    passes.filter(|&size| size <= target && size.is_multiple_of(search.multiple_of)).max()
+}
+
+/// Where memory is not the limit and the readings show room to spare, the headroom is already there.
+fn with_headroom(search: &Search, trials: &[TrialRecord], bounds: Bounds) -> Option<u64> {
+    let largest = bounds.passed?;
+    let at = |size: u64| trials.iter().rfind(|trial| trial.size == size);
+    let hard_limit = bounds.failed.and_then(at).is_none_or(|trial| matches!(trial.outcome, Outcome::SizeLimit(_)));
+    let roomy = at(largest)?.peak_share.is_some_and(|share| share <= 1.0 - search.headroom);
+    Some(if hard_limit && roomy { largest } else { below(largest, search.headroom) })
+}
+
+fn below(size: u64, share: f64) -> u64 {
+    // The nudge keeps 10% of 30 from being 3.0000000000000004, and so 4.
+    size - ((size as f64 * share - 1e-9).ceil() as u64).min(size)
+}

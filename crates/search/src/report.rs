@@ -1,0 +1,150 @@
+//! What a search found. The JSON form is `batchfit find --json`.
+
+use batchfit_backend::{Mode, Outcome, Peak, Pool, Purpose};
+use batchfit_spec::Input;
+use serde::{Serialize, Serializer};
+
+/// The result of a search. Every size in it was run.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub(crate) schema: u32,
+    /// The largest size that passed, below every size that failed.
+    pub largest: Option<u64>,
+    /// The smallest size that was too large.
+    pub smallest_failed: Option<u64>,
+    /// The size to use: one that passed, with headroom below the limit.
+    pub recommended: Option<u64>,
+    /// Whether `recommended` passed a confirmation.
+    pub confirmed: bool,
+    /// Why the search ended.
+    pub stopped: Stopped,
+    /// What keeps the size from growing, if that was found.
+    pub limited_by: Option<LimitedBy>,
+    /// What memory could not hold, when nothing fits.
+    pub too_much: Option<TooMuch>,
+    /// The name of the searched axis, if it has one.
+    pub axis: Option<String>,
+    /// Whether the steps trained.
+    pub mode: Mode,
+    /// The framework that ran the trials.
+    pub framework: Option<String>,
+    /// The device that ran the trials.
+    pub device: Option<String>,
+    /// The model's name.
+    pub model: Option<String>,
+    /// The model's parameter count.
+    pub parameters: Option<u64>,
+    /// The memory that trials could fill.
+    pub memory: Vec<Pool>,
+    /// The inputs at the recommended size.
+    pub inputs: Vec<Input>,
+    /// What to know before relying on the result.
+    pub warnings: Vec<String>,
+    /// Every trial, in order.
+    pub trials: Vec<TrialRecord>,
+}
+
+/// Why a search ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stopped {
+    /// The bounds are within the tolerance.
+    Converged,
+    /// The largest size allowed passed.
+    MaxSize,
+    /// The trials were used up.
+    MaxTrials,
+    /// The time was used up.
+    TimeLimit,
+    /// No size works.
+    NothingFits,
+    /// The search's interrupt was raised.
+    Interrupted,
+}
+
+/// What keeps the size from growing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LimitedBy {
+    /// A larger size ran out of memory.
+    Memory,
+    /// The model or a kernel takes no larger size.
+    SizeLimit,
+    /// A larger size took too long.
+    Timeout,
+}
+
+/// What memory could not hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TooMuch {
+    /// The model could not be loaded.
+    Weights,
+    /// A step at the smallest size.
+    FirstSample,
+}
+
+/// One trial and what it showed.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TrialRecord {
+    /// The size tried.
+    pub size: u64,
+    /// Why it was tried.
+    pub purpose: Purpose,
+    /// How many steps were asked for.
+    pub steps: u32,
+    /// What happened.
+    pub outcome: Outcome,
+    /// The peak in the pool that was fullest.
+    pub peak_bytes: Option<u64>,
+    /// That peak as a share of its pool.
+    pub peak_share: Option<f64>,
+    /// The whole trial's wall time, with any restart of the worker.
+    pub seconds: f64,
+}
+
+impl TrialRecord {
+    /// Whether the trial passed.
+    pub fn fits(&self) -> bool {
+        self.outcome.measurement().is_some()
+    }
+}
+
+impl Serialize for TrialRecord {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Row<'a> {
+            size: u64,
+            purpose: Purpose,
+            outcome: &'static str,
+            peak_bytes: Option<u64>,
+            peak_share: Option<f64>,
+            seconds: f64,
+            steps: u32,
+            step_seconds: Option<f64>,
+            memory: &'a [Peak],
+            message: Option<&'a str>,
+            suspected: bool,
+        }
+        let (measurement, failure) = (self.outcome.measurement(), self.outcome.failure());
+        let row = Row {
+            size: self.size,
+            purpose: self.purpose,
+            outcome: self.outcome.name(),
+            peak_bytes: self.peak_bytes,
+            peak_share: self.peak_share,
+            seconds: self.seconds,
+            steps: self.steps,
+            step_seconds: measurement.and_then(|measurement| measurement.step_seconds()),
+            memory: measurement.map_or(&[], |measurement| &measurement.memory),
+            message: failure.map(|failure| failure.message.as_str()),
+            suspected: failure.is_some_and(|failure| failure.suspected),
+        };
+        row.serialize(serializer)
+    }
+}

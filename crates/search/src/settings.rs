@@ -1,0 +1,258 @@
+//! What to search, and how.
+
+use std::time::Duration;
+
+use batchfit_backend::{Interrupt, Mode};
+use batchfit_spec::{ShapeSpec, Signature};
+
+use crate::SearchError;
+
+const DEFAULT_MAX: u64 = 1 << 24;
+/// Sizes go through floating point, which holds whole numbers exactly up to here.
+const LARGEST_SIZE: u64 = 1 << 53;
+
+/// The settings of a search. They are checked when it starts.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Search {
+    shapes: Option<ShapeSpec>,
+    axis: Option<String>,
+    fixed: Vec<(String, u64)>,
+    pub(crate) mode: Mode,
+    pub(crate) steps: u32,
+    pub(crate) confirm_steps: Option<u32>,
+    pub(crate) min: u64,
+    max: Option<u64>,
+    pub(crate) start: Option<u64>,
+    pub(crate) factor_up: f64,
+    pub(crate) factor_down: f64,
+    pub(crate) max_growth: f64,
+    pub(crate) memory_guide: bool,
+    pub(crate) memory_target: f64,
+    pub(crate) tolerance: f64,
+    pub(crate) max_trials: usize,
+    pub(crate) time_limit: Option<Duration>,
+    pub(crate) trial_timeout: Option<Duration>,
+    pub(crate) pause: Duration,
+    pub(crate) headroom: f64,
+    pub(crate) multiple_of: u64,
+    pub(crate) confirm: bool,
+    pub(crate) interrupt: Interrupt,
+}
+
+impl Default for Search {
+    fn default() -> Self {
+        Self {
+            shapes: None,
+            axis: None,
+            fixed: Vec::new(),
+            mode: Mode::Train,
+            steps: 2,
+            confirm_steps: None,
+            min: 1,
+            max: None,
+            start: None,
+            factor_up: 4.0,
+            factor_down: 2.0,
+            max_growth: 16.0,
+            memory_guide: true,
+            memory_target: 1.0,
+            tolerance: 0.02,
+            max_trials: 64,
+            time_limit: None,
+            trial_timeout: None,
+            pause: Duration::ZERO,
+            headroom: 0.1,
+            multiple_of: 1,
+            confirm: true,
+            interrupt: Interrupt::new(),
+        }
+    }
+}
+
+impl Search {
+    /// A search for the largest training batch, to within 2%, that confirms a size 10% below it.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The inputs of a trial. Without them, they come from the model's signature, if it has one.
+    pub fn with_shapes(self, shapes: ShapeSpec) -> Self {
+        Self { shapes: Some(shapes), ..self }
+    }
+
+    /// Searches this axis of the model's signature instead of the batch.
+    pub fn with_axis(self, axis: impl Into<String>) -> Self {
+        Self { axis: Some(axis.into()), ..self }
+    }
+
+    /// Fixes an axis of the model's signature.
+    pub fn with_fixed(mut self, axis: impl Into<String>, length: u64) -> Self {
+        self.fixed.push((axis.into(), length));
+        self
+    }
+
+    /// Whether a step trains, as it does by default.
+    pub fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Steps in a search trial: 2 by default, because Adam's state first exists in the second.
+    pub fn with_steps(self, steps: u32) -> Self {
+        Self { steps, ..self }
+    }
+
+    /// Steps in a confirmation: four times a search trial's by default.
+    pub fn with_confirm_steps(self, steps: u32) -> Self {
+        Self { confirm_steps: Some(steps), ..self }
+    }
+
+    /// The smallest size to try: 1 by default.
+    pub fn with_min(self, min: u64) -> Self {
+        Self { min, ..self }
+    }
+
+    /// The largest size to try: 2²⁴ by default.
+    pub fn with_max(self, max: u64) -> Self {
+        Self { max: Some(max), ..self }
+    }
+
+    /// The first size to try.
+    pub fn with_start(self, start: u64) -> Self {
+        Self { start: Some(start), ..self }
+    }
+
+    /// How much to grow after a pass when no readings guide the step: 4 by default.
+    pub fn with_factor_up(self, factor_up: f64) -> Self {
+        Self { factor_up, ..self }
+    }
+
+    /// What to divide by after a failure while nothing has passed: 2 by default.
+    pub fn with_factor_down(self, factor_down: f64) -> Self {
+        Self { factor_down, ..self }
+    }
+
+    /// The most that one guided step may multiply the size by: 16 by default.
+    pub fn with_max_growth(self, max_growth: f64) -> Self {
+        Self { max_growth, ..self }
+    }
+
+    /// Whether measured peaks choose the next size, as they do by default.
+    pub fn with_memory_guide(self, memory_guide: bool) -> Self {
+        Self { memory_guide, ..self }
+    }
+
+    /// The share of memory that guided steps aim at until a trial has reached it: all of it by default.
+    pub fn with_memory_target(self, memory_target: f64) -> Self {
+        Self { memory_target, ..self }
+    }
+
+    /// Stops when the bounds are this close, as a share of the lower: 0.02 by default, 0 for the exact size.
+    pub fn with_tolerance(self, tolerance: f64) -> Self {
+        Self { tolerance, ..self }
+    }
+
+    /// The most search trials to run: 64 by default. Confirmation is not counted.
+    pub fn with_max_trials(self, max_trials: usize) -> Self {
+        Self { max_trials, ..self }
+    }
+
+    /// Ends the whole search after this long, with the best size so far.
+    pub fn with_time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit: Some(time_limit), ..self }
+    }
+
+    /// Ends a search trial after this long, and counts its size as too large. A confirmation gets as long per step.
+    pub fn with_trial_timeout(self, trial_timeout: Duration) -> Self {
+        Self { trial_timeout: Some(trial_timeout), ..self }
+    }
+
+    /// Waits between trials: not at all by default.
+    pub fn with_pause(self, pause: Duration) -> Self {
+        Self { pause, ..self }
+    }
+
+    /// How far below the limit the recommended size lies: 0.1 by default.
+    pub fn with_headroom(self, headroom: f64) -> Self {
+        Self { headroom, ..self }
+    }
+
+    /// Recommends only multiples of this.
+    pub fn with_multiple_of(self, multiple_of: u64) -> Self {
+        Self { multiple_of, ..self }
+    }
+
+    /// Whether to run the recommended size afresh, as by default. If not, it is chosen among the sizes that passed.
+    pub fn with_confirm(self, confirm: bool) -> Self {
+        Self { confirm, ..self }
+    }
+
+    /// Lets another thread or a signal handler end the search.
+    pub fn with_interrupt(self, interrupt: Interrupt) -> Self {
+        Self { interrupt, ..self }
+    }
+
+    /// Checks the settings, and the axes against the model's `signature`, before anything slow is started.
+    /// Returns the inputs that trials will get, if there are any.
+    pub fn check(&self, signature: Option<&Signature>) -> Result<Option<ShapeSpec>, SearchError> {
+        self.check_ranges()?;
+        let names_axes = self.axis.is_some() || !self.fixed.is_empty();
+        let shapes = match (&self.shapes, signature) {
+            (Some(_), _) if names_axes => {
+                return Err(SearchError::Settings(
+                    "shapes already say what is searched and what is fixed; give either shapes or axes".into(),
+                ));
+            }
+            (Some(shapes), Some(signature)) => signature.adopt(shapes.clone())?,
+            (Some(shapes), None) => shapes.clone(),
+            (None, Some(signature)) => signature.search(self.axis.as_deref(), &self.fixed)?,
+            (None, None) if names_axes => {
+                return Err(SearchError::Settings(
+                    "this workload declares no axes to search or fix; describe its inputs with shapes instead".into(),
+                ));
+            }
+            (None, None) => return Ok(None),
+        };
+        match shapes.max_size() {
+            Some(limit) if limit < self.min => Err(SearchError::Settings(format!(
+                "the model takes no size above {limit}, but min is {}; lower it",
+                self.min
+            ))),
+            _ => Ok(Some(shapes)),
+        }
+    }
+
+    /// The axes are checked apart, because they need the model.
+    pub(crate) fn check_ranges(&self) -> Result<(), SearchError> {
+        let (min, max) = (self.min, self.max());
+        let above_one = |factor: f64| factor > 1.0 && factor.is_finite();
+        let is_share = |share: f64| (0.0..1.0).contains(&share);
+        let rules = [
+            (min >= 1, "min must be at least 1".to_owned()),
+            (min <= max, format!("min ({min}) is above max ({max}); lower min or raise max")),
+            (max <= LARGEST_SIZE, format!("no size may be above {LARGEST_SIZE}")),
+            (
+                self.start.is_none_or(|start| (min..=max).contains(&start)),
+                format!("start must lie between min ({min}) and max ({max})"),
+            ),
+            (above_one(self.factor_up), "factor-up must be above 1, such as 2".to_owned()),
+            (above_one(self.factor_down), "factor-down divides the size, so it must be above 1, such as 2".to_owned()),
+            (above_one(self.max_growth), "max-growth must be above 1, such as 8".to_owned()),
+            (
+                self.memory_target > 0.0 && self.memory_target <= 1.0,
+                "memory-target must be above 0 and at most 100%".to_owned(),
+            ),
+            (is_share(self.tolerance), "tolerance must be at least 0 and below 100%".to_owned()),
+            (is_share(self.headroom), "headroom must be at least 0 and below 100%".to_owned()),
+            (self.steps >= 1 && self.confirm_steps != Some(0), "a trial needs at least 1 step".to_owned()),
+            (self.max_trials >= 1, "max-trials must be at least 1".to_owned()),
+            (self.multiple_of >= 1, "multiple-of must be at least 1".to_owned()),
+            (self.trial_timeout != Some(Duration::ZERO), "trial-timeout must be longer than 0".to_owned()),
+        ];
+        rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, broken)| Err(SearchError::Settings(broken)))
+    }
+
+    pub(crate) fn max(&self) -> u64 {
+        self.max.unwrap_or(DEFAULT_MAX.max(self.min).max(self.start.unwrap_or(0)))
+    }
+}
