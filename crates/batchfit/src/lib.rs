@@ -42,6 +42,7 @@ pub use batchfit_backend::{
 };
 #[cfg(feature = "candle")]
 pub use batchfit_backend_candle as candle;
+pub use batchfit_memory::CountingAllocator;
 pub use batchfit_model::{ModelConfig, ModelError};
 pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test};
 pub use batchfit_search::{Event, LimitedBy, Policy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord};

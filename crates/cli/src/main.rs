@@ -8,8 +8,11 @@ mod units;
 
 use std::process::ExitCode;
 
-use batchfit::Launcher;
+use batchfit::{CountingAllocator, Launcher};
 use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator::new();
 
 /// Finds how large a batch your model can run on your device
 #[derive(Parser)]

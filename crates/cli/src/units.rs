@@ -47,7 +47,7 @@ pub(crate) fn parse_assignment(text: &str) -> Result<(String, u64), String> {
 
 pub(crate) fn bytes(bytes: u64) -> String {
     let digits = if bytes >= 1 << 30 { 2 } else { 1 };
-    format!("{:.digits$}", ByteSize(bytes))
+    format!("{:.digits$}", ByteSize(bytes)).replace(".00 ", " ").replace(".0 ", " ")
 }
 
 pub(crate) fn percent(share: f64) -> String {

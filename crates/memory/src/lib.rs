@@ -8,9 +8,11 @@
 //! ```
 
 mod cgroup;
+mod heap;
 mod host;
 mod platform;
 mod process;
 
+pub use heap::{CountingAllocator, heap_peak, reset_heap_peak};
 pub use host::{HostBound, HostMemory};
 pub use process::{ProcessMemory, data_limit_for, proportional_bytes, reset_peak};

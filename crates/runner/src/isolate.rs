@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use batchfit_backend::{BackendError, Purpose, TrialBackend, serve};
 
 use crate::launch::Launch;
+use crate::limited::Limited;
 use crate::{Worker, platform};
 
 const WORKER_NAME: &str = "BATCHFIT_WORKER";
@@ -41,24 +42,13 @@ fn register<B: TrialBackend>(
 ) -> Worker {
     if env::var_os(WORKER_NAME).is_some_and(|wanted| wanted == name) {
         platform::forbid_own_core_dump();
-        std::process::exit(serve(|| limit_allocations(load()?)).is_err().into());
+        let budget = env::var(HOST_BUDGET).ok().and_then(|bytes| bytes.parse().ok());
+        std::process::exit(serve(|| Limited::new(load()?, budget)).is_err().into());
     }
     // On Linux the link still works after a rebuild has replaced the file.
     let program =
         env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| PathBuf::from("/proc/self/exe"));
     Worker::launching(Launch::new(program, args), true).with_env(WORKER_NAME, name)
-}
-
-/// Set after loading, because the limit counts thread stacks and libraries' data. GPU drivers map far more than they
-/// use, so it is for the CPU alone.
-fn limit_allocations<B: TrialBackend>(mut backend: B) -> Result<B, BackendError> {
-    let budget = env::var(HOST_BUDGET).ok().and_then(|bytes| bytes.parse().ok());
-    if backend.describe()?.device.as_deref() == Some("cpu")
-        && let Some(limit) = budget.and_then(batchfit_memory::data_limit_for)
-    {
-        platform::limit_own_data(limit);
-    }
-    Ok(backend)
 }
 
 /// Adds what the copy needs to know. A copy never starts another, or a misplaced call would do so without end.

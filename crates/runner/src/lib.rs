@@ -11,6 +11,7 @@ mod command;
 mod death;
 mod isolate;
 mod launch;
+mod limited;
 mod lines;
 mod log;
 mod meter;

@@ -26,7 +26,7 @@ pub struct Search {
     pub(crate) start: Option<u64>,
     pub(crate) factor_up: f64,
     pub(crate) factor_down: f64,
-    pub(crate) max_growth: f64,
+    pub(crate) max_growth: Option<f64>,
     pub(crate) memory_guide: bool,
     pub(crate) memory_target: f64,
     pub(crate) tolerance: f64,
@@ -54,7 +54,7 @@ impl Default for Search {
             start: None,
             factor_up: 4.0,
             factor_down: 2.0,
-            max_growth: 16.0,
+            max_growth: None,
             memory_guide: true,
             memory_target: 1.0,
             tolerance: 0.02,
@@ -132,9 +132,9 @@ impl Search {
         Self { factor_down, ..self }
     }
 
-    /// The most that one guided step may multiply the size by: 16 by default.
+    /// The most that one step may multiply the size by. By default only guided steps are capped, at 16.
     pub fn with_max_growth(self, max_growth: f64) -> Self {
-        Self { max_growth, ..self }
+        Self { max_growth: Some(max_growth), ..self }
     }
 
     /// Whether measured peaks choose the next size, as they do by default.
@@ -237,7 +237,7 @@ impl Search {
             ),
             (above_one(self.factor_up), "factor-up must be above 1, such as 2".to_owned()),
             (above_one(self.factor_down), "factor-down divides the size, so it must be above 1, such as 2".to_owned()),
-            (above_one(self.max_growth), "max-growth must be above 1, such as 8".to_owned()),
+            (self.max_growth.is_none_or(above_one), "max-growth must be above 1, such as 8".to_owned()),
             (
                 self.memory_target > 0.0 && self.memory_target <= 1.0,
                 "memory-target must be above 0 and at most 100%".to_owned(),

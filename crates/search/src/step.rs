@@ -5,6 +5,7 @@ use crate::guide::Guide;
 use crate::{Search, TrialRecord};
 
 const DEFAULT_START: u64 = 4;
+const DEFAULT_MAX_GROWTH: f64 = 16.0;
 
 /// How far above `passed` a failure may lie for the search to be over.
 pub(crate) fn resolution(search: &Search, passed: u64) -> u64 {
@@ -22,7 +23,7 @@ pub(crate) fn next_size(search: &Search, trials: &[TrialRecord], bounds: Bounds,
         (None, Some(failed)) => failed as f64 / search.factor_down,
         (Some(passed), failed) => guided(search, trials, passed, failed, guide).unwrap_or_else(|| match failed {
             Some(failed) => midpoint(passed, failed),
-            None => passed as f64 * search.factor_up,
+            None => passed as f64 * search.factor_up.min(search.max_growth.unwrap_or(f64::MAX)),
         }),
     };
     (size as u64).clamp(lowest, highest)
@@ -37,7 +38,11 @@ fn guided(search: &Search, trials: &[TrialRecord], passed: u64, failed: Option<u
     if failed.is_some_and(|failed| limit >= failed as f64) {
         return None;
     }
-    Some((limit * (1.0 - search.tolerance / 2.0)).max(closing).min(passed as f64 * search.max_growth))
+    Some(
+        (limit * (1.0 - search.tolerance / 2.0))
+            .max(closing)
+            .min(passed as f64 * search.max_growth.unwrap_or(DEFAULT_MAX_GROWTH)),
+    )
 }
 
 /// Halves the ratio between the bounds, because the tolerance is a ratio too.

@@ -1,0 +1,31 @@
+//! A user's own Candle model, searched from a test.
+#![cfg(feature = "candle")]
+
+use batchfit::candle::{CandleBackend, Inputs};
+use batchfit::{Budget, LimitedBy, Search, StepSettings, Worker};
+
+fn linear_layer() -> Worker {
+    let worker = batchfit::isolate_in_test("linear", || {
+        CandleBackend::new(&StepSettings::new(), |weights| {
+            let layer = candle_nn::linear(16, 1024, weights)?;
+            Ok(move |inputs: &Inputs| inputs[0].apply(&layer)?.sqr()?.mean_all())
+        })
+    });
+    worker.with_budget(Budget::new().with_memory(96 << 20))
+}
+
+#[test]
+fn the_caller_survives_the_workers_abort() {
+    let mut worker = linear_layer();
+    let report = Search::new().with_shapes("(-1, 16)".parse().unwrap()).with_start(1 << 14).run(&mut worker).unwrap();
+    assert_eq!(report.trials[0].outcome.name(), "out_of_memory");
+    assert_eq!((report.confirmed, report.limited_by), (true, Some(LimitedBy::Memory)));
+    assert_eq!((report.framework.as_deref(), report.parameters), (Some("candle 0.11"), Some(17 * 1024)));
+}
+
+#[test]
+fn a_shape_bug_is_an_error_in_candles_words() {
+    let mut worker = linear_layer();
+    let error = Search::new().with_shapes("(-1, 17)".parse().unwrap()).run(&mut worker).unwrap_err();
+    assert!(error.to_string().contains("shape mismatch in matmul"), "{error}");
+}

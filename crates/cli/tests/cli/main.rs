@@ -1,0 +1,7 @@
+//! The `batchfit` binary, run as users run it. The programs under test need `python3`.
+
+mod commands;
+mod messages;
+mod models;
+mod support;
+mod workers;

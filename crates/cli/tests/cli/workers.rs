@@ -1,0 +1,59 @@
+//! `find --worker`.
+
+use serde_json::json;
+
+use crate::support::{find_python, trials};
+
+#[test]
+fn the_report_has_the_documented_keys() {
+    let report = find_python("--worker --json --tolerance 0", &["worker.py", "1919"]).json(0);
+    let expected = json!({"schema": 1, "largest": 1919, "smallest_failed": 1920, "recommended": 1727,
+        "confirmed": true, "stopped": "converged", "limited_by": "memory"});
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&report[key], value, "{key}");
+    }
+    let (first, last) = (&trials(&report)[0], trials(&report).last().unwrap());
+    assert_eq!((&first["purpose"], &first["outcome"]), (&json!("search"), &json!("fits")));
+    assert!(first["peak_bytes"].is_u64() && first["seconds"].is_f64());
+    assert_eq!((&last["purpose"], &last["size"]), (&json!("confirm"), &json!(1727)));
+}
+
+#[test]
+fn a_search_reads_well() {
+    insta::assert_snapshot!(find_python("--worker --start 8", &["worker.py", "100"]).transcript());
+}
+
+#[test]
+fn a_request_carries_the_mode_the_steps_and_the_inputs() {
+    let ran = find_python("--worker --mode infer --steps 3 --start 5 --shapes (-1,128)", &["worker.py", "9", "echo"]);
+    let request = r#"{"type":"trial","id":1,"size":5,"mode":"infer","steps":3,"inputs":[{"name":"x","dtype":"f32","shape":[5,128]"#;
+    ran.failed_saying(3, request);
+}
+
+#[test]
+fn a_budget_and_a_reserve_answer_for_a_smaller_device() {
+    // A quarter of the device is fixed, so 10 GiB leaves half of the room for samples.
+    let report =
+        find_python("--worker --json --tolerance 0 --memory 12GiB --reserve 2GiB", &["worker.py", "1000"]).json(0);
+    assert_eq!((&report["largest"], &report["memory"][0]["capacity_bytes"]), (&json!(500), &json!(10_u64 << 30)));
+}
+
+#[test]
+fn a_worker_that_cannot_recover_is_started_again() {
+    let report =
+        find_python("--worker --json --tolerance 0 --start 400", &["worker.py", "37", "cannot-recover"]).json(0);
+    assert_eq!((&report["largest"], &report["confirmed"]), (&json!(37), &json!(true)));
+}
+
+#[test]
+fn a_model_bug_ends_the_search_in_the_models_own_words() {
+    let ran = find_python("--worker --json", &["worker.py", "100", "bug"]);
+    ran.failed_saying(3, "KeyError: 'the model has no layer 7'");
+    assert_eq!(ran.stdout, "");
+}
+
+#[test]
+fn programs_that_do_not_speak_this_protocol_are_named() {
+    find_python("--worker", &["-c", "print('hello')"]).failed_saying(3, "before it sent `ready`");
+    find_python("--worker", &["worker.py", "1", "newer"]).failed_saying(3, "speaks protocol 2");
+}

@@ -1,0 +1,72 @@
+//! Counts what a Rust program allocates.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+/// The system's allocator, counted. It is optional, and makes a search on the CPU shorter.
+///
+/// A budget counts zeroed memory when it is allocated, but the kernel's readings only once it is written. With this
+/// allocator a trial's peak counts it too, so the search can predict where allocations will fail.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOCATOR: batchfit_memory::CountingAllocator = batchfit_memory::CountingAllocator::new();
+/// ```
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct CountingAllocator;
+
+impl CountingAllocator {
+    /// The allocator, for a `#[global_allocator]` static.
+    pub const fn new() -> Self {
+        Self
+    }
+}
+
+/// Starts a new peak, and returns the bytes allocated now: 0 unless [`CountingAllocator`] is the global allocator.
+pub fn reset_heap_peak() -> u64 {
+    let live = LIVE.load(Relaxed);
+    PEAK.store(live, Relaxed);
+    live as u64
+}
+
+/// The most that was allocated at once since [`reset_heap_peak`].
+pub fn heap_peak() -> u64 {
+    PEAK.load(Relaxed) as u64
+}
+
+fn counted(pointer: *mut u8, old_size: usize, new_size: usize) -> *mut u8 {
+    if !pointer.is_null() {
+        let change = new_size.wrapping_sub(old_size);
+        PEAK.fetch_max(LIVE.fetch_add(change, Relaxed).wrapping_add(change), Relaxed);
+    }
+    pointer
+}
+
+#[allow(unsafe_code)]
+// SAFETY: every call goes unchanged to the system's allocator, and counting does not allocate.
+unsafe impl GlobalAlloc for CountingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps this method's contract, which is the same.
+        counted(unsafe { System.alloc(layout) }, 0, layout.size())
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: as in `alloc`.
+        counted(unsafe { System.alloc_zeroed(layout) }, 0, layout.size())
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: as in `alloc`; `pointer` came from `System`.
+        counted(unsafe { System.realloc(pointer, layout, new_size) }, layout.size(), new_size)
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: as in `realloc`.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
