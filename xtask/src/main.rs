@@ -1,22 +1,44 @@
 //! The project's own commands: `cargo xtask --help`.
 
+mod downstream;
+mod gpu_check;
 mod test;
 mod tools;
 
+use std::ffi::OsString;
+
 use clap::Parser;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
     /// Run every lint and every test, installing the tools they need into a cache folder
     Test(test::Args),
+    /// Run cargo with libtorch at hand, installing it if it is missing: `cargo xtask libtorch build --features tch`
+    Libtorch {
+        /// Cargo's arguments; with none, print libtorch's folder
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        cargo: Vec<OsString>,
+    },
+    /// Pack what checks the CUDA and Vulkan paths on a GPU machine that has no Rust toolchain
+    GpuCheck,
 }
 
 fn main() -> anyhow::Result<()> {
     let shell = Shell::new()?;
-    shell.change_dir(std::path::Path::new(&std::env::var("CARGO_MANIFEST_DIR")?).join(".."));
+    let xtask = std::path::PathBuf::from(std::env::var("CARGO_MANIFEST_DIR")?);
+    shell.change_dir(xtask.parent().unwrap_or(&xtask));
     match Task::parse() {
         Task::Test(args) => test::run(&shell, &args),
+        Task::Libtorch { cargo } => {
+            tools::use_libtorch(&shell)?;
+            if cargo.is_empty() {
+                println!("{}", shell.var("LIBTORCH")?);
+                return Ok(());
+            }
+            Ok(cmd!(shell, "cargo {cargo...}").run()?)
+        }
+        Task::GpuCheck => gpu_check::pack(&shell),
     }
 }

@@ -2,35 +2,58 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::tools;
+use crate::{downstream, tools};
+
+/// One set for every row that needs the frameworks, because each change of features rebuilds them.
+pub(crate) const EVERY_BACKEND: [&str; 3] = ["--workspace", "--features", "batchfit-cli/tch,batchfit-cli/burn"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Run only these rows
-    #[arg(value_parser = ROWS.iter().map(|row| row.0).collect::<Vec<_>>())]
+    #[arg(value_parser = ROWS.iter().map(|row| row.name).collect::<Vec<_>>())]
     rows: Vec<String>,
 }
 
-type Row = (&'static str, fn(&Shell) -> Result<()>);
+struct Row {
+    name: &'static str,
+    check: fn(&Shell) -> Result<()>,
+    /// Why the row runs only when it is named.
+    on_request: Option<&'static str>,
+}
 
-const ROWS: &[Row] = &[("format", format), ("python-lint", python_lint), ("clippy", clippy), ("rust", rust)];
+const ROWS: &[Row] = &[
+    Row { name: "format", check: format, on_request: None },
+    Row { name: "python-lint", check: python_lint, on_request: None },
+    Row { name: "clippy", check: clippy, on_request: None },
+    Row { name: "default", check: default_features, on_request: None },
+    Row { name: "backends", check: every_backend, on_request: None },
+    Row { name: "downstream", check: downstream::check, on_request: None },
+    Row { name: "cuda", check: cuda, on_request: Some("needs nvcc, and a quarter of an hour of CPU") },
+    Row { name: "metal", check: metal, on_request: Some("needs macOS") },
+];
 
 pub(crate) fn run(shell: &Shell, args: &Args) -> Result<()> {
     let mut summary = Vec::new();
     let mut all_passed = true;
-    for (name, check) in ROWS {
+    for Row { name, check, on_request } in ROWS {
         let began = Instant::now();
-        let wanted = args.rows.is_empty() || args.rows.iter().any(|row| row == name);
-        let verdict = match wanted.then(|| check(shell)) {
-            None => "skipped: not asked for".to_owned(),
-            Some(Ok(())) => format!("passed in {} s", began.elapsed().as_secs()),
-            Some(Err(error)) => {
-                all_passed = false;
-                format!("FAILED: {error:#}")
-            }
+        let skip = match args.rows.as_slice() {
+            [] => *on_request,
+            named => (!named.iter().any(|row| row == name)).then_some("not named"),
+        };
+        // A row's environment is its own, so it gets a copy of the shell.
+        let verdict = match skip {
+            Some(reason) => format!("skipped: {reason}"),
+            None => match check(&shell.clone()) {
+                Ok(()) => format!("passed in {} s", began.elapsed().as_secs()),
+                Err(error) => {
+                    all_passed = false;
+                    format!("FAILED: {error:#}")
+                }
+            },
         };
         summary.push(format!("{name:<14}{verdict}"));
     }
@@ -46,13 +69,33 @@ fn format(shell: &Shell) -> Result<()> {
 fn python_lint(shell: &Shell) -> Result<()> {
     let python = tools::python_with(shell, "lint")?;
     cmd!(shell, "{python} -m ruff check --no-cache").run()?;
-    Ok(cmd!(shell, "{python} -m ruff format --check --no-cache").run()?)
+    cmd!(shell, "{python} -m ruff format --check --no-cache").run()?;
+    let cache = tools::cache()?.join("mypy");
+    Ok(cmd!(shell, "{python} -m mypy --cache-dir {cache}").run()?)
 }
 
 fn clippy(shell: &Shell) -> Result<()> {
-    Ok(cmd!(shell, "cargo clippy --locked --workspace --all-targets -- --deny warnings").run()?)
+    tools::use_libtorch(shell)?;
+    Ok(cmd!(shell, "cargo clippy --locked {EVERY_BACKEND...} --all-targets -- --deny warnings").run()?)
 }
 
-fn rust(shell: &Shell) -> Result<()> {
-    Ok(cmd!(shell, "cargo test --locked --workspace --no-fail-fast").run()?)
+/// What a fresh clone has: Candle, and no libtorch.
+fn default_features(shell: &Shell) -> Result<()> {
+    Ok(cmd!(shell, "cargo test --locked --no-fail-fast").env_remove("LIBTORCH").run()?)
+}
+
+fn every_backend(shell: &Shell) -> Result<()> {
+    tools::use_libtorch(shell)?;
+    Ok(cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast").run()?)
+}
+
+fn cuda(shell: &Shell) -> Result<()> {
+    cmd!(shell, "nvcc --version").read().context("install the CUDA toolkit, or conda-forge's cuda-nvcc-impl")?;
+    // Without a GPU to ask, Candle's build has to be told which one to compile for.
+    let capability = shell.var("CUDA_COMPUTE_CAP").unwrap_or("90".into());
+    Ok(cmd!(shell, "cargo check --locked --release --features cuda").env("CUDA_COMPUTE_CAP", capability).run()?)
+}
+
+fn metal(shell: &Shell) -> Result<()> {
+    Ok(cmd!(shell, "cargo clippy --locked --features metal -- --deny warnings").run()?)
 }

@@ -33,3 +33,22 @@ pub(crate) fn python_with(shell: &Shell, name: &str) -> Result<PathBuf> {
     }
     Ok(python)
 }
+
+/// Points the builds at libtorch: `$LIBTORCH` if it is set, or else the one inside PyPI's torch, installed if missing.
+pub(crate) fn use_libtorch(shell: &Shell) -> Result<()> {
+    if shell.var_os("LIBTORCH").is_none() {
+        let python = python_with(shell, "libtorch")?;
+        let locate = "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])";
+        shell.set_var("LIBTORCH", cmd!(shell, "{python} -c {locate}").read()?);
+    }
+    if cfg!(windows) {
+        // Windows has no rpath.
+        shell.set_var("PATH", format!("{}\\lib;{}", shell.var("LIBTORCH")?, shell.var("PATH")?));
+    }
+    Ok(())
+}
+
+/// Where cargo builds.
+pub(crate) fn target(shell: &Shell) -> PathBuf {
+    shell.current_dir().join(shell.var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}

@@ -27,6 +27,7 @@
 //! assert!(matches!(Sum.run(&Trial::new(8)), Ok(Outcome::Fits(_))));
 //! ```
 
+pub mod conformance;
 mod deadlines;
 mod description;
 mod error;
@@ -58,6 +59,11 @@ pub trait TrialBackend {
 
     /// Tells a backend that can end a running trial when to do so. Others are stopped between trials.
     fn set_deadlines(&mut self, _deadlines: Deadlines) {}
+
+    /// Whether the last trial left the device unusable in this process. [`serve`] then ends, and is started again.
+    fn needs_restart(&self) -> bool {
+        false
+    }
 }
 
 impl<B: TrialBackend + ?Sized> TrialBackend for Box<B> {
@@ -71,5 +77,9 @@ impl<B: TrialBackend + ?Sized> TrialBackend for Box<B> {
 
     fn set_deadlines(&mut self, deadlines: Deadlines) {
         (**self).set_deadlines(deadlines);
+    }
+
+    fn needs_restart(&self) -> bool {
+        (**self).needs_restart()
     }
 }

@@ -31,6 +31,11 @@ pub fn serve<B: TrialBackend>(load: impl FnOnce() -> Result<B, BackendError>) ->
         if let Request::Trial { id, trial } = serde_json::from_str(&line)? {
             let result = catch_panic(|| backend.run(&trial)).unwrap_or_else(Outcome::from_failure);
             send(&Reply::Result { id, judgement: result.map_or_else(Judgement::from, Judgement::from) })?;
+            if backend.needs_restart() {
+                // Its destructor may wait for a device that will never answer.
+                std::mem::forget(backend);
+                break;
+            }
         }
     }
     Ok(())

@@ -1,0 +1,43 @@
+//! Packs binaries and a script that check each GPU path on another machine.
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::tools;
+
+const LARGEST_PACK: u64 = 60 << 20;
+
+pub(crate) fn pack(shell: &Shell) -> Result<()> {
+    tools::use_libtorch(shell)?;
+    shell.remove_path("dist/gpu-check")?;
+    let folder = shell.create_dir("dist/gpu-check")?;
+    // One binary for each path, so that a library which the other machine lacks costs only that path's checks.
+    let mut binaries = vec![("burn", "burn"), ("tch", "tch")];
+    if cmd!(shell, "nvcc --version").quiet().read().is_ok() {
+        shell.set_var("CUDA_COMPUTE_CAP", shell.var("CUDA_COMPUTE_CAP").unwrap_or("80".into()));
+        binaries.extend([("candle-cuda", "candle,cuda"), ("burn-cuda", "burn,cuda")]);
+    } else {
+        println!("skipped: Candle's and Burn's CUDA binaries, because nvcc is not on the PATH");
+    }
+    for (name, features) in binaries {
+        // Unoptimised, because the work is the GPU's.
+        let build = cmd!(shell, "cargo build --locked --package batchfit-cli --no-default-features --features {features}");
+        if let Err(error) = build.run() {
+            println!("skipped: {name}, because {error}");
+            continue;
+        }
+        let (built, packed) = (tools::target(shell).join("debug/batchfit"), folder.join(format!("batchfit-{name}")));
+        cmd!(shell, "strip -o {packed} {built}").run()?;
+    }
+    for script in ["gpu_check.py", "cuda_allocate.py"] {
+        shell.copy_file(format!("xtask/scripts/{script}"), &folder)?;
+    }
+    cmd!(shell, "tar --create --gzip --file dist/gpu-check.tar.gz --directory dist gpu-check").run()?;
+    shell.remove_path(folder)?;
+
+    let size = std::fs::metadata(shell.current_dir().join("dist/gpu-check.tar.gz"))?.len();
+    ensure!(size <= LARGEST_PACK, "dist/gpu-check.tar.gz is {} MiB, above {}", size >> 20, LARGEST_PACK >> 20);
+    println!("dist/gpu-check.tar.gz is {} MiB. On the GPU machine, run:", size >> 20);
+    println!("  tar xzf gpu-check.tar.gz && python3 gpu-check/gpu_check.py");
+    Ok(())
+}
