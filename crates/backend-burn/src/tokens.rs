@@ -1,0 +1,34 @@
+//! The inputs of the built-in language models.
+
+use batchfit_backend::Trial;
+use burn::tensor::{DType, Int, Tensor};
+
+use crate::Inputs;
+
+const IDS: &str = "input_ids";
+const MASK: &str = "attention_mask";
+
+/// Token ids, and which of them are not padding.
+pub(crate) struct Tokens {
+    /// `(batch, length)`.
+    pub(crate) ids: Tensor<2, Int>,
+    /// `(batch, length)`: 1 for a token and 0 for padding.
+    pub(crate) mask: Option<Tensor<2>>,
+}
+
+impl Tokens {
+    /// The ids are `input_ids`, or else the first input, because shapes written as tuples have no names of their own.
+    pub(crate) fn of(inputs: &Inputs, dtype: DType) -> Self {
+        let ids = if inputs.contains(IDS) { inputs.int(IDS) } else { inputs.int(0) };
+        Self { ids, mask: inputs.as_float(MASK, dtype) }
+    }
+}
+
+/// The length of the sequences in a trial, known before any tensor is made.
+pub(crate) fn length(trial: &Trial) -> Option<u64> {
+    let ids = trial.inputs.iter().find(|input| input.name == IDS).or(trial.inputs.first())?;
+    match ids.shape[..] {
+        [_, length] => Some(length),
+        _ => None,
+    }
+}
