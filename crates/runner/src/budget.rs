@@ -1,11 +1,19 @@
 //! How much memory trials may use.
 
+use std::sync::Arc;
+
 use batchfit_backend::{BackendError, Description, Device, Pool};
-use batchfit_memory::HostMemory;
+use batchfit_memory::{Gpu, HostMemory};
 use bytesize::ByteSize;
+
+use crate::gpus::Gpus;
+use crate::launch::Launch;
+use crate::meter::{CPU_POOL, GpuLimit, History, Limits, WithoutGpu};
 
 /// Leaves the rest of the machine room to breathe.
 const DEFAULT_HOST_SHARE: f64 = 0.8;
+/// What a backend declares for a device that does not tell its size.
+const UNKNOWN_CAPACITY: u64 = u64::MAX;
 
 /// A memory budget. The default is all that a GPU has free, and 80% of the host's memory that is available to this
 /// process, within its cgroup and rlimits.
@@ -24,7 +32,7 @@ impl Budget {
         Self::default()
     }
 
-    /// The most that trials may use of each device they run on: the GPUs if there are any, or else the host.
+    /// The most that trials may use of each device they run on: the GPUs if they use any, or else the host.
     pub fn with_memory(self, bytes: u64) -> Self {
         Self { memory: Some(bytes), ..self }
     }
@@ -44,9 +52,10 @@ impl Budget {
         Self { device, ..self }
     }
 
-    /// Reads what is available. Done once, so that every trial of a search meets the same limit.
-    pub(crate) fn fix(&self) -> Allowance {
-        Allowance { budget: self.clone(), host: HostMemory::read() }
+    /// Reads what is available to `launch`. Done once, so that every trial of a search meets the same limit.
+    pub(crate) fn fix(&self, launch: &Launch) -> Allowance {
+        let gpus = Gpus::find(self.device, launch);
+        Allowance { budget: self.clone(), host: HostMemory::read(), gpus, history: Arc::default() }
     }
 }
 
@@ -55,31 +64,65 @@ impl Budget {
 pub(crate) struct Allowance {
     budget: Budget,
     host: HostMemory,
+    pub gpus: Gpus,
+    history: Arc<History>,
 }
 
 impl Allowance {
     /// The host's limit while it is not yet known where the workload runs.
     pub(crate) fn host_while_loading(&self) -> Result<u64, BackendError> {
+        if self.gpus.visible().is_empty() { self.host_without_gpu() } else { self.host_capacity(false) }
+    }
+
+    /// The host's limit for a workload that turns out to use no NVIDIA GPU.
+    pub(crate) fn host_without_gpu(&self) -> Result<u64, BackendError> {
         match self.budget.device {
-            Device::Cpu => self.host_capacity(true),
+            Device::Cpu | Device::Metal => self.host_capacity(true),
             // The reserve may be meant for a device with more memory than the host.
             Device::Auto => self.host_capacity(true).or_else(|_| self.host_capacity(false)),
             _ => self.host_capacity(false),
         }
     }
 
-    /// Lowers the described pools to the budget, adds the host's, and returns its capacity.
-    pub(crate) fn apply(&self, description: &mut Description) -> Result<u64, BackendError> {
-        let on_host = self.budget.device == Device::Cpu
-            || description.device.as_deref() == Some("cpu")
-            || description.memory.iter().all(|pool| [Pool::HOST, "cpu"].contains(&pool.name.as_str()));
+    /// Adds the GPUs' pools and the host's, and lowers all to the budget. `held` is what is loaded on each GPU.
+    pub(crate) fn apply(&self, description: &mut Description, held: &[(usize, u64)]) -> Result<Limits, BackendError> {
+        let metered = self.gpus.add_pools(description, held);
+        let on_host = matches!(self.budget.device, Device::Cpu | Device::Metal)
+            || matches!(description.device.as_deref(), Some("cpu" | "metal"))
+            || description.memory.iter().all(|pool| [Pool::HOST, CPU_POOL].contains(&pool.name.as_str()));
         for pool in description.memory.iter_mut().filter(|pool| pool.name != Pool::HOST) {
-            if let Some(memory) = self.budget.memory.filter(|&memory| memory > pool.capacity_bytes) {
-                let (memory, capacity) = (ByteSize(memory), ByteSize(pool.capacity_bytes));
-                description.warnings.push(format!("{} has only {capacity} to give, not {memory}", pool.name));
-            }
-            pool.capacity_bytes = self.less_reserve(pool.capacity_bytes.min(self.budget.memory.unwrap_or(u64::MAX)))?;
+            description.warnings.extend(self.lower(pool, metered.is_guess)?);
         }
+        let host_bytes = self.add_host(description, on_host)?;
+        let limit = |(pool, gpu): (String, &Gpu)| {
+            Some(GpuLimit { index: gpu.index, capacity_bytes: description.pool(&pool)?.capacity_bytes, pool })
+        };
+        let gpus = metered.pools.into_iter().filter_map(limit).collect();
+        let without_gpu = (metered.is_guess && held.is_empty())
+            .then(|| self.host_capacity(true).unwrap_or(0))
+            .filter(|&capacity| capacity < host_bytes)
+            .map(|capacity_bytes| WithoutGpu { capacity_bytes, history: Arc::clone(&self.history) });
+        description.memory.extend(without_gpu.iter().map(|limit| Pool::new(CPU_POOL, limit.capacity_bytes)));
+        Ok(Limits { host_bytes, gpus, without_gpu })
+    }
+
+    /// Lowers a device's pool to the budget, and returns a warning if it cannot do as asked.
+    fn lower(&self, pool: &mut Pool, may_be_unused: bool) -> Result<Option<String>, BackendError> {
+        let Budget { memory, reserve, .. } = self.budget;
+        let (name, own) = (&pool.name, pool.capacity_bytes);
+        let capacity = own.min(memory.unwrap_or(UNKNOWN_CAPACITY));
+        if capacity == UNKNOWN_CAPACITY {
+            let warning = format!("{name} does not tell its size, so nothing is reserved; give a memory budget too");
+            return Ok((reserve > 0).then_some(warning));
+        }
+        pool.capacity_bytes =
+            if may_be_unused { capacity.saturating_sub(reserve) } else { self.less_reserve(capacity)? };
+        let too_much = memory.filter(|&memory| memory > own);
+        Ok(too_much.map(|memory| format!("{name} has only {} to give, not {}", ByteSize(own), ByteSize(memory))))
+    }
+
+    /// Adds the host's pool, and returns its capacity.
+    fn add_host(&self, description: &mut Description, on_host: bool) -> Result<u64, BackendError> {
         let capacity = self.host_capacity(on_host)?;
         if let Some(asked) = self.asked_of_host(on_host).filter(|&asked| asked > self.host.available_bytes) {
             description.warnings.push(format!(
@@ -91,6 +134,7 @@ impl Allowance {
             ));
         }
         match description.memory.iter_mut().find(|pool| pool.name == Pool::HOST) {
+            Some(pool) if on_host => pool.capacity_bytes = self.less_reserve(pool.capacity_bytes)?.min(capacity),
             Some(pool) => pool.capacity_bytes = pool.capacity_bytes.min(capacity),
             None => description.memory.push(Pool::new(Pool::HOST, capacity)),
         }

@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use batchfit_backend::{BackendError, Deadlines, Description, Measurement, Outcome, Trial, TrialBackend};
+use batchfit_memory::Gpu;
 use regex::Regex;
 
 use crate::budget::Budget;
 use crate::death;
 use crate::launch::Launch;
 use crate::log::{Log, Patterns};
+use crate::meter::{GpuMeter, Limits, Meter};
 use crate::process::{Event, Kind, Process};
 
 const PLACEHOLDERS: [&str; 2] = ["{batch}", "{size}"];
@@ -31,7 +33,14 @@ pub struct Command {
     patterns: Patterns,
     ok_after: Option<Duration>,
     deadlines: Deadlines,
-    described: Option<(Description, u64)>,
+    described: Option<Described>,
+}
+
+#[derive(Clone, Debug)]
+struct Described {
+    description: Description,
+    limits: Limits,
+    gpus: Vec<Gpu>,
 }
 
 impl Command {
@@ -49,7 +58,7 @@ impl Command {
     /// Sets an environment variable of the program.
     pub fn with_env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.launch.env.push((name.into(), value.into()));
-        self
+        Self { described: None, ..self }
     }
 
     /// Passes a trial, and ends the program, as soon as a line of its output matches this regular expression.
@@ -70,13 +79,14 @@ impl Command {
         Ok(self)
     }
 
-    fn described(&mut self) -> Result<&(Description, u64), BackendError> {
+    fn described(&mut self) -> Result<&Described, BackendError> {
         let described = match self.described.take() {
             Some(described) => described,
             None => {
-                let mut description = Description::new();
-                let host_capacity = self.budget.fix().apply(&mut description)?;
-                (description, host_capacity)
+                let (allowance, mut description) = (self.budget.fix(&self.launch), Description::new());
+                allowance.gpus.require_device()?;
+                let limits = allowance.apply(&mut description, &[])?;
+                Described { description, limits, gpus: allowance.gpus.visible().to_vec() }
             }
         };
         Ok(self.described.insert(described))
@@ -92,8 +102,10 @@ impl Command {
         }
         let mut command = launch.command();
         command.env("BATCHFIT_SIZE", size).env("BATCHFIT_STEPS", trial.steps.to_string());
-        let host_capacity = self.described()?.1;
-        Process::start(command, Kind::Command, self.patterns.clone(), host_capacity)
+        let Described { limits, gpus, .. } = self.described()?.clone();
+        let mut meter = Meter::new(limits.host_bytes, GpuMeter::new(&gpus, &self.deadlines));
+        meter.hold_to(limits);
+        Process::start(command, Kind::Command, self.patterns.clone(), meter)
             .map_err(|error| launch.cannot_start(&error))
     }
 
@@ -104,7 +116,7 @@ impl Command {
             match process.poll(&self.deadlines) {
                 Some(Event::Ended(outcome)) => return Ok(outcome),
                 Some(Event::Exited(exit)) => {
-                    process.meter.note_exit(exit);
+                    process.meter.host.note_exit(exit);
                     let log = process.log();
                     return match process.meter.over_budget() {
                         Some(failure) => Ok(Outcome::OutOfMemory(failure)),
@@ -144,13 +156,13 @@ impl Command {
 
 impl TrialBackend for Command {
     fn describe(&mut self) -> Result<Description, BackendError> {
-        Ok(self.described()?.0.clone())
+        Ok(self.described()?.description.clone())
     }
 
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
         let mut process = self.start(trial)?;
         let outcome = self.await_outcome(&mut process)?;
-        Ok(process.meter.add_peak(outcome))
+        Ok(process.meter.conclude(outcome))
     }
 
     fn set_deadlines(&mut self, deadlines: Deadlines) {

@@ -24,6 +24,12 @@ impl Launch {
         command
     }
 
+    /// An environment variable as the program will find it.
+    pub(crate) fn variable(&self, name: &str) -> Option<OsString> {
+        let set_here = self.env.iter().rfind(|(candidate, _)| candidate == name);
+        set_here.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+    }
+
     pub(crate) fn cannot_start(&self, error: &io::Error) -> BackendError {
         let program = self.program.display();
         let next_step = match error.kind() {

@@ -9,6 +9,7 @@
 mod budget;
 mod command;
 mod death;
+mod gpus;
 mod isolate;
 mod launch;
 mod limited;

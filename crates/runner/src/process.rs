@@ -12,7 +12,7 @@ use batchfit_backend::{Deadlines, Failure, Outcome};
 
 use crate::lines::{End, for_each_line};
 use crate::log::{Log, Patterns};
-use crate::meter::HostMeter;
+use crate::meter::Meter;
 use crate::platform::{self, Exit, Guardian};
 use crate::tree::Tree;
 
@@ -48,7 +48,7 @@ pub(crate) struct Process {
     replies: Receiver<String>,
     log: Arc<Mutex<Log>>,
     began: Instant,
-    pub meter: HostMeter,
+    pub meter: Meter,
 }
 
 impl Process {
@@ -56,7 +56,7 @@ impl Process {
         mut command: std::process::Command,
         kind: Kind,
         patterns: Patterns,
-        host_capacity: u64,
+        meter: Meter,
     ) -> io::Result<Self> {
         let log = Arc::new(Mutex::new(Log::new(patterns)));
         let (sender, replies) = mpsc::sync_channel(4);
@@ -78,7 +78,6 @@ impl Process {
         if let Some(guardian) = &mut guardian {
             guardian.watch(child.id(), &pids);
         }
-        let meter = HostMeter::new(host_capacity);
         Ok(Self { child, exit: None, tree, pids, guardian, replies, log, began: Instant::now(), meter })
     }
 
@@ -98,7 +97,8 @@ impl Process {
     /// Begins a trial in a warm worker.
     pub(crate) fn request(&mut self, line: &str) {
         self.log().clear();
-        self.meter.restart(&self.pids);
+        self.meter.host.restart(&self.pids);
+        self.meter.gpus.restart();
         self.began = Instant::now();
         if let Some(stdin) = &mut self.child.stdin {
             // A worker that has died cannot be written to, and the next poll finds out why.
@@ -116,6 +116,9 @@ impl Process {
             received => received.ok(),
         };
         self.sample();
+        if reply.is_some() {
+            self.meter.gpus.sample(&self.pids);
+        }
         let exited = reply.is_none() && self.meter.over_budget().is_none() && self.has_exited();
         if exited {
             let exit = self.kill();
@@ -148,7 +151,8 @@ impl Process {
                 guardian.watch(self.child.id(), &self.pids);
             }
         }
-        self.meter.sample(&self.pids, members_changed)
+        self.meter.gpus.sample_if_due(&self.pids);
+        self.meter.host.sample(&self.pids, members_changed)
     }
 
     /// Asks the process to end, and after a short grace kills it and its descendants.
@@ -161,7 +165,11 @@ impl Process {
             self.tree.scan();
             let asked = self.child.stdin.take().is_some() || platform::ask_to_end(&self.child);
             let began = Instant::now();
-            while asked && began.elapsed() < GRACE && !self.has_exited() && self.sample() <= self.meter.capacity_bytes {
+            while asked
+                && began.elapsed() < GRACE
+                && !self.has_exited()
+                && self.sample() <= self.meter.host.capacity_bytes
+            {
                 std::thread::sleep(POLL_INTERVAL / 4);
             }
         }
@@ -179,7 +187,9 @@ impl Process {
         platform::kill_group(&mut self.child);
         self.tree.kill();
         self.guardian = None;
-        *self.exit.insert(platform::reap(&mut self.child))
+        let exit = *self.exit.insert(platform::reap(&mut self.child));
+        self.meter.gpus.await_release(&self.pids);
+        exit
     }
 }
 

@@ -11,6 +11,7 @@ use crate::budget::{Allowance, Budget};
 use crate::command::compile;
 use crate::launch::Launch;
 use crate::log::{Patterns, shorten};
+use crate::meter::{GpuMeter, Meter};
 use crate::platform::Exit;
 use crate::process::{Event, Kind, Process};
 use crate::{death, isolate};
@@ -62,7 +63,7 @@ impl Worker {
     /// Sets an environment variable of the worker.
     pub fn with_env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.launch.env.push((name.into(), value.into()));
-        Self { warm: None, ..self }
+        Self { allowance: None, warm: None, ..self }
     }
 
     /// Counts the worker's death as out of memory if a line of its output matches this regular expression.
@@ -72,17 +73,22 @@ impl Worker {
     }
 
     fn start(&mut self, purpose: Purpose) -> Result<Warm, BackendError> {
-        let allowance = self.allowance.get_or_insert_with(|| self.budget.fix());
-        let host_capacity = allowance.host_while_loading()?;
+        let allowance = self.allowance.get_or_insert_with(|| self.budget.fix(&self.launch));
         let mut command = self.launch.command();
         if self.is_own_copy {
-            isolate::prepare(&mut command, purpose, host_capacity)?;
+            isolate::prepare(&mut command, purpose, allowance.host_without_gpu()?)?;
+        } else {
+            // A backend of this program knows better why it cannot reach a device.
+            allowance.gpus.require_device()?;
         }
-        let mut process = Process::start(command, Kind::Worker, self.patterns.clone(), host_capacity)
+        let gpus = GpuMeter::new(allowance.gpus.visible(), &self.deadlines);
+        let meter = Meter::new(allowance.host_while_loading()?, gpus);
+        let mut process = Process::start(command, Kind::Worker, self.patterns.clone(), meter)
             .map_err(|error| self.launch.cannot_start(&error))?;
         let mut description = await_ready(&mut process, &self.deadlines)?;
 
-        process.meter.capacity_bytes = allowance.apply(&mut description)?;
+        let held: Vec<_> = process.meter.gpus.touched().collect();
+        process.meter.hold_to(allowance.apply(&mut description, &held)?);
         let loaded_bytes = process.sample();
         for pool in &mut description.memory {
             if pool.name == Pool::HOST {
@@ -139,7 +145,7 @@ impl TrialBackend for Worker {
             Err(Silence::Garbled(error)) => return Err(error),
         };
         warm.last_failed = outcome.failure().is_some();
-        let outcome = warm.process.meter.add_peak(outcome);
+        let outcome = warm.process.meter.conclude(outcome);
         // A confirmation's process has other allocator settings than a search's.
         self.warm = (trial.purpose != Purpose::Confirm).then_some(warm);
         Ok(outcome)

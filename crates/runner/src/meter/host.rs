@@ -58,6 +58,10 @@ impl HostMeter {
         self.peak_bytes = self.peak_bytes.max(peak.unwrap_or(0));
     }
 
+    pub(crate) fn peak_bytes(&self) -> u64 {
+        self.peak_bytes
+    }
+
     /// Adds the peak to a pass, unless the process ended before it could be read.
     pub(crate) fn add_peak(&self, outcome: Outcome) -> Outcome {
         if self.peak_bytes > 0 { outcome.with_peak(Pool::HOST, self.peak_bytes) } else { outcome }

@@ -1,0 +1,10 @@
+//! The `batchfit` binary on a stand-in NVML library. These tests need `cc` and `python3`.
+#![cfg(target_os = "linux")]
+
+mod commands;
+mod devices;
+mod machine;
+#[allow(dead_code)]
+#[path = "../cli/support.rs"]
+mod support;
+mod workers;
