@@ -8,6 +8,7 @@ use batchfit_backend::{
 use candle_core::{DType, Device, Tensor, Var};
 use candle_nn::{VarBuilder, VarMap};
 
+use crate::accelerator::Gauge;
 use crate::trainer::{self, Trainer};
 use crate::weights::Weights;
 use crate::{Inputs, device, message, tokens};
@@ -23,6 +24,7 @@ pub(crate) type Build = Box<dyn FnMut(VarBuilder<'static>) -> candle_core::Resul
 /// and keeps no autograd graph. Candle aborts the process when the host's memory runs out, so search it in isolation.
 pub struct CandleBackend {
     weights: Weights,
+    gauge: Gauge,
     /// Absent for a model that was handed over already built.
     build: Option<Build>,
     forward: Forward,
@@ -89,9 +91,9 @@ impl CandleBackend {
         device: &Device,
         forward: impl FnMut(&Inputs) -> candle_core::Result<Tensor> + 'static,
     ) -> Result<Self, BackendError> {
-        let weights = prepare(settings, &VarMap::new(), device)?;
+        let (weights, gauge) = prepare(settings, &VarMap::new(), device)?;
         weights.lock().extend(variables.into_iter().enumerate().map(|(index, variable)| (index.to_string(), variable)));
-        Ok(Self::assemble(settings, weights, Box::new(forward)))
+        Ok(Self::assemble(settings, weights, gauge, Box::new(forward)))
     }
 
     pub(crate) fn load(
@@ -101,15 +103,16 @@ impl CandleBackend {
         mut build: Build,
         mode: Mode,
     ) -> Result<Self, BackendError> {
-        let weights = prepare(settings, variables, device)?;
+        let (weights, gauge) = prepare(settings, variables, device)?;
         let forward = build(weights.builder(mode == Mode::Train)).map_err(loading)?;
-        Ok(Self { build: Some(build), built_for: Some(mode), ..Self::assemble(settings, weights, forward) })
+        Ok(Self { build: Some(build), built_for: Some(mode), ..Self::assemble(settings, weights, gauge, forward) })
     }
 
-    fn assemble(settings: &StepSettings, weights: Weights, forward: Forward) -> Self {
+    fn assemble(settings: &StepSettings, weights: Weights, gauge: Gauge, forward: Forward) -> Self {
         Self {
             description: Description::new().with_framework(FRAMEWORK).with_device(device::name(&weights.device)),
             weights,
+            gauge,
             build: None,
             forward,
             built_for: None,
@@ -177,20 +180,28 @@ impl CandleBackend {
         Ok(())
     }
 
+    fn begin(&mut self, trial: &Trial) -> candle_core::Result<Inputs> {
+        self.enter(trial.mode)?;
+        self.gauge.restart()?;
+        Inputs::write(trial, self.weights.dtype, &self.weights.device)
+    }
+
     fn step(&mut self, inputs: &Inputs) -> candle_core::Result<()> {
         // Made here rather than at load, so that weights which do not fit can be told from a step which does not.
         if inputs.is_training() && self.trainer.is_none() {
             self.trainer = Some(Trainer::new(self.optimizer, self.weights.trainable())?);
         }
         let loss = (self.forward)(inputs)?.sum_all()?;
+        self.gauge.sample()?;
         match &mut self.trainer {
-            Some(trainer) => trainer.step(&loss)?,
+            Some(trainer) => trainer.step(&loss, &mut self.gauge)?,
             None if loss.track_op() => candle_core::bail!(
                 "the model kept an autograd graph in inference, which would understate the batch; take its weights \
                  from the `VarBuilder` of `CandleBackend::new` or `from_var_map`, or use `Var::as_detached_tensor`"
             ),
             None => {}
         }
+        self.gauge.sample()?;
         self.weights.device.synchronize()?;
         self.last_loss = Some(loss.to_dtype(DType::F32)?.to_scalar()?);
         Ok(())
@@ -200,7 +211,9 @@ impl CandleBackend {
 impl TrialBackend for CandleBackend {
     fn describe(&mut self) -> Result<Description, BackendError> {
         self.check_frozen()?;
-        Ok(self.description.clone().with_parameters(self.weights.parameters()))
+        let mut description = self.description.clone().with_parameters(self.weights.parameters());
+        description.memory.extend(self.gauge.pool().map_err(loading)?);
+        Ok(description)
     }
 
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
@@ -214,10 +227,11 @@ impl TrialBackend for CandleBackend {
             let message = format!("a sequence of {length} tokens is past the model's limit of {limit} positions");
             return Ok(Outcome::SizeLimit(Failure::new(message)));
         }
-        match self.enter(trial.mode).and_then(|()| Inputs::write(trial, self.weights.dtype, &self.weights.device)) {
+        let outcome = match self.begin(trial) {
             Ok(inputs) => trial.run_steps(|| self.step(&inputs).map_err(|error| message::of(&error))),
             Err(error) => Outcome::from_failure(message::of(&error)),
-        }
+        };
+        Ok(self.gauge.finish(outcome?))
     }
 }
 
@@ -228,11 +242,11 @@ impl fmt::Debug for CandleBackend {
 }
 
 /// Checks the settings and readies the device, before any weight is made.
-fn prepare(settings: &StepSettings, variables: &VarMap, device: &Device) -> Result<Weights, BackendError> {
+fn prepare(settings: &StepSettings, variables: &VarMap, device: &Device) -> Result<(Weights, Gauge), BackendError> {
     trainer::check(settings.optimizer())?;
     let dtype = device::dtype(settings.precision(), device)?;
     device::start_threads(device).map_err(loading)?;
-    Ok(Weights { map: variables.clone(), dtype, device: device.clone(), frozen: Vec::new() })
+    Ok((Weights { map: variables.clone(), dtype, device: device.clone(), frozen: Vec::new() }, Gauge::new(device)))
 }
 
 fn loading(error: candle_core::Error) -> BackendError {

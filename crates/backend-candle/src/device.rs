@@ -3,6 +3,13 @@
 use batchfit_backend::{BackendError, Device, Precision};
 use candle_core::{DType, DeviceLocation, Tensor};
 
+use crate::{accelerator, message};
+
+/// The devices that Candle reaches on this machine and in this build: the accelerators, best first, and then the CPU.
+pub fn devices() -> Vec<Device> {
+    accelerator::present().into_iter().chain([Device::Cpu]).collect()
+}
+
 /// Opens the device that was asked for.
 pub(crate) fn open(device: Device) -> Result<candle_core::Device, BackendError> {
     let not_built_in = |feature: &str| {
@@ -10,13 +17,23 @@ pub(crate) fn open(device: Device) -> Result<candle_core::Device, BackendError> 
             "this build cannot reach `{device}`; build with the cargo feature `{feature}`, or use the device `cpu`"
         ))
     };
-    match device {
-        Device::Auto | Device::Cpu => Ok(candle_core::Device::Cpu),
-        Device::Cuda(_) => Err(not_built_in("cuda")),
-        Device::Metal => Err(not_built_in("metal")),
-        Device::Wgpu => Err(BackendError::usage("Candle does not run on wgpu; use the `burn` backend for that device")),
-        _ => Err(BackendError::usage(format!("Candle does not run on `{device}`; use the device `cpu`"))),
-    }
+    let opened = match device {
+        Device::Auto => return open(devices()[0]),
+        Device::Cpu => Ok(candle_core::Device::Cpu),
+        Device::Cuda(_) if !cfg!(feature = "cuda") => return Err(not_built_in("cuda")),
+        Device::Metal if !cfg!(feature = "metal") => return Err(not_built_in("metal")),
+        Device::Cuda(_) | Device::Metal if !devices().contains(&device) => {
+            let present: Vec<_> = devices().iter().map(Device::to_string).collect();
+            return Err(BackendError::usage(format!("Candle finds no `{device}`; use one of {}", present.join(", "))));
+        }
+        Device::Cuda(index) => candle_core::Device::new_cuda(index),
+        Device::Metal => candle_core::Device::new_metal(0),
+        Device::Wgpu => {
+            return Err(BackendError::usage("Candle does not run on wgpu; use the `burn` backend for that device"));
+        }
+        _ => return Err(BackendError::usage(format!("Candle does not run on `{device}`; use the device `cpu`"))),
+    };
+    opened.map_err(|error| BackendError::loading(format!("cannot open `{device}`: {}", message::of(&error))))
 }
 
 /// The device as `--device` writes it.

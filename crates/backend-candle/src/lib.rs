@@ -1,7 +1,7 @@
 //! batchfit's trials in [Candle](https://github.com/huggingface/candle).
 //!
 //! [`CandleBackend::new`] takes your own model and loss. [`CandleBackend::from_config`] builds a language model with
-//! random weights from its config.
+//! random weights from its config. The cargo features `cuda` and `metal` add those devices.
 //!
 //! ```
 //! use batchfit_backend::{DType, Input, Outcome, StepSettings, Trial, TrialBackend};
@@ -21,6 +21,7 @@
 //! # Ok::<(), batchfit_backend::BackendError>(())
 //! ```
 
+mod accelerator;
 mod backend;
 mod buffer;
 mod config;
@@ -35,4 +36,5 @@ mod weights;
 
 pub use backend::CandleBackend;
 pub use config::check_config;
+pub use device::devices;
 pub use inputs::Inputs;

@@ -5,6 +5,8 @@ use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, Var};
 use candle_nn::{AdamW, Optimizer as _, ParamsAdamW, SGD};
 
+use crate::accelerator::Gauge;
+
 /// Small, so that random weights stay finite through a whole search.
 const LEARNING_RATE: f64 = 1e-4;
 /// AdamW's usual epsilon is zero in `f16`.
@@ -51,8 +53,9 @@ impl Trainer {
     }
 
     /// Runs backward from `loss` and updates every variable.
-    pub(crate) fn step(&mut self, loss: &Tensor) -> Result<()> {
+    pub(crate) fn step(&mut self, loss: &Tensor, gauge: &mut Gauge) -> Result<()> {
         let gradients = loss.backward()?;
+        gauge.sample()?;
         self.require_all(&gradients)?;
         match &mut self.update {
             Update::AdamW(optimizer) => optimizer.step(&gradients),

@@ -196,7 +196,9 @@ fn float_inputs_follow_the_precision() {
 #[test]
 fn what_candle_lacks_is_a_usage_error_with_a_next_step() {
     for (settings, advice) in [
+        #[cfg(not(feature = "cuda"))]
         (StepSettings::new().with_device(Device::Cuda(0)), "feature `cuda`"),
+        #[cfg(not(feature = "metal"))]
         (StepSettings::new().with_device(Device::Metal), "feature `metal`"),
         (StepSettings::new().with_device(Device::Wgpu), "`burn` backend"),
         (StepSettings::new().with_precision(Precision::Bf16), "fp32"),
@@ -205,4 +207,12 @@ fn what_candle_lacks_is_a_usage_error_with_a_next_step() {
         assert_eq!(error.kind(), ErrorKind::Usage);
         assert!(error.to_string().contains(advice), "{error}");
     }
+}
+
+#[test]
+fn auto_is_the_first_reachable_device_and_the_cpu_is_the_last() {
+    let devices = batchfit_backend_candle::devices();
+    let mut backend = CandleBackend::new(&StepSettings::new(), |_| Ok(|inputs: &Inputs| inputs[0].sum_all())).unwrap();
+    assert_eq!(backend.describe().unwrap().device, Some(devices[0].to_string()));
+    assert_eq!(devices.last(), Some(&Device::Cpu));
 }
