@@ -160,11 +160,9 @@ impl Target {
     /// Runs `work` and gives its first error, even one that only a device thread saw.
     pub(crate) fn guard<T>(&self, work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
         let result = failure::catch(work);
-        self.fault().map_or(result, |fault| Err(fault.to_owned())).map_err(|message| {
-            match failure::refused_buffer(&message).zip(self.buffer_cap) {
-                Some((bytes, cap)) => failure::past_buffer_cap(bytes, cap),
-                None => message,
-            }
+        self.fault().map_or(result, |fault| Err(fault.to_owned())).map_err(|message| match self.buffer_cap {
+            Some(cap) => failure::name_buffer_cap(message, cap),
+            None => message,
         })
     }
 

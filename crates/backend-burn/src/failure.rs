@@ -86,8 +86,21 @@ pub(crate) fn wait<T>(future: impl Future<Output = T>) -> Result<T, String> {
     }
 }
 
+/// Puts a failure that the adapter's `cap` on a buffer caused in words that name it, and leaves any other as it is.
+pub(crate) fn name_buffer_cap(message: String, cap: u64) -> String {
+    // A tensor that needs 64-bit indices breaks the shader before its refused buffer is noticed.
+    let has_wide_index = message.contains("WGSL compilation failed") && message.contains("Accessing with index");
+    match refused_buffer(&message) {
+        Some(bytes) => past_buffer_cap(bytes, cap),
+        None if has_wide_index => {
+            format!("a tensor too large for 32-bit indices exceeds the adapter's maximum buffer size of {cap} bytes")
+        }
+        None => message,
+    }
+}
+
 /// The size of the buffer that Burn refused, if `message` tells of one.
-pub(crate) fn refused_buffer(message: &str) -> Option<u64> {
+fn refused_buffer(message: &str) -> Option<u64> {
     let openings = ["can't allocate buffer of size: ", "BufferTooBig { size: "];
     let (_, rest) = openings.iter().find_map(|opening| message.split_once(opening))?;
     rest.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()

@@ -13,8 +13,8 @@ use burn::tensor::Tensor;
 
 use crate::{float_trial, loss, tiny, token_trial, unchanged_by};
 
-/// Sixteen times this many floats are past any adapter's cap on a buffer.
-const HUGE: usize = 1 << 32;
+/// A float matrix of this width and height takes 9 GiB, which is past an adapter's cap on a buffer.
+const HUGE: usize = 3 << 14;
 
 fn on_wgpu() -> StepSettings {
     StepSettings::new().with_device(Device::Wgpu)
@@ -76,14 +76,15 @@ fn the_buffer_cap_is_a_size_limit_that_leaves_nothing_behind() {
     let forward = move |model: &Linear, inputs: &Inputs| {
         seen.get_or_init(|| inputs.device().clone());
         let output = forward(model, inputs).tanh().sum();
-        if inputs.size() < 100 { output } else { output + Tensor::<2>::ones([HUGE / 4, 64], inputs.device()).sum() }
+        output + Tensor::<2>::ones([inputs.size() as usize; 2], inputs.device()).sum()
     };
     let mut backend = BurnBackend::new(&on_wgpu(), layer, forward).unwrap();
     loss(&mut backend, &float_trial(2, 4));
     let usage = || device.get().unwrap().memory_pool_usage().unwrap();
     let before = usage();
 
-    for size in [100_000, 1 << 40] {
+    // Past the cap: a tensor in the step, one that needs 64-bit indices too, and the input itself.
+    for size in [HUGE as u64, 1 << 17, 1 << 40] {
         let outcome = backend.run(&float_trial(size, 4));
         let Ok(Outcome::SizeLimit(failure)) = &outcome else { panic!("{outcome:?}") };
         assert!(!failure.suspected && failure.message.contains("maximum buffer size of "), "{failure:?}");
@@ -95,8 +96,7 @@ fn the_buffer_cap_is_a_size_limit_that_leaves_nothing_behind() {
 #[test]
 fn weights_past_the_buffer_cap_are_refused() {
     let Some(_turn) = turn() else { return };
-    let error =
-        BurnBackend::new(&on_wgpu(), |device| LinearConfig::new(HUGE / 4, 64).init(device), forward).unwrap_err();
+    let error = BurnBackend::new(&on_wgpu(), |device| LinearConfig::new(HUGE, HUGE).init(device), forward).unwrap_err();
     assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("maximum buffer size"), "{error}");
 }
 
