@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,10 @@ SECONDS_IN_ALL = 280
 ALLOCATE = ("--", sys.executable, str(HERE / "cuda_allocate.py"), "{batch}")
 # No card holds this many, so the search starts from a real failure and has to recover.
 FROM_ABOVE = ("--model", "tiny-gpt2", "--start", "65536", "--factor-down", "64", "--tolerance", "10%")
+# Each new size compiles shaders, so this meets the buffer cap once and then confirms one size.
+FEW_SHAPES = tuple(
+    "--seq-len 32 --start 65536 --factor-down 8192 --max-trials 2 --headroom 0 --confirm-steps 2".split()
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ CHECKS = (
     Check("tch-cuda", "tch", "cuda:0", ("--memory", "4GiB", *FROM_ABOVE)),
     Check("candle-cuda", "candle-cuda", "cuda:0", ("--memory", "4GiB", *FROM_ABOVE)),
     Check("burn-cuda", "burn-cuda", "cuda:0", ("--memory", "4GiB", *FROM_ABOVE)),
-    Check("burn-wgpu", "burn", "wgpu", ("--memory", "512MiB", "--seq-len", "32", "--confirm-steps", "2")),
+    Check("burn-wgpu", "burn", "wgpu", ("--memory", "1GiB", *FEW_SHAPES)),
 )
 
 
@@ -47,7 +52,7 @@ def batchfit(binary: str, *arguments: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, env=environment(binary), capture_output=True, text=True, check=False)
 
 
-def run(check: Check, reports: Path) -> str:
+def run(check: Check, seconds: float, reports: Path) -> str:
     if not (HERE / f"batchfit-{check.binary}").exists():
         return "skipped: its binary was not packed"
     listing = batchfit(check.binary, "devices")
@@ -57,7 +62,7 @@ def run(check: Check, reports: Path) -> str:
     if check.device not in names:
         return f"skipped: no {check.device} device"
 
-    limits = ("--host-memory", "4GiB", "--time-limit", f"{SECONDS_IN_ALL // len(CHECKS)}s")
+    limits = ("--host-memory", "4GiB", "--time-limit", f"{seconds:.0f}s")
     search = batchfit(check.binary, "find", "--device", check.device, *limits, *check.flags)
     (reports / f"{check.name}.log").write_text(search.stderr + search.stdout)
     if search.returncode != 0:
@@ -72,8 +77,9 @@ def main() -> None:
     reports = Path(sys.argv[1] if len(sys.argv) > 1 else "gpu-reports")
     reports.mkdir(parents=True, exist_ok=True)
     failed = False
-    for check in CHECKS:
-        verdict = run(check, reports)
+    end = time.monotonic() + SECONDS_IN_ALL
+    for done, check in enumerate(CHECKS):
+        verdict = run(check, max(end - time.monotonic(), 1) / (len(CHECKS) - done), reports)
         failed |= verdict.startswith("FAILED")
         print(f"{check.name:<22}{verdict}", flush=True)
     sys.exit(failed)

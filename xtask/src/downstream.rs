@@ -18,7 +18,10 @@ pub(crate) fn check(shell: &Shell) -> Result<()> {
     let library = checkout.join("crates/batchfit");
     let depend_on = |features: &[&str]| {
         let package = "[package]\nname = \"downstream\"\nedition = \"2024\"\n[profile.dev]\ndebug = false\n[workspace]";
-        shell.write_file("Cargo.toml", format!("{package}\n[dependencies]\nbatchfit = {{ path = {library:?}, features = {features:?} }}"))
+        shell.write_file(
+            "Cargo.toml",
+            format!("{package}\n[dependencies]\nbatchfit = {{ path = {library:?}, features = {features:?} }}"),
+        )
     };
 
     for (feature, _, backend) in FRAMEWORKS {

@@ -20,14 +20,13 @@ pub(crate) fn pack(shell: &Shell) -> Result<()> {
         println!("skipped: Candle's and Burn's CUDA binaries, because nvcc is not on the PATH");
     }
     for (name, features) in binaries {
-        // Unoptimised, because the work is the GPU's.
-        let build = cmd!(shell, "cargo build --locked --package batchfit-cli --no-default-features --features {features}");
-        if let Err(error) = build.run() {
+        let build =
+            cmd!(shell, "cargo build --locked --profile gpu-check --package batchfit-cli --no-default-features");
+        if let Err(error) = build.args(["--features", features]).run() {
             println!("skipped: {name}, because {error}");
             continue;
         }
-        let (built, packed) = (tools::target(shell).join("debug/batchfit"), folder.join(format!("batchfit-{name}")));
-        cmd!(shell, "strip -o {packed} {built}").run()?;
+        shell.copy_file(tools::target(shell).join("gpu-check/batchfit"), folder.join(format!("batchfit-{name}")))?;
     }
     for script in ["gpu_check.py", "cuda_allocate.py"] {
         shell.copy_file(format!("xtask/scripts/{script}"), &folder)?;

@@ -42,7 +42,13 @@ pub struct Suite {
 
 impl Default for Suite {
     fn default() -> Self {
-        Self { shapes: None, wrong_shapes: None, sizes: (2, 32), too_large: None, modes: vec![Mode::Train, Mode::Infer] }
+        Self {
+            shapes: None,
+            wrong_shapes: None,
+            sizes: (2, 32),
+            too_large: None,
+            modes: vec![Mode::Train, Mode::Infer],
+        }
     }
 }
 
@@ -91,7 +97,8 @@ impl Suite {
             self.check_mode(&mut Run { backend, description: &description, shapes: shapes.as_ref(), mode })?;
         }
         if let (Some(shapes), Some(&mode)) = (&self.wrong_shapes, self.modes.first()) {
-            let result = Run { backend, description: &description, shapes: Some(shapes), mode }.try_size(self.sizes.0)?;
+            let result =
+                Run { backend, description: &description, shapes: Some(shapes), mode }.try_size(self.sizes.0)?;
             let is_error = result.as_ref().is_err_and(|error| !error.to_string().is_empty());
             require(is_error, "report a model's bug as an error with a message", format_args!("it gave {result:?}"))?;
         }
@@ -117,7 +124,8 @@ impl Suite {
             format_args!("size {too_large} gave {result:?}"),
         )?;
         if !run.backend.needs_restart() {
-            run.pass(small).map_err(|violation| Violation { rule: "recover, or say that it needs a restart", ..violation })?;
+            run.pass(small)
+                .map_err(|violation| Violation { rule: "recover, or say that it needs a restart", ..violation })?;
         }
         Ok(())
     }
@@ -132,7 +140,8 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn try_size(&mut self, size: u64) -> Result<Result<Outcome, BackendError>, Violation> {
-        let inputs = self.shapes.map(|shapes| shapes.resolve(size)).transpose().map_err(broke("be given valid shapes"))?;
+        let inputs =
+            self.shapes.map(|shapes| shapes.resolve(size)).transpose().map_err(broke("be given valid shapes"))?;
         let trial = Trial::new(size).with_mode(self.mode).with_inputs(inputs.unwrap_or_default());
         catch_panic(|| self.backend.run(&trial)).map_err(broke("not panic"))
     }
@@ -140,7 +149,9 @@ impl Run<'_> {
     fn pass(&mut self, size: u64) -> Result<Measurement, Violation> {
         let measurement = match self.try_size(size)? {
             Ok(Outcome::Fits(measurement)) => measurement,
-            other => return Err(broke("pass a size that fits")(format!("size {size} in {} gave {other:?}", self.mode))),
+            other => {
+                return Err(broke("pass a size that fits")(format!("size {size} in {} gave {other:?}", self.mode)));
+            }
         };
         for peak in &measurement.memory {
             let capacity = self.description.pool(&peak.pool).map(|pool| pool.capacity_bytes);

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use batchfit_backend::BackendError;
+use batchfit_backend::{BackendError, Device};
 use serde::{Deserialize, Serialize};
 
 /// A framework that can run a [`Workload`](crate::Workload). Each has a cargo feature of its name.
@@ -26,8 +26,42 @@ impl Backend {
     pub fn built_in() -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(|backend| match backend {
             Self::Candle => cfg!(feature = "candle"),
-            Self::Tch | Self::Burn => false,
+            Self::Tch => cfg!(feature = "tch"),
+            Self::Burn => cfg!(feature = "burn"),
         })
+    }
+
+    /// Whether this build has the code for that kind of device. The machine may still lack one.
+    pub(crate) fn is_built_for(self, device: Device) -> bool {
+        match (self, device) {
+            (Self::Candle | Self::Burn, Device::Cuda(_)) => cfg!(feature = "cuda"),
+            (Self::Candle, Device::Metal) => cfg!(feature = "metal"),
+            (Self::Candle | Self::Tch, Device::Wgpu) => false,
+            _ => true,
+        }
+    }
+
+    pub(crate) fn is_built_for_a_gpu(self) -> bool {
+        [Device::Cuda(0), Device::Metal, Device::Wgpu].into_iter().any(|device| self.is_built_for(device))
+    }
+
+    /// The devices that it reaches now.
+    pub(crate) fn devices(self) -> Vec<Device> {
+        match self {
+            #[cfg(feature = "candle")]
+            Self::Candle => crate::candle::devices(),
+            #[cfg(feature = "tch")]
+            Self::Tch => crate::tch::devices(),
+            #[cfg(feature = "burn")]
+            Self::Burn => {
+                let wgpu = crate::burn::adapters().first().map(|_| Device::Wgpu);
+                let metal = wgpu.filter(|_| cfg!(target_os = "macos")).map(|_| Device::Metal);
+                let gpus = if cfg!(feature = "cuda") { batchfit_memory::gpus() } else { Vec::new() };
+                gpus.iter().map(|gpu| Device::Cuda(gpu.index)).chain([Device::Cpu]).chain(wgpu).chain(metal).collect()
+            }
+            #[allow(unreachable_patterns, reason = "a build may have every backend")]
+            _ => Vec::new(),
+        }
     }
 
     pub(crate) fn not_built_in(self) -> BackendError {

@@ -33,18 +33,24 @@
 //! | Another framework | Implement [`TrialBackend`] |
 
 mod backends;
+mod devices;
 mod workload;
 
 pub use backends::Backend;
 pub use batchfit_backend::{
     BackendError, Deadlines, Description, Device, ErrorKind, Failure, Interrupt, Measurement, Mode, Optimizer, Outcome,
-    ParseSettingError, Peak, Pool, Precision, Purpose, StepSettings, Trial, TrialBackend, serve,
+    ParseSettingError, Peak, Pool, Precision, Purpose, StepSettings, Trial, TrialBackend, conformance, serve,
 };
+#[cfg(feature = "burn")]
+pub use batchfit_backend_burn as burn;
 #[cfg(feature = "candle")]
 pub use batchfit_backend_candle as candle;
+#[cfg(feature = "tch")]
+pub use batchfit_backend_tch as tch;
 pub use batchfit_memory::CountingAllocator;
 pub use batchfit_model::{ModelConfig, ModelError};
 pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test};
 pub use batchfit_search::{Event, LimitedBy, Policy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord};
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
+pub use devices::{DeviceInfo, devices};
 pub use workload::{Launcher, Workload};

@@ -1,7 +1,9 @@
 //! Models that this library builds itself, from a description that can be sent to a worker.
 
-use batchfit_backend::{BackendError, Mode, Signature, StepSettings, TrialBackend};
-use batchfit_model::ModelConfig;
+use std::path::{Path, PathBuf};
+
+use batchfit_backend::{BackendError, Device, Mode, Signature, StepSettings, TrialBackend};
+use batchfit_model::{ModelConfig, ModelError};
 use batchfit_runner::{Budget, Worker, isolate, isolate_in_test};
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +11,10 @@ use crate::Backend;
 
 const WORKER_NAME: &str = "batchfit-workload";
 const WORKLOAD_VARIABLE: &str = "BATCHFIT_WORKLOAD";
+/// What PyTorch saves. Only TorchScript can be run, but libtorch can tell what the others are, and what to do.
+const PYTORCH_EXTENSIONS: [&str; 8] = ["pt", "pth", "pt2", "ts", "jit", "torchscript", "bin", "ckpt"];
 
-/// A model with random weights, and the step to run on it.
+/// A model, and the step to run on it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Workload(Job);
@@ -18,19 +22,45 @@ pub struct Workload(Job);
 /// Kept apart from [`Workload`], so that what is sent to a worker is not a format to keep.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Job {
-    config: ModelConfig,
+    model: Model,
     backend: Option<Backend>,
     settings: StepSettings,
     mode: Mode,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Model {
+    Config(ModelConfig),
+    TorchScript(PathBuf),
+}
+
 impl Workload {
-    /// Training the model that `config` describes, with the first backend that is built in.
+    /// Training the model that `config` describes, with random weights.
     pub fn new(config: ModelConfig) -> Self {
-        Self(Job { config, backend: None, settings: StepSettings::new(), mode: Mode::Train })
+        Self::of(Model::Config(config))
     }
 
-    /// Sets the framework.
+    /// Training a TorchScript file, through tch. The search needs shapes.
+    pub fn torchscript(path: impl Into<PathBuf>) -> Self {
+        Self::of(Model::TorchScript(path.into()))
+    }
+
+    /// Training what `--model` would name: a TorchScript file, or whatever [`ModelConfig::load`] takes.
+    pub fn load(source: &str) -> Result<Self, ModelError> {
+        let path = Path::new(source);
+        let is_pytorch =
+            |ending: &std::ffi::OsStr| PYTORCH_EXTENSIONS.iter().any(|known| ending.eq_ignore_ascii_case(known));
+        if path.extension().is_some_and(is_pytorch) && !path.is_dir() {
+            return Ok(Self::torchscript(path));
+        }
+        ModelConfig::load(source).map(Self::new)
+    }
+
+    fn of(model: Model) -> Self {
+        Self(Job { model, backend: None, settings: StepSettings::new(), mode: Mode::Train })
+    }
+
+    /// Sets the framework. By default it is the one that the model or the device needs, or else the first built in.
     pub fn with_backend(self, backend: Backend) -> Self {
         Self(Job { backend: Some(backend), ..self.0 })
     }
@@ -45,24 +75,58 @@ impl Workload {
         Self(Job { mode, ..self.0 })
     }
 
+    /// The framework that will run it.
+    pub fn backend(&self) -> Backend {
+        self.0.backend()
+    }
+
     /// The inputs that the model takes, if they are known without loading it.
     pub fn signature(&self) -> Option<Signature> {
-        self.0.config.signature().ok()
+        match &self.0.model {
+            Model::Config(config) => config.signature().ok(),
+            Model::TorchScript(_) => None,
+        }
     }
 }
 
 impl Job {
     fn backend(&self) -> Backend {
-        self.backend.or_else(|| Backend::built_in().next()).unwrap_or(Backend::Candle)
+        let device = self.settings.device();
+        match (self.backend, &self.model) {
+            (Some(backend), _) => backend,
+            (None, Model::TorchScript(_)) => Backend::Tch,
+            (None, _) if device == Device::Wgpu => Backend::Burn,
+            (None, _) => {
+                let able = Backend::built_in().find(|backend| backend.is_built_for(device));
+                able.or_else(|| Backend::built_in().next()).unwrap_or(Backend::Candle)
+            }
+        }
     }
 
     fn load(&self) -> Result<Box<dyn TrialBackend>, BackendError> {
-        match self.backend() {
+        #[allow(unused_variables, reason = "a build may have no backend")]
+        let Self { settings, mode, .. } = self;
+        match (self.backend(), &self.model) {
             #[cfg(feature = "candle")]
-            Backend::Candle => {
-                Ok(Box::new(crate::candle::CandleBackend::from_config(&self.config, &self.settings, self.mode)?))
+            (Backend::Candle, Model::Config(config)) => {
+                Ok(Box::new(crate::candle::CandleBackend::from_config(config, settings, *mode)?))
             }
-            missing => Err(missing.not_built_in()),
+            #[cfg(feature = "tch")]
+            (Backend::Tch, Model::Config(config)) => {
+                Ok(Box::new(crate::tch::TchBackend::from_config(config, settings, *mode)?))
+            }
+            #[cfg(feature = "tch")]
+            (Backend::Tch, Model::TorchScript(path)) => {
+                Ok(Box::new(crate::tch::TchBackend::from_torchscript(path, settings, *mode)?))
+            }
+            #[cfg(feature = "burn")]
+            (Backend::Burn, Model::Config(config)) => {
+                Ok(Box::new(crate::burn::BurnBackend::from_config(config, settings, *mode)?))
+            }
+            (backend @ (Backend::Candle | Backend::Burn), Model::TorchScript(path)) => Err(BackendError::usage(
+                format!("{} is a PyTorch file, which {backend} cannot run; use the tch backend", path.display()),
+            )),
+            (missing, _) => Err(missing.not_built_in()),
         }
     }
 }
@@ -85,8 +149,12 @@ impl Launcher {
     /// A worker for `workload`, under `budget`. It starts when a search first needs it.
     pub fn worker(&self, workload: &Workload, budget: Budget) -> Result<Worker, BackendError> {
         let job = serde_json::to_string(&workload.0).map_err(BackendError::usage)?;
-        let budget = budget.with_device(workload.0.settings.device());
-        Ok(self.0.clone().with_env(WORKLOAD_VARIABLE, job).with_budget(budget))
+        let device = match workload.0.settings.device() {
+            // Known now, the budget holds for the host while the weights load too.
+            Device::Auto if !workload.backend().is_built_for_a_gpu() => Device::Cpu,
+            device => device,
+        };
+        Ok(self.0.clone().with_env(WORKLOAD_VARIABLE, job).with_budget(budget.with_device(device)))
     }
 }
 

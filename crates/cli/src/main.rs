@@ -1,5 +1,6 @@
 //! The `batchfit` command: flags in, tables and JSON out.
 
+mod devices;
 mod error;
 mod find;
 mod output;
@@ -29,6 +30,7 @@ struct Cli {
 enum Command {
     Find(Box<find::Args>),
     Shapes(shapes::Args),
+    Devices(devices::Args),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Command::Find(args) => find::run(&args, &launcher, cli.json),
         Command::Shapes(args) => shapes::run(&args, cli.json),
+        Command::Devices(_) => devices::run(cli.json),
     };
     ExitCode::from(result.unwrap_or_else(|error| error.print()) as u8)
 }

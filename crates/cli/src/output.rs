@@ -30,7 +30,16 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// Lines of a label and its value, with the values aligned.
-pub(crate) fn labelled(rows: &[(&str, String)]) -> String {
-    let width = rows.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0);
-    rows.iter().map(|(label, value)| format!("{label:width$}  {value}")).collect::<Vec<_>>().join("\n")
+pub(crate) fn labelled(rows: Vec<(&str, String)>) -> String {
+    table(rows.into_iter().map(|(label, value)| [label.to_owned(), value]))
+}
+
+/// Columns aligned on the left, two spaces apart.
+pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let line =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }

@@ -39,4 +39,8 @@ impl<B: TrialBackend> TrialBackend for Limited<B> {
             None => outcome,
         })
     }
+
+    fn needs_restart(&self) -> bool {
+        self.backend.needs_restart()
+    }
 }

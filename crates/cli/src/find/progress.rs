@@ -61,12 +61,13 @@ fn setting(description: &Description, shapes: Option<&ShapeSpec>) -> String {
         ("memory", description.memory.iter().map(pool).collect::<Vec<_>>().join("; ")),
     ];
     let rows: Vec<_> = rows.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-    format!("{}\n\n{:>15}  {:<13}  {:>16}  {:>7}  limit in", output::labelled(&rows), "size", "outcome", "peak", "time")
+    format!("{}\n\n{:>15}  {:<13}  {:>16}  {:>7}  limit in", output::labelled(rows), "size", "outcome", "peak", "time")
 }
 
 fn pool(pool: &Pool) -> String {
     let loaded = pool.loaded_bytes.map(|bytes| format!(", {} once loaded", units::bytes(bytes)));
-    format!("{} of {}{}", units::bytes(pool.capacity_bytes), pool.name, loaded.unwrap_or_default())
+    let capacity = if pool.capacity_bytes == u64::MAX { "all".to_owned() } else { units::bytes(pool.capacity_bytes) };
+    format!("{capacity} of {}{}", pool.name, loaded.unwrap_or_default())
 }
 
 fn outcome(trial: &TrialRecord) -> String {

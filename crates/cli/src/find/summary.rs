@@ -21,7 +21,7 @@ pub(super) fn of(report: &Report) -> String {
     }
     rows.push(("stopped", stopped(report).to_owned()));
     rows.push(("measured", measured(report)));
-    format!("\n{}", output::labelled(&rows))
+    format!("\n{}", output::labelled(rows))
 }
 
 /// Why there is no size to give, if there is none.

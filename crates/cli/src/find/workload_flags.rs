@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use batchfit::{
-    Backend, Budget, Command, Device, Launcher, Mode, ModelConfig, Optimizer, Precision, Search, ShapeSpec,
-    StepSettings, TrialBackend, Worker, Workload,
+    Backend, Budget, Command, Device, Launcher, Mode, Optimizer, Precision, Search, ShapeSpec, StepSettings,
+    TrialBackend, Worker, Workload,
 };
 
 use super::Given;
@@ -14,7 +14,10 @@ use crate::output;
 use crate::units::{self, parse_assignment, parse_budget, parse_bytes, parse_duration};
 
 const DEMO_MODEL: &str = "tiny-gpt2";
-const DEMO_BUDGET: u64 = 256 << 20;
+/// Once libtorch is linked, its libraries are resident in every worker.
+const DEMO_BUDGET: u64 = if cfg!(feature = "tch") { 704 << 20 } else { 256 << 20 };
+/// What a Vulkan driver and its shader compiler hold.
+const DEMO_WGPU_EXTRA: u64 = 256 << 20;
 
 const TRIAL: &str = "What a trial runs";
 const SEARCHED: &str = "What is searched";
@@ -23,7 +26,7 @@ const PROGRAMS: &str = "Your own program";
 
 #[derive(clap::Args)]
 pub(super) struct WorkloadFlags {
-    /// A preset, a config.json, a folder or a hub id; it is built with random weights
+    /// A preset, a config.json, a folder or a hub id, built with random weights; or a TorchScript file
     #[arg(long, conflicts_with = "command", help_heading = TRIAL)]
     model: Option<String>,
     /// candle, tch or burn [default: the first that is built in]
@@ -119,16 +122,17 @@ impl WorkloadFlags {
     fn built_in(&self, launcher: &Launcher, search: &Search) -> Result<Worker, Error> {
         let settings =
             StepSettings::new().with_device(self.device).with_precision(self.precision).with_optimizer(self.optimizer);
-        let workload = Workload::new(ModelConfig::load(self.model.as_deref().unwrap_or(DEMO_MODEL))?)
+        let workload = Workload::load(self.model.as_deref().unwrap_or(DEMO_MODEL))?
             .with_settings(settings)
             .with_mode(self.mode)
             .given(self.backend, Workload::with_backend);
         search.check(workload.signature().as_ref())?;
         let mut budget = self.budget();
         if self.model.is_none() && self.memory.is_none() {
-            let size = units::bytes(DEMO_BUDGET);
+            let bytes = DEMO_BUDGET + if self.device == Device::Wgpu { DEMO_WGPU_EXTRA } else { 0 };
+            let size = units::bytes(bytes);
             output::progress(format_args!("No --model given, so this searches {DEMO_MODEL} under a budget of {size}."));
-            budget = budget.with_memory(DEMO_BUDGET);
+            budget = budget.with_memory(bytes);
         }
         Ok(launcher.worker(&workload, budget)?)
     }

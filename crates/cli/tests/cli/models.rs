@@ -1,12 +1,12 @@
 //! `find` on models that Candle builds.
 #![cfg(feature = "candle")]
 
-use crate::support::{batchfit, number, trials};
+use crate::support::{batchfit, budget_with_room, number, trials};
 
 #[test]
 #[cfg(target_os = "linux")]
 fn the_bounds_hold_in_a_fresh_run() {
-    let workload = "find --json --model tiny-llama --seq-len 64 --memory 96MiB";
+    let workload = &format!("find --json --model tiny-llama --seq-len 64 {}", budget_with_room("candle", 80));
     let report = batchfit(workload, &["--tolerance", "0"]).json(0);
     assert!(report["confirmed"] == true && report["framework"] == "candle 0.11" && report["device"] == "cpu");
     let failure = trials(&report).iter().find(|trial| trial["size"] == report["smallest_failed"]).unwrap();
@@ -19,8 +19,7 @@ fn the_bounds_hold_in_a_fresh_run() {
 
 #[test]
 fn the_length_stops_at_the_position_limit() {
-    let report =
-        batchfit("find --json --model tiny-bert --axis seq_len --set batch_size=2 --memory 512MiB", &[]).json(0);
+    let report = batchfit("find --json --model tiny-bert --axis seq_len --set batch_size=2 --memory 1GiB", &[]).json(0);
     assert!(report["largest"] == 256 && report["stopped"] == "max_size" && report["limited_by"] == "size_limit");
     assert_eq!(report["inputs"][0]["shape"], serde_json::json!([2, 256]));
 }
@@ -28,10 +27,10 @@ fn the_length_stops_at_the_position_limit() {
 #[test]
 fn inference_takes_less_than_training() {
     let peak = |mode| {
-        let flags = format!("find --json --model tiny-bert --memory 512MiB --min 8 --max 8 --no-confirm --mode {mode}");
+        let flags = format!("find --json --model tiny-bert --memory 1GiB --min 8 --max 8 --no-confirm --mode {mode}");
         number(&trials(&batchfit(&flags, &[]).json(0))[0]["peak_bytes"])
     };
-    assert!(peak("infer") < peak("train") * 3 / 4);
+    assert!(peak("infer") + (30 << 20) < peak("train"));
 }
 
 #[test]
@@ -40,7 +39,10 @@ fn nothing_fitting_blames_the_weights_or_the_first_sample() {
     weights.failed_saying(1, "the weights alone are too much");
     assert_eq!(weights.json(1)["too_much"], "weights");
 
-    let sample = batchfit("find --json --model minilm-l6 --seq-len 8 --start 1 --memory 192MiB", &[]);
+    let sample = batchfit(
+        &format!("find --json --model minilm-l6 --seq-len 8 --start 1 {}", budget_with_room("candle", 170)),
+        &[],
+    );
     sample.failed_saying(1, "a step on the first sample");
     assert_eq!(sample.json(1)["too_much"], "first_sample");
 }

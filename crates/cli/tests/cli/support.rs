@@ -6,6 +6,15 @@ use serde_json::Value;
 
 pub(crate) const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
 
+/// A budget of `room` mebibytes above what this build's worker holds before it does anything. libtorch's libraries
+/// alone are several hundred.
+#[allow(dead_code, reason = "not every test binary uses it")]
+pub(crate) fn budget_with_room(backend: &str, room: u64) -> String {
+    let idle =
+        batchfit(&format!("find --json --backend {backend} --memory 2GiB --seq-len 2 --max 1 --no-confirm"), &[]);
+    format!("--memory {}", number(&idle.json(0)["memory"][0]["loaded_bytes"]) + (room << 20))
+}
+
 pub(crate) struct Ran {
     pub code: Option<i32>,
     pub stdout: String,
