@@ -32,6 +32,7 @@ impl Backend {
     }
 
     /// Whether this build has the code for that kind of device. The machine may still lack one.
+    #[allow(clippy::match_like_matches_macro, reason = "the arms are alike only in some builds")]
     pub(crate) fn is_built_for(self, device: Device) -> bool {
         match (self, device) {
             (Self::Candle | Self::Burn, Device::Cuda(_)) => cfg!(feature = "cuda"),

@@ -126,6 +126,7 @@ impl Job {
             (backend @ (Backend::Candle | Backend::Burn), Model::TorchScript(path)) => Err(BackendError::usage(
                 format!("{} is a PyTorch file, which {backend} cannot run; use the tch backend", path.display()),
             )),
+            #[allow(unreachable_patterns, reason = "a build may have every backend")]
             (missing, _) => Err(missing.not_built_in()),
         }
     }

@@ -11,13 +11,14 @@ fn linear_layer() -> Worker {
             Ok(move |inputs: &Inputs| inputs[0].apply(&layer)?.sqr()?.mean_all())
         })
     });
-    worker.with_budget(Budget::new().with_memory(96 << 20))
+    // libtorch is resident wherever it is linked.
+    worker.with_budget(Budget::new().with_memory(if cfg!(feature = "tch") { 512 << 20 } else { 96 << 20 }))
 }
 
 #[test]
 fn the_caller_survives_the_workers_abort() {
     let mut worker = linear_layer();
-    let report = Search::new().with_shapes("(-1, 16)".parse().unwrap()).with_start(1 << 14).run(&mut worker).unwrap();
+    let report = Search::new().with_shapes("(-1, 16)".parse().unwrap()).with_start(1 << 15).run(&mut worker).unwrap();
     assert_eq!(report.trials[0].outcome.name(), "out_of_memory");
     assert_eq!((report.confirmed, report.limited_by), (true, Some(LimitedBy::Memory)));
     assert_eq!((report.framework.as_deref(), report.parameters), (Some("candle 0.11"), Some(17 * 1024)));

@@ -41,7 +41,7 @@ fn bad_input_names_its_cause() {
         "find --model gpt2 -- true",
         "find --seq-len 8 -- true",
         "find --oom-pattern ( -- true",
-        "find -- no-such-program {batch}",
+        "find --memory 1GiB -- no-such-program {batch}",
     ];
     let transcript = cases.map(|words| {
         let ran = batchfit(words, &[]);
