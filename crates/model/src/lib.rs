@@ -19,6 +19,7 @@ mod family;
 mod fields;
 mod hub;
 mod json;
+mod load;
 mod normalize;
 mod presets;
 mod signature;
