@@ -8,7 +8,7 @@ use std::path::PathBuf;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message shows what its fields hold")]
 pub enum ModelError {
-    /// The source is not a preset, a config file, a model folder or a hub id.
+    /// The source is not a preset, a model's file, a model folder or a hub id.
     #[error("cannot use `{model}` as a model: {problem}")]
     #[non_exhaustive]
     Source { model: String, problem: String },
@@ -22,6 +22,11 @@ pub enum ModelError {
     #[error("{model}: the config {problem}. Give the config.json that transformers saved")]
     #[non_exhaustive]
     Malformed { model: String, problem: String },
+
+    /// A file of weights, or their index, is cut short, past a limit, or makes no sense.
+    #[error("{file} {problem}. Fetch the file again, or give the model's config.json")]
+    #[non_exhaustive]
+    Header { file: String, problem: String },
 
     /// A field of the config is missing or makes no sense.
     #[error("{model}: `{field}` {problem}. Correct it in the config")]

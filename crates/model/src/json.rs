@@ -1,7 +1,7 @@
 //! Reads JSON as Python and Windows editors write it, within limits of size and depth.
 
 use std::borrow::Cow;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -25,7 +25,20 @@ pub(crate) fn read_capped(reader: impl Read) -> io::Result<Vec<u8>> {
 }
 
 pub(crate) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    read_capped(File::open(path)?)
+    // A pipe that the shell set up has a writer. Opening any other could wait for ever.
+    if ["/dev/stdin", "/dev/fd", "/proc/self/fd"].iter().any(|pipe| path.starts_with(pipe)) {
+        return read_capped(File::open(path)?);
+    }
+    read_capped(open_regular(path)?.0)
+}
+
+/// An ordinary file, and its size.
+pub(crate) fn open_regular(path: &Path) -> io::Result<(File, u64)> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is a folder, a pipe or a device, not a file"));
+    }
+    Ok((File::open(path)?, metadata.len()))
 }
 
 /// The error completes the sentence "the config …".

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::hub::HubId;
+use crate::header::{Format, Store};
+use crate::hub::{Hub, HubId};
 use crate::{ModelError, presets};
 
 pub(crate) const CONFIG_FILE: &str = "config.json";
+const ADAPTER_FILE: &str = "adapter_config.json";
 const WEIGHT_EXTENSIONS: [&str; 7] = ["safetensors", "gguf", "bin", "pt", "pth", "ckpt", "onnx"];
 
 pub(crate) enum Source {
@@ -44,10 +46,7 @@ impl Source {
         if is_path_like(source) {
             return Err(refuse("there is no such file or folder. Check the path".into()));
         }
-        if let Some((folder, _)) = source.split_once('/')
-            && !source.contains('@')
-            && Path::new(folder).is_dir()
-        {
+        if let Some(folder) = local_folder(source) {
             return Err(refuse(format!(
                 "there is no such file or folder in `{folder}`. Check the path, or write \
                  `{source}@main` if you mean the hub's model"
@@ -67,9 +66,43 @@ impl Source {
     }
 }
 
+/// A place that may hold weights, and the one file in it that the user named.
+pub(crate) struct Files {
+    pub(crate) store: Store,
+    pub(crate) named: Option<(String, Format)>,
+}
+
+impl Files {
+    /// Leaves presets, config files and every mistake to [`Source::locate`].
+    pub(crate) fn locate(source: &str) -> Option<Self> {
+        let on_hub = |id| Store::Hub(Box::new(Hub::from_env()), id);
+        let path = expand_home(source);
+        match Source::locate(source) {
+            Ok(Source::Preset { .. }) => None,
+            Ok(Source::Hub(id)) => Some(Self { store: on_hub(id), named: None }),
+            Err(_) if path.join(ADAPTER_FILE).exists() => None,
+            _ if path.is_dir() => Some(Self { store: Store::Folder(path), named: None }),
+            _ if path.exists() => Self::naming(Store::Folder(path.parent()?.into()), path.file_name()?.to_str()?),
+            _ if local_folder(source).is_some() => None,
+            _ => HubId::parse_with_file(source).and_then(|(id, file)| Self::naming(on_hub(id), &file)),
+        }
+    }
+
+    fn naming(store: Store, file: &str) -> Option<Self> {
+        let format = store.format_of(file)?;
+        Some(Self { store, named: Some((file.to_owned(), format)) })
+    }
+}
+
+/// The existing folder that the name starts with, unless a revision says that the hub is meant.
+fn local_folder(source: &str) -> Option<&str> {
+    let (folder, _) = source.split_once('/')?;
+    (!source.contains('@') && Path::new(folder).is_dir()).then_some(folder)
+}
+
 /// A path that exists, and is not a folder with a config in it.
 fn local(path: PathBuf) -> Result<Source, String> {
-    if path.join("adapter_config.json").exists() {
+    if path.join(ADAPTER_FILE).exists() {
         Err("the folder holds only an adapter. Give the base model that its \
              adapter_config.json names"
             .into())

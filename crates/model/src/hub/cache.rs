@@ -4,13 +4,13 @@
 //! and no weights would break the user's offline runs, so fetched files go to a folder of our own.
 
 use std::cmp::Reverse;
-use std::fs;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use tempfile::NamedTempFile;
 
-use super::id::{HubId, is_commit};
+use super::id::{HubId, escape, is_commit};
 use crate::json;
 
 pub(super) struct Cache {
@@ -21,11 +21,25 @@ pub(super) struct Cache {
 impl Cache {
     /// The contents of each copy, newest first.
     pub(super) fn copies(&self, id: &HubId, file: &str) -> impl Iterator<Item = Vec<u8>> {
-        let own = self.own_folder(id);
-        let folders = [own, self.snapshot(id)].into_iter().flatten();
-        let mut paths: Vec<_> = folders.map(|folder| folder.join(file)).collect();
-        paths.sort_by_key(|path| Reverse(fs::metadata(path).and_then(|m| m.modified()).ok()));
-        paths.into_iter().filter_map(|path| json::read_file(&path).ok())
+        self.paths(id, file, file).into_iter().filter_map(|(path, _)| json::read_file(&path).ok())
+    }
+
+    /// Each copy of a large file or of its start, newest first, with the size of the whole file.
+    pub(super) fn starts(&self, id: &HubId, file: &str) -> impl Iterator<Item = (File, u64)> {
+        self.paths(id, file, &start_name(file)).into_iter().filter_map(|(path, is_own)| {
+            let (mut opened, mut size) = json::open_regular(&path).ok()?;
+            if is_own {
+                let mut prefix = [0; 8];
+                opened.read_exact(&mut prefix).ok()?;
+                size = u64::from_le_bytes(prefix);
+            }
+            Some((opened, size))
+        })
+    }
+
+    pub(super) fn standard_files(&self, id: &HubId) -> Vec<String> {
+        let entries = self.snapshot(id).and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
+        entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect()
     }
 
     pub(super) fn store(&self, id: &HubId, file: &str, bytes: &[u8]) -> io::Result<()> {
@@ -33,8 +47,21 @@ impl Cache {
         fs::create_dir_all(&folder)?;
         let mut partial = NamedTempFile::new_in(&folder)?;
         partial.write_all(bytes)?;
-        partial.persist(folder.join(file))?;
+        partial.persist(folder.join(escape(file)))?;
         Ok(())
+    }
+
+    pub(super) fn store_start(&self, id: &HubId, file: &str, size: u64, start: &[u8]) -> io::Result<()> {
+        self.store(id, &start_name(file), &[&size.to_le_bytes(), start].concat())
+    }
+
+    /// Where copies may be, newest first, and whether each is in our own folder.
+    fn paths(&self, id: &HubId, standard_name: &str, own_name: &str) -> Vec<(PathBuf, bool)> {
+        let own = self.own_folder(id).map(|folder| (folder.join(escape(own_name)), true));
+        let standard = self.snapshot(id).map(|folder| (folder.join(standard_name), false));
+        let mut paths: Vec<_> = own.into_iter().chain(standard).collect();
+        paths.sort_by_key(|(path, _)| Reverse(fs::metadata(path).and_then(|m| m.modified()).ok()));
+        paths
     }
 
     fn own_folder(&self, id: &HubId) -> Option<PathBuf> {
@@ -50,4 +77,8 @@ impl Cache {
         let commit = str::from_utf8(&reference).ok()?.trim();
         is_commit(commit).then(|| repo.join("snapshots").join(commit))
     }
+}
+
+fn start_name(file: &str) -> String {
+    format!("{file}.start")
 }

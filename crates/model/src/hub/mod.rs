@@ -1,21 +1,30 @@
-//! Fetches one small file of a model from the Hugging Face hub, or from a cache.
+//! Fetches a small file of a model, or the start of a large one, from the Hugging Face hub, or from a cache.
 
 mod cache;
 mod id;
+mod range;
 mod settings;
 #[cfg(test)]
 mod tests;
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ureq::config::RedirectAuthHeaders;
+use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Proxy};
+use ureq::{Agent, Body, Proxy};
 
 use self::cache::Cache;
 pub(crate) use self::id::HubId;
+use self::range::Ranges;
+use crate::error::excerpt;
+use crate::source::CONFIG_FILE;
 use crate::{ModelError, json};
+
+/// The name under which the list of a model's files is cached. No file that is fetched starts with a dot.
+const LISTING: &str = ".files.json";
 
 /// Not `Debug`, so that the token cannot reach a log.
 pub(crate) struct Hub {
@@ -36,35 +45,81 @@ impl Hub {
         file: &str,
         parse: impl Fn(&[u8]) -> Result<T, ModelError>,
     ) -> Result<T, ModelError> {
+        self.read_from(id, &id.file_path(file), file, parse)
+    }
+
+    /// Hands `parse` the file and its size, and fetches little more than it reads.
+    pub(crate) fn read_start<T>(
+        &self,
+        id: &HubId,
+        file: &str,
+        parse: impl Fn(&mut dyn Read, u64) -> Result<T, ModelError>,
+    ) -> Result<T, ModelError> {
+        let cached = || self.cache.starts(id, file).find_map(|(mut start, size)| parse(&mut start, size).ok());
+        fetch_or_recall(id, cached, || {
+            let mut ranges = Ranges::open(self, id, file)?;
+            let size = ranges.size;
+            let parsed = parse(&mut ranges, size).map_err(|error| ranges.failure.take().unwrap_or(error))?;
+            let _ = self.cache.store_start(id, file, size, &ranges.received);
+            Ok(parsed)
+        })
+    }
+
+    /// The names of the model's files: those that the hub lists, or else those in the standard cache.
+    pub(crate) fn list(&self, id: &HubId) -> Vec<String> {
+        let parse = |bytes: &[u8]| {
+            let malformed = |problem| ModelError::Malformed { model: id.to_string(), problem };
+            let listing = json::parse(bytes).map_err(malformed)?;
+            let files = listing.get("siblings").and_then(|files| files.as_array());
+            let files = files.ok_or_else(|| malformed("lists no files".into()))?;
+            let names = files.iter().filter_map(|file| file["rfilename"].as_str());
+            Ok(names.filter(|name| id::is_file_name(name)).map(str::to_owned).collect())
+        };
+        self.read_from(id, &id.listing_path(), LISTING, parse).unwrap_or_else(|_| self.cache.standard_files(id))
+    }
+
+    pub(crate) fn is_offline(&self) -> bool {
+        self.offline.is_some()
+    }
+
+    /// Spares further waits on a hub that has already failed.
+    pub(crate) fn use_only_caches(&mut self) {
+        self.offline.get_or_insert("an earlier failure");
+    }
+
+    fn read_from<T>(
+        &self,
+        id: &HubId,
+        path: &str,
+        file: &str,
+        parse: impl Fn(&[u8]) -> Result<T, ModelError>,
+    ) -> Result<T, ModelError> {
         let cached = || self.cache.copies(id, file).find_map(|bytes| parse(&bytes).ok());
-        if id.is_pinned()
-            && let Some(parsed) = cached()
-        {
-            return Ok(parsed);
-        }
-        let fetched = self.download(id, file).and_then(|bytes| {
+        fetch_or_recall(id, cached, || {
+            let response = self.get(&self.agent(), id, path, None)?;
+            if response.status() != 200 {
+                return Err(self.refusal(id, file, &response));
+            }
+            let bytes = json::read_capped(response.into_body().into_reader())
+                .map_err(|error| self.network_failure(id, error.into()))?;
             let parsed = parse(&bytes)?;
             // A cache that cannot be written costs only the next offline run.
             let _ = self.cache.store(id, file, &bytes);
             Ok(parsed)
-        });
-        match fetched {
-            Err(error @ (ModelError::NotOnHub { .. } | ModelError::Field { .. })) => Err(error),
-            Err(error) => cached().ok_or(error),
-            parsed => parsed,
-        }
+        })
     }
 
-    fn download(&self, id: &HubId, file: &str) -> Result<Vec<u8>, ModelError> {
+    fn get(&self, agent: &Agent, id: &HubId, path: &str, range: Option<&str>) -> Result<Response<Body>, ModelError> {
         if let Some(variable) = self.offline {
             return Err(ModelError::Unreachable {
                 model: id.to_string(),
                 problem: format!("{variable} forbids the network. Unset it for one run"),
             });
         }
-        let (repo, revision) = (&id.repo, id.escaped_revision());
-        let url = format!("{}/{repo}/resolve/{revision}/{file}", self.endpoint);
-        let mut request = self.agent().get(url);
+        let mut request = agent.get(format!("{}/{path}", self.endpoint));
+        if let Some(range) = range {
+            request = request.header("Range", range).header("Accept-Encoding", "identity");
+        }
         if let Some(token) = &self.token {
             if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
                 return Err(ModelError::AccessDenied {
@@ -76,15 +131,7 @@ impl Hub {
             }
             request = request.header("Authorization", format!("Bearer {token}"));
         }
-        let response = request.call().map_err(|error| self.network_failure(id, error))?;
-        match response.status().as_u16() {
-            200 => json::read_capped(response.into_body().into_reader())
-                .map_err(|error| self.network_failure(id, error.into())),
-            status => {
-                let code = response.headers().get("x-error-code");
-                Err(self.refusal(id, file, status, code.and_then(|code| code.to_str().ok())))
-            }
-        }
+        request.call().map_err(|error| self.network_failure(id, error))
     }
 
     fn agent(&self) -> Agent {
@@ -127,7 +174,9 @@ impl Hub {
         ModelError::Unreachable { model: id.to_string(), problem }
     }
 
-    fn refusal(&self, id: &HubId, file: &str, status: u16, code: Option<&str>) -> ModelError {
+    fn refusal(&self, id: &HubId, file: &str, response: &Response<Body>) -> ModelError {
+        let status = response.status().as_u16();
+        let code = response.headers().get("x-error-code").and_then(|code| code.to_str().ok());
         let hub = self.shown_endpoint();
         let sign_in = match self.token {
             Some(_) => "check that your token (HF_TOKEN or `hf auth login`) is valid and may read it",
@@ -143,6 +192,9 @@ impl Hub {
                 "the model has no revision `{}`. Give a branch, a tag or a commit after the `@`",
                 id.revision
             )),
+            (_, Some("EntryNotFound")) | (404, None) if file != CONFIG_FILE => {
+                missing(format!("{hub} has no file `{}` for this model. Check the spelling", excerpt(file)))
+            }
             (_, Some("EntryNotFound")) => missing(format!(
                 "the model has no {file}. For an adapter or a GGUF copy, give the model that it \
                  was made from"
@@ -161,5 +213,23 @@ impl Hub {
                 problem: format!("{hub} answered with HTTP {status}. Try again later"),
             },
         }
+    }
+}
+
+/// A cached commit needs no request. Otherwise the cache stands in for a hub that fails.
+fn fetch_or_recall<T>(
+    id: &HubId,
+    cached: impl Fn() -> Option<T>,
+    fetch: impl FnOnce() -> Result<T, ModelError>,
+) -> Result<T, ModelError> {
+    if id.is_pinned()
+        && let Some(parsed) = cached()
+    {
+        return Ok(parsed);
+    }
+    match fetch() {
+        Err(error @ (ModelError::NotOnHub { .. } | ModelError::Field { .. })) => Err(error),
+        Err(error) => cached().ok_or(error),
+        parsed => parsed,
     }
 }

@@ -25,7 +25,7 @@ impl Hub {
         Self { proxy: ureq::Proxy::try_from_env(), ..settings }
     }
 
-    pub(super) fn from_variables(
+    pub(crate) fn from_variables(
         lookup: impl Fn(&str) -> Option<String>,
         home: Option<PathBuf>,
         platform_cache: Option<PathBuf>,

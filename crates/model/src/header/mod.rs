@@ -1,0 +1,19 @@
+//! Reads the headers of safetensors and GGUF files, and describes a model from them.
+
+mod checkpoint;
+mod describe;
+pub(crate) mod fuzzing;
+mod ggml;
+mod gguf;
+mod gguf_config;
+mod input;
+mod safetensors;
+mod shape_config;
+mod store;
+mod tensor;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use self::checkpoint::{Checkpoint, Format};
+pub(crate) use self::input::{Input, Problem};
+pub(crate) use self::store::Store;
