@@ -1,8 +1,10 @@
 //! The description from which a backend builds a trainable transformer.
 
+mod derive;
+
 use batchfit_spec::Signature;
 
-use crate::{ModelConfig, ModelError, family, signature};
+use crate::{ModelConfig, ModelError, signature};
 
 /// Everything a backend needs to build a GPT-2, BERT or Llama family transformer.
 ///
@@ -151,7 +153,7 @@ impl Blueprint {
     ///
     /// When the family, its head or one of its options cannot be built, or a field makes no sense.
     pub fn from_config(config: &ModelConfig) -> Result<Self, ModelError> {
-        family::blueprint(config)
+        derive::blueprint(config)
     }
 
     /// The number of parameters, with tied weights counted once.
@@ -163,7 +165,7 @@ impl Blueprint {
     ///
     /// Backends derive the labels from it.
     pub fn signature(&self) -> Signature {
-        signature::token_ids(self.vocabulary, Some(self.max_positions))
+        signature::token_ids(self.vocabulary as u64, Some(self.max_positions as u64))
     }
 
     /// Saturates, because the fields are public and may have been changed since they were checked.

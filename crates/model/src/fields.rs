@@ -8,54 +8,68 @@ use crate::ModelError;
 use crate::error::excerpt;
 use crate::json::Object;
 
-// Far above any published model, and low enough that a parameter count fits in 64 bits.
-pub(crate) const VOCABULARY: RangeInclusive<usize> = 1..=1 << 24;
-pub(crate) const WIDTH: RangeInclusive<usize> = 1..=1 << 20;
-pub(crate) const LAYERS: RangeInclusive<usize> = 1..=1 << 12;
-pub(crate) const HEADS: RangeInclusive<usize> = 1..=1 << 12;
-pub(crate) const HEAD_DIM: RangeInclusive<usize> = 1..=1 << 16;
-pub(crate) const POSITIONS: RangeInclusive<usize> = 1..=1 << 30;
+// Far above any published model, and low enough that the size of any tensor fits in 64 bits.
+pub(crate) const VOCABULARY: RangeInclusive<u64> = 1..=1 << 24;
+pub(crate) const WIDTH: RangeInclusive<u64> = 1..=1 << 20;
+pub(crate) const LAYERS: RangeInclusive<u64> = 1..=1 << 10;
+pub(crate) const HEADS: RangeInclusive<u64> = 1..=1 << 12;
+pub(crate) const HEAD_DIM: RangeInclusive<u64> = 1..=1 << 16;
+pub(crate) const POSITIONS: RangeInclusive<u64> = 1..=1 << 24;
+pub(crate) const EXPERTS: RangeInclusive<u64> = 1..=1 << 12;
+pub(crate) const CHANNELS: RangeInclusive<u64> = 1..=1 << 12;
+pub(crate) const PIXELS: RangeInclusive<u64> = 1..=1 << 12;
+
+pub(crate) fn or_zero(range: RangeInclusive<u64>) -> RangeInclusive<u64> {
+    0..=*range.end()
+}
 
 /// One level of a config. A null field reads as an absent one.
 #[derive(Clone, Copy)]
 pub(crate) struct Fields<'a> {
     model: &'a str,
-    prefix: &'static str,
+    parent: Option<&'static str>,
     object: &'a Object,
 }
 
 impl<'a> Fields<'a> {
     pub(crate) fn new(model: &'a str, object: &'a Object) -> Self {
-        Self { model, prefix: "", object }
+        Self { model, parent: None, object }
     }
 
     /// The language model's fields: `text_config` in a multimodal model, otherwise these.
     pub(crate) fn language_model(self) -> Self {
-        match self.get("text_config") {
-            Some(Value::Object(object)) => Self { prefix: "text_config.", object, ..self },
-            _ => self,
-        }
+        self.nested("text_config").unwrap_or(self)
+    }
+
+    pub(crate) fn nested(self, field: &'static str) -> Option<Self> {
+        Some(Self { parent: Some(field), object: self.get(field)?.as_object()?, ..self })
+    }
+
+    /// The first of these names that the config uses.
+    pub(crate) fn first_present(&self, fields: &[&'static str]) -> Option<&'static str> {
+        fields.iter().copied().find(|field| self.get(field).is_some())
     }
 
     pub(crate) fn get(&self, field: &str) -> Option<&'a Value> {
         self.object.get(field).filter(|value| !value.is_null())
     }
 
-    pub(crate) fn size(&self, field: &str, range: RangeInclusive<usize>) -> Result<usize, ModelError> {
+    pub(crate) fn size(&self, field: &str, range: RangeInclusive<u64>) -> Result<u64, ModelError> {
         let expected = format!("a whole number from {} to {}", range.start(), range.end());
-        self.read(field, &expected, |value| {
-            // Every value in range is exact as a float, so 768.0 reads as 768.
-            let number = value.as_f64().filter(|n| n.fract() == 0.0 && *n >= 0.0)?;
-            Some(number as usize).filter(|size| range.contains(size))
-        })
+        self.read(field, &expected, |value| whole_number(value, &range))
     }
 
-    pub(crate) fn optional_size(&self, field: &str, range: RangeInclusive<usize>) -> Result<Option<usize>, ModelError> {
+    pub(crate) fn sizes(&self, field: &str, range: RangeInclusive<u64>) -> Result<Vec<u64>, ModelError> {
+        let expected = format!("a list of whole numbers from {} to {}", range.start(), range.end());
+        self.read(field, &expected, |list| list.as_array()?.iter().map(|value| whole_number(value, &range)).collect())
+    }
+
+    pub(crate) fn optional_size(&self, field: &str, range: RangeInclusive<u64>) -> Result<Option<u64>, ModelError> {
         self.get(field).map(|_| self.size(field, range)).transpose()
     }
 
     /// A number of heads that must divide `total`, the value of the field `whole`.
-    pub(crate) fn heads_dividing(&self, field: &str, whole: &str, total: usize) -> Result<usize, ModelError> {
+    pub(crate) fn heads_dividing(&self, field: &str, whole: &str, total: u64) -> Result<u64, ModelError> {
         let heads = self.size(field, HEADS)?;
         if total.is_multiple_of(heads) {
             return Ok(heads);
@@ -98,10 +112,17 @@ impl<'a> Fields<'a> {
     }
 
     pub(crate) fn invalid(&self, field: &str, problem: String) -> ModelError {
-        ModelError::Field { model: self.model.to_owned(), field: format!("{}{field}", self.prefix), problem }
+        let field = self.parent.map_or(field.to_owned(), |parent| format!("{parent}.{field}"));
+        ModelError::Field { model: self.model.to_owned(), field, problem }
     }
 
     pub(crate) fn unsupported(&self, problem: String) -> ModelError {
         ModelError::Unsupported { model: self.model.to_owned(), problem }
     }
+}
+
+/// Every value in range is exact as a float, so 768.0 reads as 768.
+fn whole_number(value: &Value, range: &RangeInclusive<u64>) -> Option<u64> {
+    let number = value.as_f64().filter(|n| n.fract() == 0.0 && *n >= 0.0)?;
+    Some(number as u64).filter(|size| range.contains(size))
 }

@@ -1,6 +1,7 @@
 //! Reads model configs, never weights, into one description of the architecture.
 //!
 //! [`ModelConfig`] is a checked config.json from a preset, a file, a folder or the Hugging Face hub.
+//! [`Model`] is its whole structure, from which memory is estimated.
 //! [`Blueprint`] is what a backend needs to build that model with random weights.
 //!
 //! ```
@@ -12,19 +13,31 @@
 //! # Ok::<(), batchfit_model::ModelError>(())
 //! ```
 
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod architecture;
 mod blueprint;
 mod config;
 mod error;
 mod family;
 mod fields;
+mod header;
 mod hub;
 mod json;
 mod load;
+mod model;
 mod normalize;
+mod parameters;
 mod presets;
+mod rough;
 mod signature;
 mod source;
+mod stored;
 
 pub use blueprint::{Activation, Blueprint, Head, Norm, Positions};
 pub use config::ModelConfig;
 pub use error::ModelError;
+pub use model::Model;
+#[doc(hidden)]
+pub use model::Stored;
+pub use rough::RoughModel;

@@ -1,6 +1,10 @@
 //! A model as the estimator sees it.
 
 use crate::architecture::Architecture;
+use crate::{ModelConfig, ModelError, family};
+
+/// Leaves room in 64 bits for the bytes of the weights, their gradients and an optimizer's state.
+const MAX_PARAMETERS: u64 = 1_000_000_000_000_000;
 
 /// A model's structure and how its weights are stored, read from its config or its weights' headers.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +33,29 @@ pub struct Stored {
 }
 
 impl Model {
+    /// Describes the model that transformers would build from `config`. A transformer of an unknown
+    /// family is described from its dimensions, and [`Model::approximation`] says what was assumed.
+    ///
+    /// # Errors
+    ///
+    /// When a field makes no sense, or the family is unknown and the config does not give a
+    /// transformer's dimensions.
+    pub fn from_config(config: &ModelConfig) -> Result<Self, ModelError> {
+        let fields = config.fields();
+        let architecture = family::describe(fields)?;
+        if architecture.parameters() > MAX_PARAMETERS {
+            let problem = "describes a model of more than 1000 trillion parameters".into();
+            return Err(ModelError::Malformed { model: config.name().to_owned(), problem });
+        }
+        Ok(Self {
+            name: config.name().to_owned(),
+            family: config.model_type().to_owned(),
+            architecture,
+            stored: Stored::from_fields(fields),
+            warnings: Vec::new(),
+        })
+    }
+
     /// The preset, path or hub id that it came from.
     pub fn name(&self) -> &str {
         &self.name

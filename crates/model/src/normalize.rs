@@ -106,6 +106,12 @@ fn apply_class(config: &mut Object, family: &Family) {
             fill(config, field, value);
         }
     }
+    for (field, model_type) in family.parts {
+        fill(config, field, Object::new().into());
+        if let Some(Value::Object(part)) = config.get_mut(*field) {
+            fill(part, "model_type", (*model_type).into());
+        }
+    }
 }
 
 /// Sets a field that is absent or null.

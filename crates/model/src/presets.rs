@@ -1,6 +1,6 @@
 //! Built-in configs: the dimensions, with the rest left to the class's defaults.
 
-const PRESETS: [(&str, &str); 8] = [
+const PRESETS: [(&str, &str); 16] = [
     ("tiny-gpt2", include_str!("../presets/tiny-gpt2.json")),
     ("tiny-bert", include_str!("../presets/tiny-bert.json")),
     ("tiny-llama", include_str!("../presets/tiny-llama.json")),
@@ -9,6 +9,14 @@ const PRESETS: [(&str, &str); 8] = [
     ("bert-base", include_str!("../presets/bert-base.json")),
     ("minilm-l6", include_str!("../presets/minilm-l6.json")),
     ("smollm2-135m", include_str!("../presets/smollm2-135m.json")),
+    ("llama-3.1-8b", include_str!("../presets/llama-3.1-8b.json")),
+    ("llama-3.1-70b", include_str!("../presets/llama-3.1-70b.json")),
+    ("mistral-7b", include_str!("../presets/mistral-7b.json")),
+    ("qwen2.5-7b", include_str!("../presets/qwen2.5-7b.json")),
+    ("qwen3-8b", include_str!("../presets/qwen3-8b.json")),
+    ("t5-small", include_str!("../presets/t5-small.json")),
+    ("vit-base", include_str!("../presets/vit-base.json")),
+    ("resnet-50", include_str!("../presets/resnet-50.json")),
 ];
 
 /// Any more would catch real hub ids, such as `gpt2-xl`.

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Family, activation, overlay, refuse_cross_attention, task};
+use super::{Described, Family, Reader, overlay, parts, task};
+use crate::ModelError;
+use crate::architecture::{Attention, Block, Layout, Mlp, Output, Positions, Source, Stack};
 use crate::error::excerpt;
-use crate::fields::{Fields, LAYERS, POSITIONS, VOCABULARY, WIDTH};
+use crate::fields::{LAYERS, POSITIONS, VOCABULARY, WIDTH, or_zero};
 use crate::signature::usable_positions;
-use crate::{Blueprint, Head, ModelError, Norm, Positions};
 
-pub(super) const BERT: Family = Family { describe: Some(describe_bert), ..Family::new("bert", defaults) };
+pub(super) const BERT: Family = Family::new("bert", defaults, describe_bert);
 
 pub(super) const XLM_ROBERTA: Family = Family {
     model_type: "xlm-roberta",
@@ -27,8 +28,7 @@ pub(super) const ROBERTA: Family = Family {
 
 pub(super) const DISTILBERT: Family = Family {
     aliases: &[("hidden_size", "dim"), ("num_attention_heads", "n_heads"), ("num_hidden_layers", "n_layers")],
-    describe: Some(describe_distilbert),
-    ..Family::new("distilbert", distilbert_defaults)
+    ..Family::new("distilbert", distilbert_defaults, describe_distilbert)
 };
 
 fn defaults() -> Value {
@@ -51,86 +51,60 @@ fn distilbert_defaults() -> Value {
     })
 }
 
-/// A class's names for the fields that all these encoders share.
-struct Spelling {
-    hidden: &'static str,
-    layers: &'static str,
-    heads: &'static str,
-    intermediate: &'static str,
-    activation: &'static str,
-    dropout: &'static str,
-    attention_dropout: &'static str,
-}
-
-fn describe_bert(config: Fields) -> Result<Blueprint, ModelError> {
-    let spelling = Spelling {
-        hidden: "hidden_size",
-        layers: "num_hidden_layers",
-        heads: "num_attention_heads",
-        intermediate: "intermediate_size",
-        activation: "hidden_act",
-        dropout: "hidden_dropout_prob",
-        attention_dropout: "attention_probs_dropout_prob",
+fn describe_bert(config: Reader) -> Described {
+    let (hidden, heads) = config.hidden_and_heads("hidden_size", "num_attention_heads")?;
+    let output_dropout = config.rate("hidden_dropout_prob")?;
+    let projection = parts::separate(["attention.self.query", "attention.self.key", "attention.self.value"], true);
+    let attention = Attention {
+        dropout: config.rate("attention_probs_dropout_prob")?,
+        output_dropout,
+        ..parts::attention(heads, hidden / heads, projection, parts::linear("attention.output.dense", true))
     };
-    let blueprint = Blueprint {
-        token_types: config.size("type_vocab_size", 0..=*VOCABULARY.end())?,
-        norm_eps: config.positive("layer_norm_eps")?,
+    let (width, activation) = (config.size("intermediate_size", WIDTH)?, config.activation("hidden_act")?);
+    let mlp = Mlp { output_dropout, ..parts::mlp(width, activation, ["intermediate.dense", "output.dense"], true) };
+    let block = parts::block(parts::layer_norm(config.positive("layer_norm_eps")?), attention, mlp);
+    let vocabulary = config.size("vocab_size", VOCABULARY)?;
+    let token_types = config.size("type_vocab_size", or_zero(VOCABULARY))?;
+    let stack = Stack {
+        source: Source::Tokens { vocabulary, width: hidden, token_types },
         causal: config.flag("is_decoder")?,
-        ..encoder(config, &spelling, Head::Pooler)?
+        ..encoder(config, hidden, block, "num_hidden_layers")?
     };
-    refuse_cross_attention(config)?;
-    match config.get("position_embedding_type") {
-        Some(kind) if kind != "absolute" => Err(config.unsupported(format!(
-            "`position_embedding_type` is {}, and only absolute positions can be built",
-            excerpt(&kind.to_string())
-        ))),
-        _ => Ok(blueprint),
+    if let Some(kind) = config.get("position_embedding_type").filter(|kind| *kind != "absolute") {
+        config.assume(format!("absolute positions were assumed in place of {}", excerpt(&kind.to_string())));
     }
+    let cross_attention = if config.flag("add_cross_attention")? { parts::idle_cross_attention(&stack) } else { 0 };
+    let mut model = task::encoder(config, stack, true)?;
+    // The head keeps a second bias, which only tying makes one with its last layer's.
+    let spare_bias = if model.output == (Output::MaskedLm { tied: false }) { vocabulary } else { 0 };
+    model.idle_parameters = cross_attention + spare_bias;
+    Ok(model)
 }
 
-fn describe_distilbert(config: Fields) -> Result<Blueprint, ModelError> {
-    let spelling = Spelling {
-        hidden: "dim",
-        layers: "n_layers",
-        heads: "n_heads",
-        intermediate: "hidden_dim",
-        activation: "activation",
-        dropout: "dropout",
-        attention_dropout: "attention_dropout",
+fn describe_distilbert(config: Reader) -> Described {
+    let (hidden, heads) = config.hidden_and_heads("dim", "n_heads")?;
+    let projection = parts::separate(["attention.q_lin", "attention.k_lin", "attention.v_lin"], true);
+    let attention = Attention {
+        dropout: config.rate("attention_dropout")?,
+        ..parts::attention(heads, hidden / heads, projection, parts::linear("attention.out_lin", true))
     };
-    encoder(config, &spelling, Head::Bare)
+    let (width, activation) = (config.size("hidden_dim", WIDTH)?, config.activation("activation")?);
+    let mlp = Mlp {
+        output_dropout: config.rate("dropout")?,
+        ..parts::mlp(width, activation, ["ffn.lin1", "ffn.lin2"], true)
+    };
+    let block = parts::block(parts::layer_norm(1e-12), attention, mlp);
+    task::encoder(config, encoder(config, hidden, block, "n_layers")?, false)
 }
 
-fn encoder(config: Fields, names: &Spelling, bare: Head) -> Result<Blueprint, ModelError> {
-    let hidden = config.size(names.hidden, WIDTH)?;
-    let heads = config.heads_dividing(names.heads, names.hidden, hidden)?;
+fn encoder(config: Reader, hidden: u64, block: Block, layers: &str) -> Result<Stack, ModelError> {
     let rows = config.size("max_position_embeddings", POSITIONS)?;
-    let dropout = config.rate(names.dropout)?;
-    Ok(Blueprint {
-        vocabulary: config.size("vocab_size", VOCABULARY)?,
-        hidden,
-        layers: config.size(names.layers, LAYERS)?,
-        heads,
-        kv_heads: heads,
-        head_dim: hidden / heads,
-        intermediate: config.size(names.intermediate, WIDTH)?,
-        max_positions: usable_positions(config, rows)?,
-        positions: Positions::Learned { rows },
-        token_types: 0,
-        embedding_norm: true,
-        norm: Norm::Layer,
-        norm_eps: 1e-12,
-        pre_norm: false,
-        final_norm: false,
-        causal: false,
-        gated_mlp: false,
-        qkv_bias: true,
-        attention_output_bias: true,
-        mlp_bias: true,
-        embedding_dropout: dropout,
-        attention_dropout: config.rate(names.attention_dropout)?,
-        residual_dropout: dropout,
-        activation: activation(config, names.activation)?,
-        head: task::encoder_head(config, bare)?,
+    let source = parts::tokens(config.size("vocab_size", VOCABULARY)?, hidden);
+    let block = Block { layout: Layout::PostNorm, ..block };
+    Ok(Stack {
+        max_positions: Some(usable_positions(*config, rows)?),
+        embedding_norm: Some(block.norm),
+        embedding_dropout: block.mlp.output_dropout,
+        ..parts::encoder(source, hidden, Positions::Learned { rows }, block, config.size(layers, LAYERS)?)
     })
 }

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Family, activation, refuse_cross_attention, task};
-use crate::fields::{Fields, LAYERS, POSITIONS, VOCABULARY, WIDTH};
-use crate::{Blueprint, ModelError, Norm, Positions};
+use super::{Described, Family, Reader, parts, task};
+use crate::architecture::{Architecture, Attention, Mlp, Positions, Projection, Stack};
+use crate::fields::{LAYERS, POSITIONS, VOCABULARY, WIDTH};
 
 pub(super) const GPT2: Family = Family {
     aliases: &[
@@ -13,8 +13,7 @@ pub(super) const GPT2: Family = Family {
         ("num_attention_heads", "n_head"),
         ("num_hidden_layers", "n_layer"),
     ],
-    describe: Some(describe),
-    ..Family::new("gpt2", defaults)
+    ..Family::new("gpt2", defaults, describe)
 };
 
 fn defaults() -> Value {
@@ -25,37 +24,27 @@ fn defaults() -> Value {
     })
 }
 
-fn describe(config: Fields) -> Result<Blueprint, ModelError> {
-    let hidden = config.size("n_embd", WIDTH)?;
-    let heads = config.heads_dividing("n_head", "n_embd", hidden)?;
+fn describe(config: Reader) -> Described {
+    let (hidden, heads) = config.hidden_and_heads("n_embd", "n_head")?;
     let rows = config.size("n_positions", POSITIONS)?;
-    let blueprint = Blueprint {
-        vocabulary: config.size("vocab_size", VOCABULARY)?,
-        hidden,
-        layers: config.size("n_layer", LAYERS)?,
-        heads,
-        kv_heads: heads,
-        head_dim: hidden / heads,
-        intermediate: config.optional_size("n_inner", WIDTH)?.unwrap_or(4 * hidden),
-        max_positions: rows,
-        positions: Positions::Learned { rows },
-        token_types: 0,
-        embedding_norm: false,
-        norm: Norm::Layer,
-        norm_eps: config.positive("layer_norm_epsilon")?,
-        pre_norm: true,
-        final_norm: true,
-        causal: true,
-        gated_mlp: false,
-        qkv_bias: true,
-        attention_output_bias: true,
-        mlp_bias: true,
-        embedding_dropout: config.rate("embd_pdrop")?,
-        attention_dropout: config.rate("attn_pdrop")?,
-        residual_dropout: config.rate("resid_pdrop")?,
-        activation: activation(config, "activation_function")?,
-        head: task::decoder_head(config)?,
+    let output_dropout = config.rate("resid_pdrop")?;
+    let projection = Projection::Fused(parts::linear("attn.c_attn", true));
+    let attention = Attention {
+        dropout: config.rate("attn_pdrop")?,
+        output_dropout,
+        softmax_in_fp32: config.flag("reorder_and_upcast_attn")?,
+        ..parts::attention(heads, hidden / heads, projection, parts::linear("attn.c_proj", true))
     };
-    refuse_cross_attention(config)?;
-    Ok(blueprint)
+    let width = config.optional_size("n_inner", WIDTH)?.unwrap_or(4 * hidden);
+    let activation = config.activation("activation_function")?;
+    let mlp = Mlp { output_dropout, ..parts::mlp(width, activation, ["mlp.c_fc", "mlp.c_proj"], true) };
+    let block = parts::block(parts::layer_norm(config.positive("layer_norm_epsilon")?), attention, mlp);
+    let source = parts::tokens(config.size("vocab_size", VOCABULARY)?, hidden);
+    let stack = Stack {
+        max_positions: Some(rows),
+        embedding_dropout: config.rate("embd_pdrop")?,
+        ..parts::decoder(source, hidden, Positions::Learned { rows }, block, config.size("n_layer", LAYERS)?)
+    };
+    let idle_parameters = if config.flag("add_cross_attention")? { parts::idle_cross_attention(&stack) } else { 0 };
+    Ok(Architecture { idle_parameters, ..task::decoder(config, stack)? })
 }

@@ -1,27 +1,27 @@
-//! Llama and its relatives: decoders with rotary positions, RMS norms and a gated MLP.
+//! Llama and its closest relatives: decoders with rotary positions, RMS norms and a gated MLP.
 
 use serde_json::{Value, json};
 
-use super::{Family, activation, overlay, task};
-use crate::fields::{Fields, HEAD_DIM, HEADS, LAYERS, POSITIONS, VOCABULARY, WIDTH};
-use crate::{Blueprint, ModelError, Norm, Positions};
+use super::{Described, Family, Reader, overlay, parts, task};
+use crate::ModelError;
+use crate::architecture::{Attention, Block, Gate, Mlp, Norm, NormKind, Positions, Projection, Stack};
+use crate::fields::{LAYERS, POSITIONS, VOCABULARY, WIDTH};
 
-const ONE_KV_HEAD_PER_QUERY: (&str, &str) = ("num_key_value_heads", "num_attention_heads");
+pub(super) const ONE_KV_HEAD_PER_QUERY: (&str, &str) = ("num_key_value_heads", "num_attention_heads");
 
-pub(super) const LLAMA: Family =
-    Family { fallbacks: &[ONE_KV_HEAD_PER_QUERY], describe: Some(describe_llama), ..Family::new("llama", defaults) };
+pub(super) const LLAMA: Family = relative("llama", defaults, describe_llama);
+pub(super) const MISTRAL: Family = relative("mistral", mistral_defaults, describe_mistral);
+pub(super) const PHI3: Family = relative("phi3", phi3_defaults, describe_phi3);
 
-pub(super) const MISTRAL: Family =
-    Family { fallbacks: &[ONE_KV_HEAD_PER_QUERY], describe: Some(decoder), ..Family::new("mistral", mistral_defaults) };
+pub(super) const fn relative(
+    model_type: &'static str,
+    defaults: fn() -> Value,
+    describe: fn(Reader) -> Described,
+) -> Family {
+    Family { fallbacks: &[ONE_KV_HEAD_PER_QUERY], ..Family::new(model_type, defaults, describe) }
+}
 
-pub(super) const QWEN2: Family = Family {
-    // Version 5 writes an unused window as null, where version 4 readers expect a number.
-    fallbacks: &[ONE_KV_HEAD_PER_QUERY, ("sliding_window", "max_position_embeddings")],
-    describe: Some(describe_qwen2),
-    ..Family::new("qwen2", qwen2_defaults)
-};
-
-fn defaults() -> Value {
+pub(super) fn defaults() -> Value {
     json!({
         "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
         "num_hidden_layers": 32, "num_attention_heads": 32, "hidden_act": "silu",
@@ -30,7 +30,7 @@ fn defaults() -> Value {
     })
 }
 
-fn mistral_defaults() -> Value {
+pub(super) fn mistral_defaults() -> Value {
     let changes = json!({
         "intermediate_size": 14336, "num_key_value_heads": 8,
         "max_position_embeddings": 131_072, "sliding_window": 4096,
@@ -38,73 +38,72 @@ fn mistral_defaults() -> Value {
     overlay(defaults(), changes)
 }
 
-fn qwen2_defaults() -> Value {
+fn phi3_defaults() -> Value {
     let changes = json!({
-        "vocab_size": 151_936, "intermediate_size": 22016, "num_key_value_heads": 32,
-        "max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096,
-        "max_window_layers": 28,
+        "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192,
+        "max_position_embeddings": 4096, "rms_norm_eps": 1e-5,
     });
     overlay(defaults(), changes)
 }
 
-fn describe_llama(config: Fields) -> Result<Blueprint, ModelError> {
-    let attention_bias = config.flag("attention_bias")?;
-    Ok(Blueprint {
-        qkv_bias: attention_bias,
-        attention_output_bias: attention_bias,
-        mlp_bias: config.flag("mlp_bias")?,
-        ..decoder(config)?
-    })
+fn describe_llama(config: Reader) -> Described {
+    let bias = config.flag("attention_bias")?;
+    let block = block(config, attention(config, bias, bias)?, mlp(config, config.flag("mlp_bias")?)?)?;
+    task::decoder(config, stack(config, block)?)
 }
 
-fn describe_qwen2(config: Fields) -> Result<Blueprint, ModelError> {
-    Ok(Blueprint { qkv_bias: true, ..decoder(config)? })
+fn describe_mistral(config: Reader) -> Described {
+    let mut stack = stack(config, block(config, attention(config, false, false)?, mlp(config, false)?)?)?;
+    config.slide(&mut stack, |_| true)?;
+    task::decoder(config, stack)
 }
 
-/// The shared layout, without biases.
-fn decoder(config: Fields) -> Result<Blueprint, ModelError> {
-    let hidden = config.size("hidden_size", WIDTH)?;
-    let heads = config.size("num_attention_heads", HEADS)?;
-    Ok(Blueprint {
-        vocabulary: config.size("vocab_size", VOCABULARY)?,
-        hidden,
-        layers: config.size("num_hidden_layers", LAYERS)?,
-        heads,
-        head_dim: head_dim(config, hidden)?,
-        kv_heads: config.heads_dividing("num_key_value_heads", "num_attention_heads", heads)?,
-        intermediate: config.size("intermediate_size", WIDTH)?,
-        max_positions: config.size("max_position_embeddings", POSITIONS)?,
-        positions: Positions::Rotary { theta: config.positive("rope_theta")? },
-        token_types: 0,
-        embedding_norm: false,
-        norm: Norm::Rms,
-        norm_eps: config.positive("rms_norm_eps")?,
-        pre_norm: true,
-        final_norm: true,
-        causal: true,
-        gated_mlp: true,
-        qkv_bias: false,
-        attention_output_bias: false,
-        mlp_bias: false,
-        embedding_dropout: 0.0,
-        attention_dropout: config.rate("attention_dropout")?,
-        residual_dropout: 0.0,
-        activation: activation(config, "hidden_act")?,
-        head: task::decoder_head(config)?,
-    })
-}
-
-fn head_dim(config: Fields, hidden: usize) -> Result<usize, ModelError> {
-    let (field, width) = match config.optional_size("head_dim", HEAD_DIM)? {
-        Some(width) => ("head_dim", width),
-        None => {
-            let field = "num_attention_heads";
-            (field, hidden / config.heads_dividing(field, "hidden_size", hidden)?)
-        }
+fn describe_phi3(config: Reader) -> Described {
+    let (attention, mlp) = (attention(config, false, false)?, mlp(config, false)?);
+    let output_dropout = config.rate("resid_pdrop")?;
+    let attention = Attention {
+        projection: Projection::Fused(parts::linear("self_attn.qkv_proj", false)),
+        rotary: config.rotated("partial_rotary_factor", attention.head_dim)?,
+        rotary_is_joined: true,
+        output_dropout,
+        ..attention
     };
-    if width.is_multiple_of(2) {
-        return Ok(width);
+    let mlp = Mlp { gate: Gate::Fused, up: parts::linear("mlp.gate_up_proj", false), output_dropout, ..mlp };
+    let mut stack = stack(config, block(config, attention, mlp)?)?;
+    config.slide(&mut stack, |_| true)?;
+    task::decoder(config, stack)
+}
+
+pub(super) fn attention(config: Reader, qkv_bias: bool, output_bias: bool) -> Result<Attention, ModelError> {
+    let (heads, head_dim) = config.heads_and_width("hidden_size", "num_attention_heads")?;
+    if !head_dim.is_multiple_of(2) {
+        let field = config.first_present(&["head_dim"]).unwrap_or("num_attention_heads");
+        return Err(
+            config.invalid(field, format!("makes each head {head_dim} wide, but rotary positions need an even width"))
+        );
     }
-    let problem = format!("makes each head {width} wide, but rotary positions need an even width");
-    Err(config.invalid(field, problem))
+    let kv_heads = config.heads_dividing("num_key_value_heads", "num_attention_heads", heads)?;
+    Ok(Attention {
+        dropout: config.rate("attention_dropout")?,
+        ..parts::llama_attention(heads, kv_heads, head_dim, qkv_bias, output_bias)
+    })
+}
+
+pub(super) fn mlp(config: Reader, bias: bool) -> Result<Mlp, ModelError> {
+    Ok(parts::gated_mlp(config.size("intermediate_size", WIDTH)?, config.activation("hidden_act")?, bias))
+}
+
+pub(super) fn block(config: Reader, attention: Attention, mlp: Mlp) -> Result<Block, ModelError> {
+    Ok(parts::block(Norm { kind: NormKind::Rms, eps: config.positive("rms_norm_eps")? }, attention, mlp))
+}
+
+/// A decoder with rotary positions, under the usual names.
+pub(super) fn stack(config: Reader, block: Block) -> Result<Stack, ModelError> {
+    let hidden = config.size("hidden_size", WIDTH)?;
+    let source = parts::tokens(config.size("vocab_size", VOCABULARY)?, hidden);
+    let positions = Positions::Rotary { theta: config.positive("rope_theta")? };
+    Ok(Stack {
+        max_positions: Some(config.size("max_position_embeddings", POSITIONS)?),
+        ..parts::decoder(source, hidden, positions, block, config.size("num_hidden_layers", LAYERS)?)
+    })
 }

@@ -1,50 +1,102 @@
 //! What each of transformers' config classes means. A new family is one [`Family`] in [`FAMILIES`].
 
+mod bart;
 mod bert;
+mod deepseek;
+mod falcon;
+mod gemma;
 mod gpt2;
+mod gpt_neox;
 mod llama;
+mod mixtral;
+mod opt;
+pub(crate) mod parts;
+mod qwen;
+mod reader;
+mod resnet;
+mod t5;
 mod task;
+mod unknown;
+mod vit;
+
+use std::cell::RefCell;
 
 use serde_json::{Value, json};
 
-use crate::error::excerpt;
+use self::reader::Reader;
+pub(crate) use self::reader::activation_named;
+pub(crate) use self::task::class;
+use crate::ModelError;
+use crate::architecture::Architecture;
 use crate::fields::Fields;
-use crate::{Activation, Blueprint, ModelConfig, ModelError};
 
-type Describe = fn(Fields) -> Result<Blueprint, ModelError>;
+type Described = Result<Architecture, ModelError>;
+type Pairs = &'static [(&'static str, &'static str)];
 
 pub(crate) struct Family {
     model_type: &'static str,
     /// The class's defaults, which transformers leaves out of nested and older files.
     pub(crate) defaults: fn() -> Value,
     /// Pairs of a name that all classes accept and this class's own name for the field.
-    pub(crate) aliases: &'static [(&'static str, &'static str)],
+    pub(crate) aliases: Pairs,
     /// Pairs of a field and the field whose value it takes when it is absent or null.
-    pub(crate) fallbacks: &'static [(&'static str, &'static str)],
+    pub(crate) fallbacks: Pairs,
+    /// Pairs of a nested config and the `model_type` that it need not state.
+    pub(crate) parts: Pairs,
     /// Whether positions are numbered from `pad_token_id + 1`, as in RoBERTa.
     pub(crate) positions_follow_padding: bool,
-    /// `None` when a [`Blueprint`] cannot express the family.
-    describe: Option<Describe>,
+    describe: fn(Reader) -> Described,
 }
 
 const FAMILIES: &[Family] = &[
     gpt2::GPT2,
+    gpt_neox::GPT_NEOX,
+    opt::OPT,
+    falcon::FALCON,
+    llama::LLAMA,
+    llama::MISTRAL,
+    llama::PHI3,
+    mixtral::MIXTRAL,
+    mixtral::GPT_OSS,
+    qwen::QWEN2,
+    qwen::QWEN2_MOE,
+    qwen::QWEN3,
+    qwen::QWEN3_MOE,
+    gemma::GEMMA,
+    gemma::GEMMA2,
+    gemma::GEMMA3_TEXT,
+    gemma::GEMMA3,
+    deepseek::DEEPSEEK_V2,
+    deepseek::DEEPSEEK_V3,
     bert::BERT,
     bert::ROBERTA,
     bert::XLM_ROBERTA,
     bert::CAMEMBERT,
     bert::DISTILBERT,
-    llama::LLAMA,
-    llama::MISTRAL,
-    llama::QWEN2,
-    Family::new("falcon", || json!({"vocab_size": 65024, "max_position_embeddings": 2048})),
-    Family::new("gemma3_text", || json!({"vocab_size": 262_208, "max_position_embeddings": 131_072})),
-    Family { positions_follow_padding: true, ..Family::new("mpnet", || json!({"pad_token_id": 1})) },
+    t5::T5,
+    t5::MT5,
+    bart::BART,
+    bart::MBART,
+    bart::MARIAN,
+    bart::M2M_100,
+    bart::WHISPER,
+    vit::VIT,
+    vit::SIGLIP_VISION,
+    resnet::RESNET,
+    Family { positions_follow_padding: true, ..Family::new("mpnet", || json!({"pad_token_id": 1}), unknown::describe) },
 ];
 
 impl Family {
-    const fn new(model_type: &'static str, defaults: fn() -> Value) -> Self {
-        Self { model_type, defaults, aliases: &[], fallbacks: &[], positions_follow_padding: false, describe: None }
+    const fn new(model_type: &'static str, defaults: fn() -> Value, describe: fn(Reader) -> Described) -> Self {
+        Self {
+            model_type,
+            defaults,
+            aliases: &[],
+            fallbacks: &[],
+            parts: &[],
+            positions_follow_padding: false,
+            describe,
+        }
     }
 
     pub(crate) fn find(model_type: &str) -> Option<&'static Self> {
@@ -52,40 +104,13 @@ impl Family {
     }
 }
 
-pub(crate) fn blueprint(config: &ModelConfig) -> Result<Blueprint, ModelError> {
-    let fields = config.fields();
-    if let Some(describe) = Family::find(config.model_type()).and_then(|family| family.describe) {
-        return describe(fields);
-    }
-    let trainable: Vec<_> = FAMILIES.iter().filter_map(|family| family.describe.map(|_| family.model_type)).collect();
-    Err(fields.unsupported(format!(
-        "a `{}` model cannot be built from its config; the trainable families are {}",
-        excerpt(config.model_type()),
-        trainable.join(", ")
-    )))
-}
-
-fn activation(config: Fields, field: &str) -> Result<Activation, ModelError> {
-    match config.text(field)? {
-        "gelu" | "gelu_python" => Ok(Activation::Gelu),
-        "gelu_new" | "gelu_fast" | "gelu_accurate" | "gelu_pytorch_tanh" | "gelu_python_tanh" => {
-            Ok(Activation::GeluTanh)
-        }
-        "relu" => Ok(Activation::Relu),
-        "silu" | "swish" => Ok(Activation::Silu),
-        other => {
-            Err(config
-                .unsupported(format!("`{field}` is `{}`, and only GELU, ReLU and SiLU can be built", excerpt(other))))
-        }
-    }
-}
-
-fn refuse_cross_attention(config: Fields) -> Result<(), ModelError> {
-    if config.flag("add_cross_attention")? {
-        let problem = "`add_cross_attention` is set, and cross-attention cannot be built";
-        return Err(config.unsupported(problem.into()));
-    }
-    Ok(())
+pub(crate) fn describe(config: Fields) -> Described {
+    let assumptions = RefCell::default();
+    let family = Family::find(config.text("model_type")?);
+    let describe = family.map_or(unknown::describe as fn(Reader) -> Described, |family| family.describe);
+    let architecture = describe(Reader::new(config, &assumptions))?;
+    let approximation = Some(assumptions.take().join("; ")).filter(|text| !text.is_empty());
+    Ok(Architecture { approximation, ..architecture })
 }
 
 /// A relative's defaults: those of `base`, with `changes` on top.

@@ -1,46 +1,12 @@
 //! Chooses the head from the class that `architectures` names.
 
+use super::{Described, Reader, parts};
+use crate::ModelError;
+use crate::architecture::{Architecture, Body, Output, Stack};
 use crate::error::excerpt;
-use crate::fields::{Fields, VOCABULARY};
-use crate::{Head, ModelError};
+use crate::fields::{Fields, VOCABULARY, or_zero};
 
-/// The head of a GPT-2 or Llama family model; a causal LM when no class is named.
-pub(super) fn decoder_head(config: Fields) -> Result<Head, ModelError> {
-    let tied = config.flag("tie_word_embeddings")?;
-    let Some(class) = class(config)? else {
-        return Ok(Head::CausalLm { tied });
-    };
-    let per_token = |labels, bias| Ok(Head::TokenClassifier { labels, bias });
-    match task(class) {
-        "CausalLM" | "LMHeadModel" => Ok(Head::CausalLm { tied }),
-        // A decoder scores every position and then picks the last.
-        "SequenceClassification" => per_token(labels(config)?, false),
-        "TokenClassification" => per_token(labels(config)?, true),
-        "QuestionAnswering" => per_token(2, true),
-        "Model" => Ok(Head::Bare),
-        _ => Err(unknown_head(config, class, "ForCausalLM")),
-    }
-}
-
-/// The head of a BERT family model; a masked LM when no class is named.
-pub(super) fn encoder_head(config: Fields, bare: Head) -> Result<Head, ModelError> {
-    let tied = config.flag("tie_word_embeddings")?;
-    let Some(class) = class(config)? else {
-        return Ok(Head::MaskedLm { tied });
-    };
-    match task(class) {
-        "MaskedLM" => Ok(Head::MaskedLm { tied }),
-        "SequenceClassification" => Ok(Head::Classifier { labels: labels(config)? }),
-        "NextSentencePrediction" => Ok(Head::Classifier { labels: 2 }),
-        "TokenClassification" | "QuestionAnswering" => {
-            Ok(Head::TokenClassifier { labels: labels(config)?, bias: true })
-        }
-        "Model" => Ok(bare),
-        _ => Err(unknown_head(config, class, "ForMaskedLM")),
-    }
-}
-
-fn class(config: Fields<'_>) -> Result<Option<&str>, ModelError> {
+pub(crate) fn class(config: Fields<'_>) -> Result<Option<&str>, ModelError> {
     if config.get("architectures").is_none() {
         return Ok(None);
     }
@@ -50,22 +16,90 @@ fn class(config: Fields<'_>) -> Result<Option<&str>, ModelError> {
     })
 }
 
-/// The part of a class name that follows the family's.
-fn task(class: &str) -> &str {
-    if let Some((_, task)) = class.rsplit_once("For") {
-        return task;
-    }
-    ["LMHeadModel", "DoubleHeadsModel", "Model"].into_iter().find(|ending| class.ends_with(ending)).unwrap_or(class)
+/// The part of the class's name that follows the family's.
+pub(super) fn task(config: Reader<'_>) -> Result<Option<&str>, ModelError> {
+    const ENDINGS: [&str; 5] = ["LMHeadModel", "DoubleHeadsModel", "EncoderModel", "MTModel", "Model"];
+    Ok(class(*config)?.map(|class| match class.rsplit_once("For") {
+        Some((_, task)) => task,
+        None => ENDINGS.into_iter().find(|ending| class.ends_with(ending)).unwrap_or(class),
+    }))
 }
 
-fn labels(config: Fields) -> Result<usize, ModelError> {
+/// A decoder with its head; a causal LM when no class is named.
+pub(super) fn decoder(config: Reader, stack: Stack) -> Described {
+    let language_model = parts::language_model(config.flag("tie_word_embeddings")?);
+    let per_token = |labels, bias| Output::TokenClassifier { labels, bias };
+    let output = match task(config)? {
+        None | Some("CausalLM" | "LMHeadModel" | "ConditionalGeneration") => language_model,
+        // A decoder scores every position and then picks the last.
+        Some("SequenceClassification") => per_token(labels(config)?, false),
+        Some("TokenClassification") => per_token(labels(config)?, true),
+        Some("QuestionAnswering") => per_token(2, true),
+        Some("Model" | "EncoderModel") => Output::Hidden { pooler: false },
+        Some(_) => stand_in(config, "a language model's", language_model)?,
+    };
+    Ok(parts::whole(Body::Single(stack), output))
+}
+
+/// A text encoder with its head; a masked LM when no class is named. `pooler` is the bare model's.
+pub(super) fn encoder(config: Reader, stack: Stack, pooler: bool) -> Described {
+    let masked = Output::MaskedLm { tied: config.flag("tie_word_embeddings")? };
+    let output = match task(config)? {
+        None | Some("MaskedLM") => masked,
+        Some("SequenceClassification") => Output::Classifier { labels: labels(config)?, pooler: true, bias: true },
+        Some("NextSentencePrediction") => Output::Classifier { labels: 2, pooler: true, bias: true },
+        Some("TokenClassification" | "QuestionAnswering") => {
+            Output::TokenClassifier { labels: labels(config)?, bias: true }
+        }
+        Some("Model" | "EncoderModel") => Output::Hidden { pooler },
+        Some(_) => stand_in(config, "a masked language model's", masked)?,
+    };
+    Ok(parts::whole(Body::Single(stack), output))
+}
+
+/// An encoder and a decoder with their head; `generator` when no class is named.
+pub(super) fn encoder_decoder(config: Reader, encoder: Stack, mut decoder: Stack, generator: Output) -> Described {
+    let bare = Output::Hidden { pooler: false };
+    let output = match task(config)? {
+        None | Some("ConditionalGeneration" | "MTModel" | "LMHeadModel") => generator,
+        Some("SequenceClassification") => Output::Classifier { labels: labels(config)?, pooler: true, bias: true },
+        Some("QuestionAnswering") => Output::TokenClassifier { labels: 2, bias: true },
+        Some("Model") => bare,
+        Some("EncoderModel") => return Ok(parts::whole(Body::Single(encoder), bare)),
+        Some("TokenClassification") => {
+            let output = Output::TokenClassifier { labels: labels(config)?, bias: true };
+            return Ok(parts::whole(Body::Single(encoder), output));
+        }
+        Some("CausalLM") => {
+            decoder.blocks.iter_mut().for_each(|block| block.cross_attention = None);
+            let idle_parameters = parts::idle_cross_attention(&decoder);
+            return self::decoder(config, decoder).map(|model| Architecture { idle_parameters, ..model });
+        }
+        Some(_) => stand_in(config, "a text generator's", generator)?,
+    };
+    Ok(parts::whole(Body::EncoderDecoder { encoder, decoder }, output))
+}
+
+/// A model of images with its head; a classifier when no class is named. `pooler` is the bare model's.
+pub(super) fn vision(config: Reader, body: Body, pooler: bool) -> Described {
+    let classifier = match config.optional_size("num_labels", or_zero(VOCABULARY))?.unwrap_or(2) {
+        0 => Output::Hidden { pooler: false },
+        labels => Output::Classifier { labels, pooler: false, bias: true },
+    };
+    let output = match task(config)? {
+        None | Some("ImageClassification") => classifier,
+        Some("Model") => Output::Hidden { pooler },
+        Some(_) => stand_in(config, "a classifier's", classifier)?,
+    };
+    Ok(parts::whole(body, output))
+}
+
+fn labels(config: Reader) -> Result<u64, ModelError> {
     Ok(config.optional_size("num_labels", VOCABULARY)?.unwrap_or(2))
 }
 
-fn unknown_head(config: Fields, class: &str, example: &str) -> ModelError {
-    config.unsupported(format!(
-        "the head of `{}` cannot be built, though the same config can with a class that ends in \
-         `{example}` or `ForSequenceClassification` under `architectures`",
-        excerpt(class)
-    ))
+fn stand_in(config: Reader, whose: &str, output: Output) -> Result<Output, ModelError> {
+    let class = excerpt(class(*config)?.unwrap_or_default());
+    config.assume(format!("the head of `{class}` is unknown, so {whose} was assumed"));
+    Ok(output)
 }
