@@ -107,7 +107,11 @@ impl Checkpoint {
             }
             totals.into_iter().filter(|(_, total)| *total > 0).max_by_key(|(_, total)| *total).map(|(most, _)| most)
         };
-        let quantized = commonest(|encoding| encoding.float_name().is_none());
+        let is_quantized = |tensor: &&Tensor| tensor.encoding.float_name().is_none() && tensor.parameters() > 0;
+        let sum = |measure: fn(&Tensor) -> u64| self.tensors.iter().filter(is_quantized).map(measure).sum::<u64>();
+        // A few tables of integers do not make a checkpoint quantised.
+        let quantized = commonest(|encoding| encoding.float_name().is_none())
+            .filter(|_| sum(Tensor::parameters) > self.parameters() / CLOSE);
         let float = commonest(|encoding| encoding.float_name().is_some()).and_then(Encoding::float_name);
         let stored = &mut model.stored;
         stored.bytes = Some(bytes);
@@ -120,8 +124,6 @@ impl Checkpoint {
         if let Some(encoding) = quantized
             && (stored.quantization.is_none() || self.format == Format::Gguf)
         {
-            let is_quantized = |tensor: &&Tensor| tensor.encoding.float_name().is_none() && tensor.parameters() > 0;
-            let sum = |measure: fn(&Tensor) -> u64| self.tensors.iter().filter(is_quantized).map(measure).sum::<u64>();
             stored.quantization = Some(quantization_name(encoding).to_owned());
             stored.quantized_bits = Some(8.0 * sum(Tensor::bytes) as f64 / sum(Tensor::parameters) as f64);
             stored.only_experts_quantized = self

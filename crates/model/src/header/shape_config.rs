@@ -10,9 +10,10 @@ const TOWERS: [&str; 4] = ["vision", "visual", "audio_tower", "projector"];
 const UP_PROJECTIONS: [&str; 7] = ["up_proj", "w3", "intermediate.dense", "dense_h_to_4h", "fc1", "lin1", "wi"];
 /// Shapes do not show how a projection is cut into heads. Models from this width on mostly have heads of 128.
 const WIDE: u64 = 2560;
+const LATENT_VALUE_WIDTH: u64 = 128;
 
 /// A part of a tensor's name that gives a family away. The first that occurs decides.
-const MARKS: [(&str, &str); 12] = [
+const MARKS: [(&str, &str); 13] = [
     ("attn.c_attn", "gpt2"),
     ("attention.self.query", "bert"),
     ("attention.q_lin", "distilbert"),
@@ -21,6 +22,7 @@ const MARKS: [(&str, &str); 12] = [
     ("embed_in", "gpt_neox"),
     ("decoder.embed_positions", "opt"),
     ("pre_feedforward_layernorm", "gemma2"),
+    ("kv_a_proj_with_mqa", "deepseek_v3"),
     (".experts.", "mixtral"),
     ("self_attn.qkv_proj", "phi3"),
     ("self_attn.q_norm", "qwen3"),
@@ -36,7 +38,7 @@ pub(super) fn guess(tensors: &[Tensor]) -> Option<(Object, u64)> {
     let family = MARKS.iter().find(|(mark, _)| shapes.has(mark)).map_or("llama", |(_, family)| family);
 
     let query = shapes.outputs("q_proj").or(shapes.outputs("q")).unwrap_or(hidden);
-    let fused_key = || Some(shapes.outputs("qkv_proj")?.checked_sub(query)? / 2);
+    let fused_key = || Some(shapes.outputs("qkv_proj").or(shapes.outputs("query_key_value"))?.checked_sub(query)? / 2);
     let key = shapes.outputs("k_proj").or_else(fused_key).unwrap_or(query);
     let usual = if hidden >= WIDE { 128 } else { 64 };
     let normed = shapes.shape("q_norm").and_then(|shape| shape.first().copied()).filter(|width| *width < query);
@@ -66,6 +68,16 @@ pub(super) fn guess(tensors: &[Tensor]) -> Option<(Object, u64)> {
             let router = shapes.matrix("gate").or(shapes.matrix("router"));
             let listed = shapes.count(|name| name.split_once(".experts.").map_or("", |(_, rest)| rest));
             set("num_local_experts", router.map(|(experts, _)| experts).or(listed)?.into());
+        }
+        "deepseek_v3" => {
+            let rank = |norm| shapes.shape(norm).and_then(|shape| shape.first().copied());
+            let heads = shapes.matrix("o_proj")?.1 / LATENT_VALUE_WIDTH;
+            set("num_attention_heads", heads.into());
+            set("num_key_value_heads", heads.into());
+            set("kv_lora_rank", rank("kv_a_layernorm")?.into());
+            set("q_lora_rank", rank("q_a_layernorm").into());
+            set("n_routed_experts", shapes.outputs("gate")?.into());
+            set("moe_intermediate_size", shapes.outputs("shared_experts.up_proj")?.into());
         }
         "bert" | "distilbert" if !shapes.has("predictions") && !shapes.has("lm_head") && !shapes.has("vocab_") => {
             set("architectures", json!([if family == "bert" { "BertModel" } else { "DistilBertModel" }]));

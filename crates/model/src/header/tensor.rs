@@ -103,7 +103,9 @@ impl Tensor {
         // Older checkpoints of GPT-2 and its kin save each block's causal mask as `bias`.
         let is_mask = last == "bias" && self.shape.len() == 4;
         let is_gguf_buffer = self.name.starts_with("rope_f") || self.name.ends_with("exp_probs_b.bias");
+        let is_index = ["I64", "BOOL"].contains(&self.encoding.name);
         is_mask
+            || is_index
             || is_gguf_buffer
             || BUFFERS.contains(&last)
             || QUANTIZATION_STATE.iter().any(|part| self.name.contains(part))

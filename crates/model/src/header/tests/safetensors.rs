@@ -23,6 +23,21 @@ fn tensors_of_no_known_layout_still_count_exactly() {
 }
 
 #[test]
+fn integers_mean_quantisation_only_where_they_are_weights() {
+    let mixed = |name: &str, rows: u64| {
+        let (floats, all) = (2 * 1000 * 100, 2 * 1000 * 100 + 4 * rows * 100);
+        let header = json!({
+            "dense.weight": {"dtype": "F16", "shape": [1000, 100], "data_offsets": [0, floats]},
+            name: {"dtype": "I32", "shape": [rows, 100], "data_offsets": [floats, all]},
+        });
+        load_file("net.safetensors", with_length(&header.to_string())).unwrap()
+    };
+    assert_eq!(mixed("lookup", 1).stored().quantization, None);
+    let packed = mixed("up.qweight", 500);
+    assert_eq!((packed.parameters(), packed.stored().quantized_bits), (500_000, Some(4.0)));
+}
+
+#[test]
 fn a_folder_its_index_and_any_shard_read_alike() {
     let files = sharded();
     let folder = folder(&files);
