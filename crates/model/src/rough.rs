@@ -1,8 +1,9 @@
 //! A model of which little but its size is known.
 
+use std::iter;
 use std::ops::RangeInclusive;
 
-use crate::architecture::{Activation, Architecture, Body, Output, Positions};
+use crate::architecture::{Activation, Architecture, Body, Gate, Output, Positions};
 use crate::family::parts::{self, LLAMA_NORM};
 use crate::fields::{LAYERS, VOCABULARY, WIDTH};
 use crate::{Model, ModelError, Stored};
@@ -115,22 +116,20 @@ impl RoughModel {
         let explains = |shape: &Shape| {
             fits(*shape) && (self.parameters - shape.parameters()) as f64 <= MAX_REMAINDER * self.parameters as f64
         };
-        Some(shape)
-            .filter(explains)
-            .or_else(|| self.other_assumptions(shape).filter(explains).max_by_key(|s| s.parameters()))
+        iter::once(shape).chain(self.less_typical(shape)).find(explains)
     }
 
-    /// The given dimensions may be right, and the heads, the tying or the vocabulary less than typical.
-    fn other_assumptions(&self, shape: Shape) -> impl Iterator<Item = Shape> {
-        let choices = [(true, true), (true, false), (false, true), (false, false)];
-        choices.into_iter().filter_map(move |(grouped, tied)| {
-            let mut shape = Shape { grouped, tied, ..shape };
-            if self.vocabulary.is_none() {
-                let sizes = shape.vocabulary / 8 + 1..=2 * TYPICAL_VOCABULARY;
-                shape.vocabulary =
-                    largest(sizes, |vocabulary| Shape { vocabulary, ..shape }.parameters() <= self.parameters)?;
-            }
-            Some(shape)
+    /// The given dimensions may be right, and the vocabulary, the tying, the heads or the gate unusual.
+    fn less_typical(&self, shape: Shape) -> impl Iterator<Item = Shape> {
+        let layouts = [(true, true), (false, true), (false, false), (true, false)].into_iter();
+        let shapes = layouts.flat_map(move |(grouped, gated)| {
+            [shape.tied, !shape.tied].map(|tied| Shape { grouped, gated, tied, ..shape })
+        });
+        shapes.filter_map(|shape| {
+            let sizes = self.vocabulary.map_or(shape.vocabulary / 16 + 1..=2 * TYPICAL_VOCABULARY, |size| size..=size);
+            let vocabulary =
+                largest(sizes, |vocabulary| Shape { vocabulary, ..shape }.parameters() <= self.parameters)?;
+            Some(Shape { vocabulary, ..shape })
         })
     }
 
@@ -145,6 +144,7 @@ impl RoughModel {
             intermediate: self.intermediate.unwrap_or((hidden as f64 * MLP_RATIO) as u64),
             vocabulary: self.vocabulary.unwrap_or(affordable.clamp(1, TYPICAL_VOCABULARY)),
             grouped: true,
+            gated: true,
             tied,
         }
     }
@@ -166,8 +166,9 @@ impl Model {
             refuse(problem.into())
         })?;
         let (heads, kv_heads, _) = shape.heads();
+        let mlp = if shape.gated { "gated" } else { "plain" };
         let approximation = format!(
-            "there is no config, so a Llama-like decoder was assumed: hidden size {}, {} layers, intermediate size {}, \
+            "there is no config, so a Llama-like decoder was assumed: hidden size {}, {} layers, a {mlp} MLP of width {}, \
              {heads} heads ({kv_heads} for keys and values) and a vocabulary of {}",
             shape.hidden, shape.layers, shape.intermediate, shape.vocabulary
         );
@@ -194,6 +195,7 @@ struct Shape {
     vocabulary: u64,
     /// Whether query heads share their keys and values.
     grouped: bool,
+    gated: bool,
     tied: bool,
 }
 
@@ -202,8 +204,9 @@ impl Shape {
     fn heads(self) -> (u64, u64, u64) {
         let usual_width = if self.hidden < 2048 { 64 } else { 128 };
         let heads = (self.hidden / usual_width).max(1);
-        // Any number of heads can be grouped, once it is rounded to whole groups.
-        let kv_heads = if self.grouped { (heads / 2).clamp(1, TYPICAL_KV_HEADS) } else { heads };
+        let most = if self.grouped { (heads / 2).clamp(1, TYPICAL_KV_HEADS) } else { heads };
+        let kv_heads = (most.div_ceil(2)..=most).rfind(|groups| heads.is_multiple_of(*groups)).unwrap_or(most);
+        // Where nothing divides the heads, they are rounded to whole groups.
         let heads = (heads + kv_heads / 2) / kv_heads * kv_heads;
         (heads, kv_heads, usual_width.min(self.hidden.next_multiple_of(2)))
     }
@@ -211,7 +214,11 @@ impl Shape {
     fn architecture(self, layers: u64) -> Architecture {
         let (heads, kv_heads, head_dim) = self.heads();
         let attention = parts::llama_attention(heads, kv_heads, head_dim, false, false);
-        let block = parts::block(LLAMA_NORM, attention, parts::gated_mlp(self.intermediate, Activation::Silu, false));
+        let mut block =
+            parts::block(LLAMA_NORM, attention, parts::gated_mlp(self.intermediate, Activation::Silu, false));
+        if !self.gated {
+            block.mlp.gate = Gate::None;
+        }
         let source = parts::tokens(self.vocabulary, self.hidden);
         let stack = parts::decoder(source, self.hidden, Positions::Rotary { theta: 10_000.0 }, block, layers);
         let output = Output::LanguageModel { tied: self.tied, softcap: false, bias_buffer: false };
