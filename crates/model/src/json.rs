@@ -54,6 +54,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Object, String> {
     if text.starts_with("version https://git-lfs") {
         return Err("is a Git LFS pointer; `git lfs pull` fetches the file".into());
     }
+    check_depth(text.as_bytes())?;
     match serde_json::from_slice(&to_strict_json(text.as_bytes())?) {
         Ok(Value::Object(object)) => Ok(object),
         Ok(_) => Err("is not a JSON object".into()),
@@ -73,17 +74,31 @@ fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     String::from_utf16(&units).ok().map(Cow::Owned)
 }
 
-/// Checks the limits, and quotes non-finite numbers so that only a field that is used refuses one.
+pub(crate) fn check_depth(mut rest: &[u8]) -> Result<(), String> {
+    let mut depth = 0_usize;
+    while let Some(byte) = rest.first() {
+        let mut length = 1;
+        match byte {
+            b'"' => length = string_length(rest),
+            b'{' | b'[' if depth == MAX_DEPTH => return Err(format!("is nested more than {MAX_DEPTH} levels deep")),
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        rest = &rest[length..];
+    }
+    Ok(())
+}
+
+/// Limits the number of values, and quotes non-finite numbers so that only a field that is used refuses one.
 fn to_strict_json(mut rest: &[u8]) -> Result<Vec<u8>, String> {
     let mut strict = Vec::with_capacity(rest.len());
-    let (mut depth, mut values) = (0_usize, 0_usize);
+    let mut values = 0_usize;
     while let Some(&byte) = rest.first() {
         let mut length = 1;
         match byte {
             b'"' => length = string_length(rest),
-            b'{' | b'[' => (depth, values) = (depth + 1, values + 1),
-            b'}' | b']' => depth = depth.saturating_sub(1),
-            b',' => values += 1,
+            b'{' | b'[' | b',' => values += 1,
             b'N' | b'I' | b'-' => {
                 if let Some(word) = NON_FINITE.iter().find(|w| rest.starts_with(w.as_bytes())) {
                     strict.extend(format!("\"{word}\"").bytes());
@@ -92,9 +107,6 @@ fn to_strict_json(mut rest: &[u8]) -> Result<Vec<u8>, String> {
                 }
             }
             _ => {}
-        }
-        if depth > MAX_DEPTH {
-            return Err(format!("is nested more than {MAX_DEPTH} levels deep"));
         }
         if values > MAX_VALUES {
             return Err(format!("holds more than {MAX_VALUES} values"));

@@ -12,6 +12,7 @@ use super::checkpoint::{Header, MAX_FILES};
 use super::tensor::{Encoding, MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS, Tensor, name_too_long, too_many_tensors};
 use super::{Input, Problem};
 use crate::error::excerpt;
+use crate::json::check_depth;
 
 /// Each type's name, and how many values take how many bytes.
 const DTYPES: [(&str, u64, u64); 22] = [
@@ -42,6 +43,7 @@ const DTYPES: [(&str, u64, u64); 22] = [
 pub(super) fn read(input: &mut Input) -> Result<Header, Problem> {
     let length = u64::from_le_bytes(input.opening()?);
     let text = input.bytes(length)?;
+    check_depth(&text)?;
     let (mut tensors, mut data_bytes, mut used_bytes) = (Vec::new(), 0, 0_u64);
     let mut problem = None;
     let add = |name, entry: Entry| {
@@ -74,6 +76,7 @@ pub(super) fn read_index(input: &mut Input) -> Result<Vec<String>, Problem> {
 
     let bytes = input.whole()?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    check_depth(text)?;
     let Index { weight_map: Shards(shards) } =
         serde_json::from_slice(text).map_err(|error| format!("is not an index ({})", excerpt(&error.to_string())))?;
     if shards.is_empty() {
