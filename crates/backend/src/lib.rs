@@ -27,10 +27,12 @@
 //! assert!(matches!(Sum.run(&Trial::new(8)), Ok(Outcome::Fits(_))));
 //! ```
 
+mod accumulation;
 pub mod conformance;
 mod deadlines;
 mod description;
 mod error;
+mod named;
 mod outcome;
 #[doc(hidden)]
 #[allow(missing_docs)]
@@ -40,13 +42,15 @@ mod settings;
 mod trial;
 pub mod verdict;
 
+pub use accumulation::Accumulation;
 pub use batchfit_spec::{DType, Fill, Input, ShapeSpec, Signature};
 pub use deadlines::{Deadlines, Interrupt};
 pub use description::{Description, Pool};
 pub use error::{BackendError, ErrorKind};
+pub use named::ParseSettingError;
 pub use outcome::{Failure, Measurement, Outcome, Peak};
 pub use serve::serve;
-pub use settings::{Device, Mode, Optimizer, ParseSettingError, Precision, StepSettings};
+pub use settings::{Device, Mode, Optimizer, Precision, StepSettings};
 pub use trial::{Purpose, Trial};
 
 /// Runs one workload at whatever size it is asked for.

@@ -5,43 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A word that names no value of a setting.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{word}` is not a known {setting}; use one of {choices}")]
-pub struct ParseSettingError {
-    setting: &'static str,
-    word: String,
-    choices: String,
-}
-
-/// Declares an enum whose variants have one name in text and JSON, and any number of other spellings in text.
-macro_rules! named {
-    ($(#[$doc:meta])* $name:ident, $setting:literal { $($(#[$meta:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)+ }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$meta])* #[serde(rename = $word)] $variant,)+
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                formatter.pad(match self { $(Self::$variant => $word,)+ })
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = ParseSettingError;
-
-            fn from_str(word: &str) -> Result<Self, Self::Err> {
-                match word.trim().to_ascii_lowercase().replace('_', "-").as_str() {
-                    $($word $(| $alias)* => Ok(Self::$variant),)+
-                    _ => Err(ParseSettingError { setting: $setting, word: word.to_owned(), choices: [$($word),+].join(", ") }),
-                }
-            }
-        }
-    };
-}
+use crate::{ParseSettingError, named};
 
 named! {
     /// What a step does.
@@ -51,6 +15,10 @@ named! {
         Train = "train" | "training",
         /// One forward pass, with no gradients.
         Infer = "infer" | "inference" | "eval",
+        /// Generation: a forward pass that keeps the cache, and only the last position's logits.
+        Generate = "generate" | "generation",
+        /// Serving from a paged pool of cache, as vLLM does. It can only be estimated.
+        Serve = "serve" | "serving",
     }
 }
 
@@ -64,6 +32,14 @@ named! {
         Fp16 = "fp16" | "f16" | "float16",
         /// Brain floats.
         Bf16 = "bf16" | "bfloat16",
+        /// fp32 weights under autocast to bf16.
+        AmpBf16 = "amp-bf16" | "amp" | "bf16-mixed",
+        /// fp32 weights under autocast to fp16.
+        AmpFp16 = "amp-fp16" | "fp16-mixed" | "16-mixed",
+        /// 8-bit weights in the blocks' linear layers, and bf16 elsewhere.
+        Int8 = "int8" | "8bit" | "8-bit",
+        /// 4-bit weights in the blocks' linear layers, and bf16 elsewhere.
+        Int4 = "int4" | "4bit" | "4-bit" | "nf4",
     }
 }
 
@@ -72,7 +48,13 @@ named! {
     Optimizer, "optimizer" {
         /// AdamW, which keeps two values for each weight.
         #[default]
-        AdamW = "adamw" | "adam",
+        AdamW = "adamw" | "adam" | "adamw-torch",
+        /// AdamW in one kernel, with no temporary copy of the weights.
+        AdamWFused = "adamw-fused" | "fused-adamw" | "adamw-torch-fused",
+        /// AdamW with one byte for each value.
+        AdamW8Bit = "adamw-8bit" | "adamw8bit" | "adamw-bnb-8bit",
+        /// Adafactor, which keeps a value for each row and column.
+        Adafactor = "adafactor",
         /// Stochastic gradient descent without momentum, which keeps none.
         Sgd = "sgd",
     }
@@ -118,12 +100,11 @@ impl FromStr for Device {
             "cuda" => Ok(Self::Cuda(0)),
             "metal" | "mps" => Ok(Self::Metal),
             "wgpu" => Ok(Self::Wgpu),
-            other => {
-                other.strip_prefix("cuda:").and_then(|index| index.parse().ok()).map(Self::Cuda).ok_or_else(|| {
-                    let choices = "auto, cpu, cuda:N, metal, wgpu".to_owned();
-                    ParseSettingError { setting: "device", word: word.to_owned(), choices }
-                })
-            }
+            other => other
+                .strip_prefix("cuda:")
+                .and_then(|index| index.parse().ok())
+                .map(Self::Cuda)
+                .ok_or_else(|| ParseSettingError::new("device", word, &["auto", "cpu", "cuda:N", "metal", "wgpu"])),
         }
     }
 }

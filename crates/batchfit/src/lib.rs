@@ -31,6 +31,8 @@
 //! | Any program | [`Command`] |
 //! | A program that speaks the worker protocol | [`Worker`] |
 //! | Another framework | Implement [`TrialBackend`] |
+//!
+//! To predict instead of measuring, run an [`Estimator`] on a [`Model`].
 
 mod backends;
 mod devices;
@@ -38,8 +40,9 @@ mod workload;
 
 pub use backends::Backend;
 pub use batchfit_backend::{
-    BackendError, Deadlines, Description, Device, ErrorKind, Failure, Interrupt, Measurement, Mode, Optimizer, Outcome,
-    ParseSettingError, Peak, Pool, Precision, Purpose, StepSettings, Trial, TrialBackend, conformance, serve,
+    Accumulation, BackendError, Deadlines, Description, Device, ErrorKind, Failure, Interrupt, Measurement, Mode,
+    Optimizer, Outcome, ParseSettingError, Peak, Pool, Precision, Purpose, StepSettings, Trial, TrialBackend,
+    conformance, serve,
 };
 #[cfg(feature = "burn")]
 pub use batchfit_backend_burn as burn;
@@ -47,10 +50,13 @@ pub use batchfit_backend_burn as burn;
 pub use batchfit_backend_candle as candle;
 #[cfg(feature = "tch")]
 pub use batchfit_backend_tch as tch;
+pub use batchfit_estimate::{
+    Attention, Breakdown, Card, Change, CurvePoint, Estimate, EstimateError, Estimator, KvDtype, Phase, Sharding,
+};
 pub use batchfit_memory::CountingAllocator;
-pub use batchfit_model::{ModelConfig, ModelError};
+pub use batchfit_model::{Model, ModelConfig, ModelError, RoughModel};
 pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test};
 pub use batchfit_search::{Event, LimitedBy, Policy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord};
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
-pub use devices::{DeviceInfo, devices};
+pub use devices::{DeviceInfo, devices, first_gpu};
 pub use workload::{Launcher, Workload};

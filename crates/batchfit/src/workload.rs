@@ -106,6 +106,10 @@ impl Job {
     fn load(&self) -> Result<Box<dyn TrialBackend>, BackendError> {
         #[allow(unused_variables, reason = "a build may have no backend")]
         let Self { settings, mode, .. } = self;
+        if !matches!(mode, Mode::Train | Mode::Infer) {
+            let backend = self.backend();
+            return Err(BackendError::usage(format!("{backend} trials cannot {mode}; use the mode train or infer")));
+        }
         match (self.backend(), &self.model) {
             #[cfg(feature = "candle")]
             (Backend::Candle, Model::Config(config)) => {

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use batchfit::{BackendError, ErrorKind, ModelError, SearchError, SpecError};
+use batchfit::{BackendError, ErrorKind, EstimateError, ModelError, SearchError, SpecError};
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic};
 
 use crate::output;
@@ -55,6 +55,12 @@ impl From<SearchError> for Error {
 
 impl From<ModelError> for Error {
     fn from(error: ModelError) -> Self {
+        Self::bad_input(error)
+    }
+}
+
+impl From<EstimateError> for Error {
+    fn from(error: EstimateError) -> Self {
         Self::bad_input(error)
     }
 }

@@ -2,7 +2,9 @@
 
 mod devices;
 mod error;
+mod estimate;
 mod find;
+mod given;
 mod output;
 mod shapes;
 mod units;
@@ -29,6 +31,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Find(Box<find::Args>),
+    Estimate(Box<estimate::Args>),
     Shapes(shapes::Args),
     Devices(devices::Args),
 }
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = match cli.command {
         Command::Find(args) => find::run(&args, &launcher, cli.json),
+        Command::Estimate(args) => estimate::run(&args, cli.json),
         Command::Shapes(args) => shapes::run(&args, cli.json),
         Command::Devices(_) => devices::run(cli.json),
     };

@@ -23,6 +23,10 @@ pub(crate) fn progress(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
 
+pub(crate) fn warnings(warnings: &[String]) {
+    warnings.iter().for_each(|warning| progress(format_args!("warning: {warning}")));
+}
+
 /// Workloads' messages and models' names are text, and must not drive the terminal.
 pub(crate) fn printable(text: &str) -> String {
     let text = console::strip_ansi_codes(text);

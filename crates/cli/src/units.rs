@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+const COUNT_SCALES: [(f64, &str); 4] = [(1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")];
+
 pub(crate) fn parse_bytes(text: &str) -> Result<u64, String> {
     const HINT: &str = "write a size with its unit, such as 24GiB, 80GB or 512MiB";
     let text = text.trim();
@@ -38,6 +40,17 @@ pub(crate) fn parse_share(text: &str) -> Result<f64, String> {
     share.ok().filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| "write a share such as 10% or 0.1".to_owned())
 }
 
+/// A count such as `7B` or `125m`.
+pub(crate) fn parse_count(text: &str) -> Result<u64, String> {
+    let text = text.trim().replace(['_', ' '], "").to_ascii_uppercase();
+    let scaled =
+        COUNT_SCALES.iter().find_map(|(scale, suffix)| Some((text.strip_suffix(&suffix.to_uppercase())?, *scale)));
+    let (figure, scale) = scaled.unwrap_or((&text, 1.0));
+    let count =
+        figure.parse::<f64>().ok().map(|figure| (figure * scale).round()).filter(|count| (1.0..1e18).contains(count));
+    count.map(|count| count as u64).ok_or_else(|| "write a count such as 7B, 1.5B or 125M".to_owned())
+}
+
 /// `NAME=N`.
 pub(crate) fn parse_assignment(text: &str) -> Result<(String, u64), String> {
     let parsed =
@@ -56,7 +69,7 @@ pub(crate) fn percent(share: f64) -> String {
 
 /// A count such as a model's parameters: `81.9M`.
 pub(crate) fn count(count: u64) -> String {
-    let scale = [(1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")].into_iter().find(|(scale, _)| count as f64 >= *scale);
+    let scale = COUNT_SCALES.into_iter().find(|(scale, _)| count as f64 >= *scale);
     scale.map_or(count.to_string(), |(scale, suffix)| format!("{:.1}{suffix}", count as f64 / scale))
 }
 

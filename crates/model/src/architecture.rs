@@ -18,7 +18,10 @@ pub enum Body {
     /// A decoder, an encoder or a vision transformer.
     Single(Stack),
     /// The decoder's blocks also attend to the encoder's output. The two share one token embedding.
-    EncoderDecoder { encoder: Stack, decoder: Stack },
+    EncoderDecoder {
+        encoder: Stack,
+        decoder: Stack,
+    },
     ResNet(ResNet),
 }
 
@@ -58,13 +61,19 @@ pub enum Source {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Positions {
     /// A table of parameters that is added to the embeddings.
-    Learned { rows: u64 },
+    Learned {
+        rows: u64,
+    },
     /// Added like a table, but computed: no parameters, and no limit.
     Sinusoidal,
     /// Each block's [`Attention::rotary`] says how much of a head is rotated.
-    Rotary { theta: f64 },
+    Rotary {
+        theta: f64,
+    },
     /// T5's `buckets × heads` table, from which one bias for the scores of all blocks is made.
-    RelativeBias { buckets: u64 },
+    RelativeBias {
+        buckets: u64,
+    },
     Alibi,
 }
 
@@ -124,6 +133,8 @@ pub struct Attention {
     pub rotary: u64,
     /// Whether the rotated part is joined to the rest, even to an empty rest: GPT-NeoX and Phi-3.
     pub rotary_is_joined: bool,
+    /// Whether the queries are copied head by head before attention: Whisper.
+    pub queries_by_head: bool,
     /// How many tokens a sliding window sees.
     pub window: Option<u64>,
     /// Dropout of the probabilities.
@@ -143,12 +154,21 @@ pub struct Attention {
 /// How queries, keys and values are made.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Projection {
-    Separate { query: Linear, key: Linear, value: Linear },
+    Separate {
+        query: Linear,
+        key: Linear,
+        value: Linear,
+    },
     Fused(Linear),
     /// DeepSeek's multi-head latent attention, whose cache holds `kv_rank + rotary` values a token. Its modules are
     /// `q_proj` (or `q_a_proj`, a norm and `q_b_proj`), and `kv_a_proj_with_mqa`, a norm and `kv_b_proj`. `bias` is
     /// that of the two `_a_` layers.
-    Latent { query_rank: Option<u64>, kv_rank: u64, value_dim: u64, bias: bool },
+    Latent {
+        query_rank: Option<u64>,
+        kv_rank: u64,
+        value_dim: u64,
+        bias: bool,
+    },
 }
 
 /// A linear layer, whose dimensions follow from its place.

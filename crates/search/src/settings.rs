@@ -228,6 +228,7 @@ impl Search {
         let above_one = |factor: f64| factor > 1.0 && factor.is_finite();
         let is_share = |share: f64| (0.0..1.0).contains(&share);
         let rules = [
+            (self.mode != Mode::Serve, "serving cannot be searched; estimate it instead".to_owned()),
             (min >= 1, "min must be at least 1".to_owned()),
             (min <= max, format!("min ({min}) is above max ({max}); lower min or raise max")),
             (max <= LARGEST_SIZE, format!("no size may be above {LARGEST_SIZE}")),

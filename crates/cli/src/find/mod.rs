@@ -39,9 +39,7 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status
     drop((backend, progress));
 
     let report = result?;
-    for warning in &report.warnings {
-        output::progress(format_args!("warning: {warning}"));
-    }
+    output::warnings(&report.warnings);
     if !json {
         output::result(summary::of(&report))?;
     } else {
@@ -69,15 +67,3 @@ fn interrupt_on_signals() -> Result<Interrupt, Error> {
     }
     Ok(flag.into())
 }
-
-/// Applies a setting if its flag was given, so that each default stands in one place: the library.
-trait Given: Sized {
-    fn given<T>(self, flag: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
-        match flag {
-            Some(value) => set(self, value),
-            None => self,
-        }
-    }
-}
-
-impl<S> Given for S {}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use batchfit::Search;
 
-use super::Given;
+use crate::given::Given;
 use crate::units::{parse_duration, parse_share};
 
 const SEARCH: &str = "The search";

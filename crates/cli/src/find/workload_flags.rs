@@ -8,8 +8,8 @@ use batchfit::{
     TrialBackend, Worker, Workload,
 };
 
-use super::Given;
 use crate::error::Error;
+use crate::given::Given;
 use crate::output;
 use crate::units::{self, parse_assignment, parse_budget, parse_bytes, parse_duration};
 

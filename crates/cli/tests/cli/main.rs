@@ -2,6 +2,7 @@
 
 mod backends;
 mod commands;
+mod estimates;
 mod messages;
 mod models;
 mod support;

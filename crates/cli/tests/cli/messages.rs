@@ -7,7 +7,9 @@ use crate::support::batchfit;
 #[test]
 #[cfg(unix)]
 fn help() {
-    insta::assert_snapshot!(["--help", "find --help"].map(|words| batchfit(words, &[]).stdout).join("\n"));
+    insta::assert_snapshot!(
+        ["--help", "find --help", "estimate --help"].map(|words| batchfit(words, &[]).stdout).join("\n")
+    );
 }
 
 #[test]
@@ -42,6 +44,16 @@ fn bad_input_names_its_cause() {
         "find --seq-len 8 -- true",
         "find --oom-pattern ( -- true",
         "find --memory 1GiB -- no-such-program {batch}",
+        "find --mode generate --backend candle --memory 1GiB",
+        "estimate",
+        "estimate gpt2 --gpu h1000",
+        "estimate gpt2 --seq-len 2000",
+        "estimate gpt2 --batch 0",
+        "estimate gpt2 --precision int4",
+        "estimate gpt2 --lora-rank 8 --lora-targets q_proj",
+        "estimate gpt2 --mode infer --gpus 5",
+        "estimate bert-base --mode generate",
+        "estimate --params seven",
     ];
     let transcript = cases.map(|words| {
         let ran = batchfit(words, &[]);

@@ -84,6 +84,7 @@ fn describe_whisper(config: Reader) -> Described {
             stack(config, side, Layout::PreNorm, config.size(limit, POSITIONS)?, |rows| Positions::Learned { rows })?;
         for block in &mut stack.blocks {
             for attention in [&mut block.attention].into_iter().chain(&mut block.cross_attention) {
+                attention.queries_by_head = true;
                 if let Projection::Separate { key, .. } = &mut attention.projection {
                     key.bias = false;
                 }

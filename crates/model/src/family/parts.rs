@@ -32,6 +32,7 @@ pub(super) fn attention(heads: u64, head_dim: u64, projection: Projection, outpu
         qk_norm: false,
         rotary: 0,
         rotary_is_joined: false,
+        queries_by_head: false,
         window: None,
         dropout: 0.0,
         output_dropout: 0.0,

@@ -1,0 +1,194 @@
+//! From a footprint and a device to the answer.
+
+use batchfit_backend::{Accumulation, Mode};
+use batchfit_model::Model;
+
+use crate::footprint::Footprint;
+use crate::graph::{Lora, cached_tokens};
+use crate::setup::Setup;
+use crate::torch::{Holding, Moment};
+use crate::{Attention, Breakdown, Estimate, EstimateError, Estimator, changes, kv_cache, lengths, serve, training};
+
+const PYTORCH: &str = "PyTorch 2.15 with transformers 5.27";
+const VLLM: &str = "vLLM 0.19";
+const DEFAULT_HEADROOM: f64 = 0.1;
+/// Allowances, not measurements: the CUDA context with its libraries' workspaces, and the allocator's waste.
+const CONTEXT_BYTES: u64 = 512 << 20;
+const FRAGMENTATION: f64 = 0.05;
+
+impl Estimator {
+    /// Estimates `model`. A run that does not fit is an answer, not an error.
+    pub fn run(&self, model: &Model) -> Result<Estimate, EstimateError> {
+        let mut setup = Setup::new(self, model)?;
+        let mut footprint = Footprint::of(&setup);
+        let most = |footprint: &Footprint| {
+            self.batch.into_iter().chain(self.room().map(|room| footprint.max_batch(room))).min()
+        };
+        let whole_batch = self.effective_batch.map(|batch| batch / setup.gpus);
+        if self.mode == Mode::Train && whole_batch.zip(most(&footprint)).is_some_and(|(whole, most)| whole > most) {
+            setup.accumulating = true;
+            footprint = Footprint::of(&setup);
+        }
+        let accumulation = self.accumulate(most(&footprint), setup.gpus);
+        let batch = self.batch.or(accumulation.map(|accumulation| accumulation.micro_batch)).unwrap_or(1);
+
+        let mut estimate = self.itemise(&setup, &footprint, batch);
+        estimate.warnings = warnings(&setup, &footprint)?;
+        let effective_batch = accumulation.map_or_else(
+            || Some(most(&footprint).unwrap_or(1).saturating_mul(setup.gpus)).filter(|&batch| batch > 0),
+            |accumulation| Some(accumulation.effective_batch),
+        );
+        estimate.learning_rate =
+            self.base_lr.zip(effective_batch).map(|((rate, base), batch)| rate * batch as f64 / base as f64);
+        estimate.accumulation = accumulation;
+        if let Some(room) = self.room() {
+            fit(&mut estimate, &setup, &footprint, room);
+        }
+        Ok(estimate)
+    }
+
+    /// The bytes that live tensors may take, after the headroom and the overhead.
+    pub(crate) fn room(&self) -> Option<f64> {
+        let (fixed, share) = self.overhead_terms();
+        Some((self.memory? as f64 * (1.0 - self.headroom()) - fixed as f64) / (1.0 + share))
+    }
+
+    fn headroom(&self) -> f64 {
+        match (self.mode, self.utilization, self.headroom) {
+            (Mode::Serve, Some(utilization), _) => 1.0 - utilization,
+            (Mode::Serve, None, None) => 1.0 - serve::DEFAULT_UTILIZATION,
+            (_, _, headroom) => headroom.unwrap_or(DEFAULT_HEADROOM),
+        }
+    }
+
+    fn overhead_terms(&self) -> (u64, f64) {
+        match (self.overhead, self.mode) {
+            (Some(bytes), _) => (bytes, 0.0),
+            (None, Mode::Serve) => (serve::OVERHEAD_BYTES, 0.0),
+            (None, _) => (CONTEXT_BYTES, FRAGMENTATION),
+        }
+    }
+
+    fn accumulate(&self, most: Option<u64>, gpus: u64) -> Option<Accumulation> {
+        if let Some(steps) = self.accumulation {
+            return Some(Accumulation::new(self.batch.or(most).unwrap_or(1), steps, gpus))
+                .filter(|way| way.micro_batch > 0);
+        }
+        let ways = Accumulation::ways_to(self.effective_batch?, gpus);
+        ways.into_iter().find(|way| most.is_none_or(|most| way.micro_batch <= most))
+    }
+
+    fn itemise(&self, setup: &Setup<'_>, footprint: &Footprint, batch: u64) -> Estimate {
+        let (model, peak) = (setup.model, footprint.peak(batch));
+        let mut breakdown = breakdown(&peak, batch);
+        if let Some(room) = self.room().filter(|_| self.mode == Mode::Serve) {
+            breakdown.kv_cache = breakdown.kv_cache.max((room - peak.total.fixed) as u64);
+        }
+        let Breakdown { weights, gradients, optimizer, activations, logits, kv_cache, .. } = breakdown;
+        let peak_bytes =
+            [weights, gradients, optimizer, activations, logits, kv_cache].into_iter().fold(0, u64::saturating_add);
+        let (fixed, share) = self.overhead_terms();
+        breakdown.overhead = fixed.saturating_add((peak_bytes as f64 * share) as u64);
+
+        let training = self.mode == Mode::Train;
+        let trainable = if training { training::trainable_parameters(setup, &footprint.inventory) } else { 0.0 };
+        let seq_len = setup.text_stack().map(|_| setup.seq_len);
+        let sequence = kv_cache::bytes_per_sequence(setup, |attention| cached_tokens(attention, setup.total_tokens()));
+        Estimate {
+            schema: 1,
+            model: model.name().to_owned(),
+            family: model.family().to_owned(),
+            approximation: model.approximation().map(str::to_owned),
+            framework: if self.mode == Mode::Serve { VLLM } else { PYTORCH }.to_owned(),
+            mode: self.mode,
+            precision: setup.precision,
+            batch,
+            seq_len,
+            gpus: setup.gpus,
+            parameters: model.parameters(),
+            trainable_parameters: trainable as u64,
+            gradient_bytes: (trainable * training::trainable_width(setup)) as u64,
+            kv_cache_bytes: if training { 0 } else { (sequence * batch as f64) as u64 },
+            peak_bytes,
+            peak_phase: peak.phase,
+            overhead_bytes: breakdown.overhead,
+            breakdown,
+            bytes_per_sample: footprint.peak(u64::MAX).total.per_sample as u64,
+            tokens_per_batch: seq_len.map(|length| length * batch),
+            ..Estimate::default()
+        }
+    }
+}
+
+fn breakdown(moment: &Moment, batch: u64) -> Breakdown {
+    let part = |holding| moment.part(holding).at(batch).round() as u64;
+    Breakdown {
+        weights: part(Holding::Weights),
+        gradients: part(Holding::Gradients),
+        optimizer: part(Holding::Optimizer),
+        activations: part(Holding::Activations),
+        logits: part(Holding::Logits),
+        kv_cache: part(Holding::KvCache),
+        overhead: 0,
+    }
+}
+
+/// Fills in what depends on the device.
+fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: f64) {
+    let settings = setup.settings;
+    let max_batch = footprint.max_batch(room);
+    let limiting = footprint.peak(max_batch.saturating_add(1)).total;
+    let batching_bytes = (room - limiting.fixed).max(0.0);
+    let taken = estimate.peak_bytes as f64 + estimate.overhead_bytes as f64;
+
+    (estimate.device, estimate.capacity_bytes) = (settings.device.clone(), settings.memory);
+    estimate.headroom = Some((settings.headroom() * 1e9).round() / 1e9);
+    estimate.utilization = settings.memory.map(|capacity| taken / capacity as f64);
+    estimate.batching_bytes = Some(batching_bytes as u64);
+    if max_batch > 0 {
+        estimate.bytes_per_sample = limiting.per_sample as u64;
+    }
+    (estimate.max_batch, estimate.fits) = (Some(max_batch), Some(estimate.batch <= max_batch));
+    estimate.powers_of_two = (0..u64::BITS).map(|power| 1 << power).take_while(|&size| size <= max_batch).collect();
+    estimate.kv_tokens = (settings.mode == Mode::Serve).then(|| serve::pool_tokens(setup, batching_bytes));
+    if estimate.seq_len.is_some() {
+        let (curve, longest) = lengths::explore(setup, estimate.batch, room);
+        (estimate.curve, estimate.max_seq_len) = (curve, Some(longest));
+    }
+    if estimate.batch > max_batch {
+        estimate.changes = changes::that_fit(setup, footprint, estimate);
+    }
+}
+
+/// Also refuses LoRA that adapts nothing, as peft does.
+fn warnings(setup: &Setup<'_>, footprint: &Footprint) -> Result<Vec<String>, EstimateError> {
+    let (settings, inventory) = (setup.settings, &footprint.inventory);
+    let mut warnings = setup.model.warnings().to_vec();
+    let is_known = |target: &&String| {
+        *target == "all-linear" || inventory.linear_names.iter().any(|name| Lora::names(target, name))
+    };
+    let unknown: Vec<_> = settings.lora_targets.iter().filter(|target| !is_known(target)).map(String::as_str).collect();
+    if settings.lora_rank.is_some() && inventory.adapters == 0.0 {
+        let names: Vec<_> = inventory.linear_names.iter().copied().collect();
+        return Err(EstimateError::new(format!(
+            "LoRA's targets match no layer; the linear layers are {}",
+            names.join(", ")
+        )));
+    } else if !unknown.is_empty() {
+        warnings.push(format!("no linear layer is named {}, so LoRA leaves that out", unknown.join(" or ")));
+    }
+    if setup.text_stack().is_some() && setup.total_tokens() > setup.longest() {
+        warnings.push(format!("the model was made for {} tokens at most", setup.longest()));
+    }
+    let has_sinks = setup.text_stack().is_some_and(|stack| stack.blocks.iter().any(|block| block.attention.sinks));
+    if has_sinks && settings.attention != Attention::Eager && settings.mode != Mode::Serve {
+        warnings
+            .push("PyTorch's fused attention cannot run this model's sinks, so this is for eager attention".to_owned());
+    }
+    if let Some(method) = setup.model.stored().quantization.as_ref().filter(|_| setup.as_stored) {
+        warnings.push(format!(
+            "the weights are counted as the checkpoint stores them ({method}); give a precision to override"
+        ));
+    }
+    Ok(warnings)
+}

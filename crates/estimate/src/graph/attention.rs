@@ -1,0 +1,236 @@
+//! Attention: its projections, its cache, and its eager and fused forms.
+
+use batchfit_model::architecture::{Attention, Linear, Norm, Projection};
+
+use super::Net;
+use super::block::Context;
+use super::layers::Place;
+use crate::size::Size;
+use crate::torch::{FLOAT, Holding, Keeps, Tensor};
+
+/// PyTorch's fused kernels take grouped queries only up to this head width; beyond it the keys are repeated.
+const WIDEST_GROUPED_HEAD: u64 = 256;
+
+struct Heads {
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    /// What the layer still has a name for, although attention no longer reads it.
+    _bound: Vec<Tensor>,
+}
+
+/// What one attention layer looks at.
+struct View<'a> {
+    attention: &'a Attention,
+    queries: u64,
+    keys: u64,
+    /// Whether it needs a mask even in the fused form.
+    masked: bool,
+    causal: bool,
+    bias: Option<Tensor>,
+}
+
+impl Net {
+    /// Returns the output, and in the eager form the probabilities, which the block goes on holding.
+    pub(super) fn attention(
+        &self,
+        x: &Tensor,
+        attention: &Attention,
+        norm: Norm,
+        context: &Context,
+        encoded: Option<&Tensor>,
+    ) -> (Tensor, Option<Tensor>) {
+        let queries = context.tokens;
+        let causal = context.causal && encoded.is_none();
+        let past = if causal { cached_tokens(attention, self.pass.past) } else { 0 };
+        let keys = encoded.map_or(past + queries, |_| context.source_tokens);
+        let masked = causal
+            && (attention.always_masked
+                || attention.window.is_some_and(|window| keys >= window)
+                || (past > 0 && queries > 1));
+        let bias = if encoded.is_some() { &context.cross_bias } else { &context.bias };
+        let view = View { attention, queries, keys, masked, causal, bias: bias.clone() };
+
+        let heads = self.project(x, encoded.unwrap_or(x), &view, norm, context);
+        let (mixed, probabilities) = match self.pass.eager || attention.sinks {
+            true => self.eager(&heads, &view),
+            false => (self.fused(&heads, &view), None),
+        };
+        let from = attention.heads * value_dim(attention);
+        (self.linear(&mixed, attention.output, from, context.hidden, Place::Block), probabilities)
+    }
+
+    fn project(&self, x: &Tensor, source: &Tensor, view: &View<'_>, norm: Norm, context: &Context) -> Heads {
+        let (attention, hidden) = (view.attention, context.hidden);
+        let (query_width, key_width) = (attention.heads * attention.head_dim, attention.kv_heads * attention.head_dim);
+        let mut bound = Vec::new();
+        let [mut query, mut key, mut value] = match attention.projection {
+            Projection::Separate { query, key, value } => [
+                self.linear(x, query, hidden, query_width, Place::QueryOrValue),
+                self.linear(source, key, hidden, key_width, Place::Block),
+                self.linear(source, value, hidden, key_width, Place::QueryOrValue),
+            ],
+            Projection::Fused(layer) => {
+                let all = self.linear(x, layer, hidden, query_width + 2 * key_width, Place::QueryOrValue);
+                bound.push(all.clone());
+                all.split([query_width, key_width, key_width].map(|width| Size::per_sample(view.queries) * width))
+            }
+            Projection::Latent { .. } => return self.project_latent(x, view, norm, context),
+        };
+        if attention.qk_norm {
+            query = self.norm(&query, norm, attention.head_dim);
+            key = self.norm(&key, norm, attention.head_dim);
+        }
+        if let Some(angles) = context.angles.as_ref().filter(|_| attention.rotary > 0) {
+            (query, key) = (rotate_head(&query, attention, angles), rotate_head(&key, attention, angles));
+        }
+        if context.causal {
+            (key, value) = (self.cached(key, view.keys, key_width), self.cached(value, view.keys, key_width));
+        }
+        Heads { query, key, value, _bound: bound }
+    }
+
+    fn project_latent(&self, x: &Tensor, view: &View<'_>, norm: Norm, context: &Context) -> Heads {
+        let Attention { heads, head_dim, rotary, projection, .. } = *view.attention;
+        let Projection::Latent { query_rank, kv_rank, value_dim, bias } = projection else {
+            unreachable!("only latent attention is sent here")
+        };
+        let linear =
+            |x: &Tensor, name, bias, from, to| self.linear(x, Linear { name, bias }, from, to, Place::QueryOrValue);
+        let (hidden, tokens, plain) = (context.hidden, Size::per_sample(view.queries), head_dim - rotary);
+        let query = match query_rank {
+            None => linear(x, "self_attn.q_proj", false, hidden, heads * head_dim),
+            Some(rank) => {
+                let narrow = self.norm(&linear(x, "self_attn.q_a_proj", bias, hidden, rank), norm, rank);
+                linear(&narrow, "self_attn.q_b_proj", false, rank, heads * head_dim)
+            }
+        };
+        let [query_plain, mut query_rotary] = query.split([tokens * heads * plain, tokens * heads * rotary]);
+        let compressed = linear(x, "self_attn.kv_a_proj_with_mqa", bias, hidden, kv_rank + rotary);
+        let [latent, mut key_rotary] = compressed.split([tokens * kv_rank, tokens * rotary]);
+        if let Some(angles) = &context.angles {
+            (query_rotary, key_rotary) = (rotate(&query_rotary, angles), rotate(&key_rotary, angles));
+        }
+        let latent = self.cached(self.norm(&latent, norm, kv_rank), view.keys, kv_rank);
+        let key_rotary = self.cached(key_rotary, view.keys, rotary);
+
+        let query = query_plain.clone().cat(query_rotary.clone());
+        let keys = Size::per_sample(view.keys) * heads;
+        let expanded = linear(&latent, "self_attn.kv_b_proj", false, kv_rank, heads * (plain + value_dim));
+        let [key_plain, value] = expanded.split([keys * plain, keys * value_dim]);
+        let key = key_plain.resize(keys * head_dim, Keeps::Nothing).also_training(&key_rotary);
+        Heads { query, key, value, _bound: vec![query_plain, query_rotary] }
+    }
+
+    /// Appends to the cache, which copies it whole, and returns all `tokens` that attention reads.
+    fn cached(&self, new: Tensor, tokens: u64, width: u64) -> Tensor {
+        let Some(cache) = self.pass.cache else { return new };
+        let elements = Size::per_sample(tokens) * width;
+        let stored = elements.scaled(cache.width.unwrap_or(new.width as f64));
+        let entry = self.tape.held_as(Holding::KvCache, stored, 1);
+        // After an earlier pass the whole cache is counted throughout, and the copy only for this moment.
+        if self.pass.past == 0 {
+            self.hand_to_caller(entry);
+        }
+        match cache.width {
+            Some(_) => self.tape.tensor(elements, new.width),
+            None => self.tape.parameter(elements, new.width, false),
+        }
+    }
+
+    fn fused(&self, heads: &Heads, view: &View<'_>) -> Tensor {
+        let attention = view.attention;
+        let grouped = !view.masked && attention.head_dim <= WIDEST_GROUPED_HEAD;
+        let repeat = |x: &Tensor| if grouped || view.queries == 1 { x.clone() } else { repeat_heads(x, attention) };
+        let (key, value) = (repeat(&heads.key), repeat(&heads.value));
+        let [query, key_operand, value_operand] = [&heads.query, &key, &value].map(|x| self.operand(x.clone()));
+        // A mask of truth values becomes one of numbers, for each sample and in each layer.
+        let mask = || self.tape.tensor(Size::per_sample(view.queries) * view.keys, query.width);
+        let bias = match &view.bias {
+            Some(bias) if view.causal => Some(bias.clone().copy()),
+            Some(bias) => {
+                Some(if bias.needs_gradient() || !self.pass.training { bias.clone().copy() } else { bias.clone() })
+            }
+            None => view.masked.then(mask),
+        };
+        // Flash attention answers in the queries' layout, which when it is head by head is not the one that the next layer needs.
+        let flash = bias.is_none() && query.width < FLOAT && attention.head_dim == value_dim(attention);
+        let rows = Size::per_sample(view.queries) * attention.heads;
+        let output = query.fused_attention(key_operand, value_operand, bias, rows * value_dim(attention), rows);
+        if flash && (attention.rotary_is_joined || attention.queries_by_head) { output.copy() } else { output }
+    }
+
+    fn eager(&self, heads: &Heads, view: &View<'_>) -> (Tensor, Option<Tensor>) {
+        let attention = view.attention;
+        let (key, value) = (repeat_heads(&heads.key, attention), repeat_heads(&heads.value, attention));
+        // A product needs its operands head by head, and copies those that are not.
+        let in_order = attention.heads != attention.kv_heads || (self.pass.cache.is_some() && view.causal);
+        let operand = |x: &Tensor, in_order: bool| {
+            if in_order { self.operand(x.clone()) } else { self.operand(x.clone()).copy() }
+        };
+        let rows = Size::per_sample(view.queries) * attention.heads;
+        let mut scores = operand(&heads.query, false).matmul(operand(&key, in_order), rows * view.keys).scale();
+        if attention.softcap {
+            scores = scores.scale().map(Keeps::Output).scale();
+        }
+        if let Some(bias) = &view.bias {
+            scores = scores.plus(bias.clone());
+        }
+        if view.causal {
+            // The mask itself is the stack's.
+            scores = scores.plus(self.tape.tensor(Size::fixed(1), self.pass.width));
+        }
+        let mut bound = Vec::new();
+        if attention.sinks {
+            bound.push(scores.clone());
+            let joined = scores.cat(self.weight(1, attention.heads).embed(rows));
+            scores = joined.clone().plus(joined.largest(rows));
+        }
+        let softmax_width = if attention.softmax_in_fp32 { FLOAT } else { scores.width };
+        let mut probabilities = scores.clone().cast(softmax_width).map(Keeps::Output).cast(heads.query.width);
+        if attention.sinks {
+            bound.push(scores.clone());
+            probabilities = probabilities.slice(rows * view.keys);
+        }
+        drop(scores);
+        probabilities = self.dropout(probabilities, attention.dropout);
+        let mixed = self.operand(probabilities.clone()).matmul(operand(&value, in_order), rows * value_dim(attention));
+        (mixed.copy(), Some(probabilities))
+    }
+}
+
+fn value_dim(attention: &Attention) -> u64 {
+    match attention.projection {
+        Projection::Latent { value_dim, .. } => value_dim,
+        _ => attention.head_dim,
+    }
+}
+
+/// How many of `past` tokens a layer's cache still has.
+pub(crate) fn cached_tokens(attention: &Attention, past: u64) -> u64 {
+    attention.window.map_or(past, |window| past.min(window.saturating_sub(1)))
+}
+
+fn repeat_heads(x: &Tensor, attention: &Attention) -> Tensor {
+    match attention.heads / attention.kv_heads {
+        1 => x.clone(),
+        // One head is repeated by a view.
+        groups if attention.kv_heads == 1 => x.slice(x.elements * groups),
+        groups => x.clone().resize(x.elements * groups, Keeps::Nothing),
+    }
+}
+
+fn rotate_head(x: &Tensor, attention: &Attention, angles: &Tensor) -> Tensor {
+    if !attention.rotary_is_joined {
+        return rotate(x, angles);
+    }
+    let rotary = x.elements / attention.head_dim * attention.rotary;
+    rotate(&x.slice(rotary), angles).cat(x.slice(x.elements - rotary))
+}
+
+/// `x cos + cat(-x₂, x₁) sin`
+fn rotate(x: &Tensor, angles: &Tensor) -> Tensor {
+    let half = || x.slice(x.elements / 2);
+    let straight = x.clone().times(angles.clone());
+    straight.plus(half().scale().cat(half()).times(angles.clone()))
+}

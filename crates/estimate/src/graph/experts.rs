@@ -1,0 +1,54 @@
+//! A mixture of experts, as one grouped matrix product over the tokens sorted by expert.
+
+use batchfit_model::architecture::{Experts, Mlp};
+
+use super::Net;
+use super::layers::fused_gate;
+use crate::size::Size;
+use crate::torch::{FLOAT, Keeps, LONG, Tensor};
+
+impl Net {
+    pub(super) fn mixture(&self, x: &Tensor, mlp: &Mlp, experts: Experts, hidden: u64) -> Tensor {
+        let tokens = x.elements / hidden;
+        let shares = self.route(x, experts, hidden);
+        let routed = self.routed(x, shares, mlp, experts, hidden);
+        if experts.shared_width == 0 {
+            return routed;
+        }
+        let mut shared = self.dense_mlp(x, mlp, hidden, experts.shared_width);
+        if experts.shared_gate {
+            shared = self.apply(x.clone(), self.weight(1, hidden), tokens).map(Keeps::Output).times(shared);
+        }
+        routed.plus(shared)
+    }
+
+    /// Each token's share in each of its experts.
+    fn route(&self, x: &Tensor, experts: Experts, hidden: u64) -> Tensor {
+        let tokens = x.elements / hidden;
+        let width = if experts.router_in_fp32 { FLOAT } else { x.width };
+        let weight = self.weight(experts.count, hidden).cast(width);
+        let logits = self.apply(x.clone().cast(width), weight, tokens * experts.count);
+        let probabilities = self.with_bias(logits, experts.count, experts.router_bias).cast(FLOAT).map(Keeps::Output);
+        probabilities.largest(tokens * experts.active).cast(width)
+    }
+
+    fn routed(&self, x: &Tensor, shares: Tensor, mlp: &Mlp, experts: Experts, hidden: u64) -> Tensor {
+        let rows = shares.elements;
+        let _order = self.tape.tensor(rows * 2, LONG);
+        let sorted = x.clone().resize(rows * hidden, Keeps::Nothing);
+        let mut y = self.grouped_linear(&sorted, rows, experts.count, (hidden, 2 * mlp.width), mlp.up.bias);
+        y = fused_gate(y, mlp.activation);
+        y = self.grouped_linear(&y, rows, experts.count, (mlp.width, hidden), mlp.down.bias);
+        // Back into the tokens' order, by an operator that keeps its source.
+        y = y.map(Keeps::Input);
+        y.weighted_sum(shares, experts.active).cast(x.width)
+    }
+
+    /// Autocast leaves the grouped product in the weights' type.
+    fn grouped_linear(&self, x: &Tensor, rows: Size, count: u64, (from, to): (u64, u64), bias: bool) -> Tensor {
+        let biases = bias.then(|| self.weight(count, to).embed(rows * to));
+        let (weight, _expanded) = self.quantizable_weight(count, to, from);
+        let product = x.clone().cast(self.pass.width).matmul(weight, rows * to);
+        biases.iter().fold(product, Tensor::plus_in_place)
+    }
+}

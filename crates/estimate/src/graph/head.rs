@@ -1,0 +1,86 @@
+//! From the last hidden states to the output and the loss.
+
+use batchfit_model::architecture::{Linear, Output, Source, Stack};
+
+use super::Net;
+use super::layers::{Place, activate};
+use crate::size::Size;
+use crate::torch::{FLOAT, Keeps, LONG, Tensor};
+
+impl Net {
+    pub(super) fn head(
+        &self,
+        output: Output,
+        stack: &Stack,
+        hidden: Tensor,
+        table: Option<Tensor>,
+        alone: bool,
+    ) -> Tensor {
+        let (vocabulary, width) = match stack.source {
+            Source::Tokens { vocabulary, width, .. } => (vocabulary, width),
+            _ => (0, stack.hidden),
+        };
+        let dense = |x: &Tensor| self.linear(x, Linear { name: "dense", bias: true }, width, width, Place::Head);
+        let one_position = || hidden.slice(Size::per_sample(width));
+        let over_vocabulary = |x: Tensor, tied: bool| {
+            self.tape.enter_head();
+            let logits = x.elements / width * vocabulary;
+            match table.filter(|_| tied) {
+                Some(table) => self.apply(x, table, logits),
+                None => self.linear(&x, Linear { name: "lm_head", bias: false }, width, vocabulary, Place::Head),
+            }
+        };
+        match output {
+            Output::LanguageModel { tied, softcap, bias_buffer } => {
+                let mut logits =
+                    over_vocabulary(if self.pass.last_logits_only { one_position() } else { hidden.clone() }, tied);
+                if softcap {
+                    logits = logits.scale().map(Keeps::Output).scale();
+                }
+                if bias_buffer {
+                    logits = logits.plus(self.tape.tensor(Size::fixed(vocabulary), self.pass.width));
+                }
+                self.loss(logits, vocabulary, alone)
+            }
+            Output::MaskedLm { tied } => {
+                let mut x = dense(&hidden);
+                if let Some(block) = stack.blocks.first() {
+                    x = self.norm(&activate(x, block.mlp.activation), block.norm, width);
+                }
+                self.loss(self.with_bias(over_vocabulary(x, tied), vocabulary, true), vocabulary, false)
+            }
+            Output::Classifier { labels, pooler, bias } => {
+                let pooled = if pooler { dense(&one_position()).map(Keeps::Output) } else { one_position() };
+                self.classify(&pooled, width, labels, bias)
+            }
+            Output::TokenClassifier { labels, bias } => self.classify(&hidden, width, labels, bias),
+            Output::Hidden { pooler } => {
+                let pooled = pooler.then(|| dense(&one_position()).map(Keeps::Output));
+                self.any_loss(hidden, pooled)
+            }
+        }
+    }
+
+    pub(super) fn classify(&self, x: &Tensor, width: u64, labels: u64, bias: bool) -> Tensor {
+        self.tape.enter_head();
+        self.loss(self.linear(x, Linear { name: "classifier", bias }, width, labels, Place::Head), labels, false)
+    }
+
+    /// A model with no head has no loss of its own, so the sum of its outputs stands in.
+    pub(super) fn any_loss(&self, hidden: Tensor, pooled: Option<Tensor>) -> Tensor {
+        let sum = |x: Tensor| x.resize(Size::fixed(1), Keeps::Nothing);
+        if self.pass.training { pooled.map(sum).into_iter().fold(sum(hidden), Tensor::plus) } else { hidden }
+    }
+
+    fn loss(&self, logits: Tensor, classes: u64, in_fp32: bool) -> Tensor {
+        if !self.pass.training {
+            return logits;
+        }
+        self.input(logits.elements / classes, LONG);
+        if self.pass.keep_outputs {
+            self.hand_to_caller(logits.clone());
+        }
+        let width = if in_fp32 || self.pass.autocast { FLOAT } else { logits.width };
+        logits.clone().cast(width).cross_entropy()
+    }
+}

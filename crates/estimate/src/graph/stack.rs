@@ -1,0 +1,159 @@
+//! A transformer's embeddings, and the loop over its blocks.
+
+use std::rc::Rc;
+
+use batchfit_model::architecture::{Activation, Linear, Positions, Source, Stack};
+
+use super::Net;
+use super::block::Context;
+use super::layers::{Place, activate};
+use crate::size::Size;
+use crate::torch::{BOOL, Keeps, LONG, Tensor};
+
+const AUDIO_KERNEL: u64 = 3;
+
+impl Net {
+    pub(super) fn token_table(&self, stack: &Stack) -> Option<Tensor> {
+        match stack.source {
+            Source::Tokens { vocabulary, width, .. } => Some(self.weight(vocabulary, width)),
+            _ => None,
+        }
+    }
+
+    /// Returns the last hidden states.
+    pub(super) fn stack(
+        self: &Rc<Self>,
+        stack: &Stack,
+        table: Option<&Tensor>,
+        tokens: u64,
+        encoded: Option<&Tensor>,
+    ) -> Tensor {
+        let mut embedded = self.embed(stack, table, tokens);
+        if self.pass.checkpointing {
+            // Or no checkpointed block of a frozen model would be differentiated.
+            embedded = embedded.requiring_gradient();
+        }
+        let tokens = (embedded.elements.per_sample / stack.hidden as f64).round() as u64;
+        let mut x = self.position(embedded.clone(), stack, tokens);
+        // An encoder without a decoder embeds in a module of its own, which leaves no name behind.
+        let _embedded =
+            (stack.causal || matches!(stack.source, Source::Audio { .. }) || stack.embedding_norm.is_none())
+                .then_some(embedded);
+        if let Some(norm) = stack.embedding_norm {
+            x = self.norm(&x, norm, stack.hidden);
+        }
+        x = self.dropout(x, stack.embedding_dropout);
+
+        let _masks = self.masks(stack, tokens);
+        let context = self.context(stack, tokens, encoded);
+        for &block in &stack.blocks {
+            let before = self.inventory.borrow().parameters;
+            x = if self.pass.checkpointing {
+                let (net, context) = (Rc::clone(self), context.clone());
+                self.tape.checkpoint(move || net.block(&x, &block, &context))
+            } else {
+                self.block(&x, &block, &context)
+            };
+            let mut inventory = self.inventory.borrow_mut();
+            inventory.largest_block = inventory.largest_block.max(inventory.parameters - before);
+        }
+        if let Some(norm) = stack.final_norm {
+            x = self.norm(&x, norm, stack.hidden);
+        }
+        if let Source::Tokens { width, .. } = stack.source
+            && width != stack.hidden
+        {
+            x = self.linear(&x, Linear { name: "project_out", bias: false }, stack.hidden, width, Place::Block);
+        }
+        self.dropout(x, stack.final_dropout)
+    }
+
+    fn embed(&self, stack: &Stack, table: Option<&Tensor>, tokens: u64) -> Tensor {
+        let hidden = stack.hidden;
+        let convolve = |x: Tensor, fan_in: u64, positions: u64| {
+            self.with_bias(
+                self.apply(x, self.weight(hidden, fan_in), Size::per_sample(positions) * hidden),
+                hidden,
+                true,
+            )
+        };
+        match stack.source {
+            Source::Tokens { vocabulary, width, token_types } => {
+                let ids = self.input(Size::per_sample(tokens), LONG);
+                let table = table.cloned().unwrap_or_else(|| self.weight(vocabulary, width));
+                let mut x = table.embed(ids.elements * width);
+                if width != hidden {
+                    x = self.linear(&x, Linear { name: "project_in", bias: false }, width, hidden, Place::Block);
+                }
+                if token_types > 0 {
+                    x = x.plus(self.weight(token_types, hidden).embed(ids.elements * hidden));
+                }
+                x
+            }
+            Source::Audio { mel_bins, frames } => {
+                let features = self.input(Size::per_sample(mel_bins) * frames, self.pass.width);
+                let first = activate(convolve(features, mel_bins * AUDIO_KERNEL, frames), Activation::Gelu);
+                activate(convolve(first, hidden * AUDIO_KERNEL, frames / 2), Activation::Gelu)
+            }
+            Source::Patches { channels, image, patch } => {
+                let pixels = self.input(Size::per_sample(channels) * image * image, self.pass.width);
+                let patches = convolve(pixels, channels * patch * patch, (image / patch).pow(2));
+                let with_class = patches.elements + Size::per_sample(hidden);
+                patches.resize(with_class, Keeps::Nothing).also_training(&self.weight(1, hidden))
+            }
+        }
+    }
+
+    fn position(&self, x: Tensor, stack: &Stack, tokens: u64) -> Tensor {
+        match stack.positions {
+            Positions::Learned { rows } => {
+                x.plus(self.weight(rows, stack.hidden).embed(Size::fixed(tokens) * stack.hidden))
+            }
+            Positions::Sinusoidal => {
+                let waves = self.tape.tensor(x.elements, self.pass.width);
+                x.plus(waves)
+            }
+            _ => x,
+        }
+    }
+
+    /// One mask for full attention and one for sliding windows, where the blocks need them.
+    fn masks(&self, stack: &Stack, tokens: u64) -> Vec<Tensor> {
+        let attentions = || stack.blocks.iter().map(|block| &block.attention).filter(|_| stack.causal);
+        let keys = self.pass.past + tokens;
+        let pairs = Size::fixed(tokens) * keys;
+        let mask = |sliding: bool| {
+            let attention = attentions().find(|attention| attention.window.is_some() == sliding)?;
+            if self.pass.eager || attention.sinks {
+                return Some(self.tape.tensor(Size::per_sample(tokens) * keys, self.pass.width));
+            }
+            let needed = attention.always_masked || attention.window.is_some_and(|window| keys >= window);
+            needed.then(|| self.tape.tensor(pairs, BOOL))
+        };
+        [false, true].into_iter().filter_map(mask).collect()
+    }
+
+    fn context(&self, stack: &Stack, tokens: u64, encoded: Option<&Tensor>) -> Context {
+        let heads = stack.blocks.first().map_or(1, |block| block.attention.heads);
+        let rotary = stack.blocks.first().map_or(0, |block| block.attention.rotary);
+        let keys = if stack.causal { self.pass.past + tokens } else { tokens };
+        let source_tokens =
+            encoded.map_or(0, |encoded| (encoded.elements.per_sample / stack.hidden as f64).round() as u64);
+        let scores = |keys: u64| Size::fixed(heads) * tokens * keys;
+        let (mut angles, mut bias, mut cross_bias) = (None, None, None);
+        match stack.positions {
+            Positions::Rotary { .. } => {
+                let both = self.tape.tensor(Size::fixed(tokens) * rotary * 2, self.pass.width);
+                angles = Some(both.slice(both.elements / 2));
+            }
+            Positions::RelativeBias { buckets } => {
+                bias = Some(self.weight(buckets, heads).embed(scores(keys)));
+                cross_bias = encoded.map(|_| self.tape.tensor(scores(source_tokens), self.pass.width));
+            }
+            Positions::Alibi => bias = Some(self.tape.tensor(Size::per_sample(heads) * tokens * keys, self.pass.width)),
+            Positions::Learned { .. } | Positions::Sinusoidal => {}
+        }
+        let (hidden, causal, encoded) = (stack.hidden, stack.causal, encoded.cloned());
+        Context { hidden, tokens, causal, angles, bias, cross_bias, encoded, source_tokens }
+    }
+}

@@ -1,0 +1,28 @@
+//! The size of the KV cache.
+
+use batchfit_model::architecture::{Attention, Projection, Source};
+
+use crate::setup::Setup;
+
+/// What one layer caches for one token.
+pub(crate) fn bytes_per_token(setup: &Setup<'_>, attention: &Attention) -> f64 {
+    let values = match attention.projection {
+        Projection::Latent { kv_rank, .. } => kv_rank + attention.rotary,
+        _ => 2 * attention.kv_heads * attention.head_dim,
+    };
+    values as f64 * setup.kv_width().unwrap_or(setup.width() as f64)
+}
+
+/// One sequence's cache, where `kept` says how many tokens a layer's self-attention holds.
+pub(crate) fn bytes_per_sequence(setup: &Setup<'_>, kept: impl Fn(&Attention) -> u64) -> f64 {
+    let source_tokens = match setup.encoder().map(|encoder| encoder.source) {
+        Some(Source::Audio { frames, .. }) => frames / 2,
+        _ => setup.seq_len,
+    };
+    let blocks = setup.text_stack().filter(|stack| stack.causal).into_iter().flat_map(|stack| &stack.blocks);
+    let layers = blocks.flat_map(|block| {
+        let cross = block.cross_attention.iter().map(|attention| (attention, source_tokens));
+        cross.chain([(&block.attention, kept(&block.attention))])
+    });
+    layers.map(|(attention, tokens)| bytes_per_token(setup, attention) * tokens as f64).sum()
+}

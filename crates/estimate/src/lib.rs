@@ -1,0 +1,42 @@
+//! Predicts the memory of a step from a model's architecture, without a GPU.
+//!
+//! ```
+//! use batchfit_backend::Precision;
+//! use batchfit_estimate::Estimator;
+//! use batchfit_model::Model;
+//!
+//! let estimator = Estimator::new().with_precision(Precision::Bf16).with_seq_len(1024).with_card("t4".parse()?);
+//! let estimate = estimator.run(&Model::load("gpt2")?)?;
+//! assert!(estimate.max_batch > Some(4));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod answer;
+mod cards;
+mod changes;
+mod footprint;
+mod graph;
+mod kv_cache;
+mod lengths;
+mod report;
+mod serve;
+mod settings;
+mod setup;
+mod size;
+mod torch;
+mod training;
+
+pub use cards::Card;
+pub use report::{Breakdown, Change, CurvePoint, Estimate, Phase};
+pub use settings::{Attention, Estimator, KvDtype, Sharding};
+
+/// Settings that make no sense, by themselves or for the model. The message names the cause and the next step.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct EstimateError(String);
+
+impl EstimateError {
+    fn new(message: impl std::fmt::Display) -> Self {
+        Self(message.to_string())
+    }
+}

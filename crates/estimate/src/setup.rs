@@ -1,0 +1,233 @@
+//! Settings checked against a model, with their defaults filled in.
+
+use std::borrow::Cow;
+
+use batchfit_backend::{Accumulation, Mode, Precision};
+use batchfit_model::Model;
+use batchfit_model::architecture::{Architecture, Body, Output, Positions, Source, Stack};
+
+use crate::torch::{FLOAT, HALF, Width};
+use crate::{EstimateError, Estimator, KvDtype, Sharding};
+
+const DEFAULT_SEQ_LEN: u64 = 2048;
+pub(crate) const LONGEST_SEQUENCE: u64 = 1 << 24;
+const LARGEST_COUNT: u64 = 1 << 32;
+/// bitsandbytes keeps an fp32 scale for each 64 weights of 4 bits.
+const INT4_BITS: f64 = 4.5;
+
+#[derive(Clone)]
+pub(crate) struct Setup<'a> {
+    pub settings: &'a Estimator,
+    pub model: &'a Model,
+    /// One GPU's part of the model.
+    pub architecture: Cow<'a, Architecture>,
+    pub precision: Precision,
+    /// Bits for each weight that is quantised.
+    pub quantized_bits: Option<f64>,
+    /// Whether the weights are as the checkpoint stores them.
+    pub as_stored: bool,
+    pub gpus: u64,
+    pub seq_len: u64,
+    /// Whether gradients stay from one micro-batch to the next.
+    pub accumulating: bool,
+}
+
+impl<'a> Setup<'a> {
+    pub(crate) fn new(settings: &'a Estimator, model: &'a Model) -> Result<Self, EstimateError> {
+        let stored = model.stored();
+        let as_stored = settings.precision.is_none() && stored.quantization.is_some();
+        let precision = settings.precision.unwrap_or(match stored.dtype.as_deref().map(str::parse) {
+            Some(Ok(half @ (Precision::Fp16 | Precision::Bf16))) => half,
+            _ if as_stored || settings.mode == Mode::Serve => Precision::Bf16,
+            _ => Precision::Fp32,
+        });
+        let quantized_bits = match precision {
+            Precision::Int8 => Some(8.0),
+            Precision::Int4 => Some(INT4_BITS),
+            _ => as_stored.then(|| stored.quantized_bits.unwrap_or(16.0)),
+        };
+        let mut setup = Self {
+            settings,
+            model,
+            architecture: Cow::Borrowed(model.architecture()),
+            precision,
+            quantized_bits,
+            as_stored,
+            gpus: settings.gpus.unwrap_or(1),
+            seq_len: 0,
+            accumulating: settings.accumulation.is_some_and(|steps| steps > 1),
+        };
+        let room = setup.longest().saturating_sub(settings.new_tokens).max(1);
+        setup.seq_len = settings.seq_len.unwrap_or(DEFAULT_SEQ_LEN.min(room));
+        check_ranges(settings)?;
+        setup.check_against_model()?;
+        if settings.mode != Mode::Train && setup.gpus > 1 {
+            split_tensors(setup.architecture.to_mut(), setup.gpus, settings.mode == Mode::Serve)?;
+        }
+        Ok(setup)
+    }
+
+    /// Of the weights that are not quantised.
+    pub(crate) fn width(&self) -> Width {
+        if self.precision == Precision::Fp32 || self.autocast() { FLOAT } else { HALF }
+    }
+
+    pub(crate) fn autocast(&self) -> bool {
+        matches!(self.precision, Precision::AmpBf16 | Precision::AmpFp16)
+    }
+
+    /// Bytes of a cache entry, where they are not the activations'.
+    pub(crate) fn kv_width(&self) -> Option<f64> {
+        let width = match self.settings.kv_dtype {
+            KvDtype::Auto => return None,
+            KvDtype::Fp32 => 4.0,
+            KvDtype::Fp16 | KvDtype::Bf16 => 2.0,
+            KvDtype::Fp8 | KvDtype::Int8 => 1.0,
+            KvDtype::Int4 => 0.5,
+        };
+        Some(width).filter(|&width| width != self.width() as f64)
+    }
+
+    /// The stack that reads tokens last: the only one, or the decoder.
+    pub(crate) fn text_stack(&self) -> Option<&Stack> {
+        match &self.architecture.body {
+            Body::Single(stack) | Body::EncoderDecoder { decoder: stack, .. } => {
+                matches!(stack.source, Source::Tokens { .. }).then_some(stack)
+            }
+            Body::ResNet(_) => None,
+        }
+    }
+
+    pub(crate) fn encoder(&self) -> Option<&Stack> {
+        match &self.architecture.body {
+            Body::EncoderDecoder { encoder, .. } => Some(encoder),
+            _ => None,
+        }
+    }
+
+    /// The tokens that the last stack reads in all, generated ones included.
+    pub(crate) fn total_tokens(&self) -> u64 {
+        let new_tokens = self.settings.new_tokens;
+        match self.encoder() {
+            Some(_) if new_tokens > 0 => new_tokens,
+            Some(_) => self.settings.target_len.unwrap_or(self.seq_len),
+            None => self.seq_len + new_tokens,
+        }
+    }
+
+    /// The longest sequence that the model was made for.
+    pub(crate) fn longest(&self) -> u64 {
+        self.text_stack().and_then(|stack| stack.max_positions).unwrap_or(LONGEST_SEQUENCE).min(LONGEST_SEQUENCE)
+    }
+
+    fn check_against_model(&self) -> Result<(), EstimateError> {
+        let (settings, name) = (self.settings, self.model.name());
+        let generates = matches!(self.architecture.output, Output::LanguageModel { .. });
+        let has_table = self.text_stack().is_some_and(|stack| matches!(stack.positions, Positions::Learned { .. }));
+        let (tokens, longest) = (self.seq_len.max(self.total_tokens()), self.longest());
+        let problem = match settings.mode {
+            Mode::Generate | Mode::Serve if !generates => format!("{name} does not generate text; use the mode infer"),
+            Mode::Serve if self.encoder().is_some() => {
+                format!("{name} has an encoder, and serving is estimated for decoders alone; use the mode generate")
+            }
+            Mode::Train if self.quantized_bits.is_some() && settings.lora_rank.is_none() => {
+                "quantised weights cannot be trained; give a LoRA rank for QLoRA, or the precision bf16".to_owned()
+            }
+            _ if has_table && tokens > longest => {
+                format!("{name} has positions for {longest} tokens, not {tokens}; use a shorter length")
+            }
+            _ if settings.target_len.is_some() && self.encoder().is_none() => {
+                format!("{name} has no separate target; count it in seq-len, or give new-tokens")
+            }
+            _ if settings.image_size.is_some() && !matches!(self.architecture.body, Body::ResNet(_)) => {
+                format!("image-size is for convolutional models; {name} takes what its config says")
+            }
+            _ => return Ok(()),
+        };
+        Err(EstimateError::new(problem))
+    }
+}
+
+fn check_ranges(settings: &Estimator) -> Result<(), EstimateError> {
+    let counts = [
+        ("batch", settings.batch, LARGEST_COUNT),
+        ("seq-len", settings.seq_len, LONGEST_SEQUENCE),
+        ("target-len", settings.target_len, LONGEST_SEQUENCE),
+        ("new-tokens", Some(settings.new_tokens.max(1)), LONGEST_SEQUENCE),
+        ("prefill-chunk", settings.prefill_chunk, LONGEST_SEQUENCE),
+        ("image-size", settings.image_size, 1 << 16),
+        ("lora-rank", settings.lora_rank, 1 << 16),
+        ("gpus", settings.gpus, 1 << 20),
+        ("effective-batch", settings.effective_batch, Accumulation::LARGEST),
+        ("accumulation", settings.accumulation, LARGEST_COUNT),
+        ("base-batch", settings.base_lr.map(|(_, batch)| batch), LARGEST_COUNT),
+    ];
+    if let Some((name, _, most)) = counts.iter().find(|(_, count, most)| count.is_some_and(|n| n == 0 || n > *most)) {
+        return Err(EstimateError::new(format!("{name} must lie between 1 and {most}")));
+    }
+    let (mode, gpus) = (settings.mode, settings.gpus.unwrap_or(1));
+    let generates = matches!(mode, Mode::Generate | Mode::Serve);
+    let broken = [
+        (
+            settings.headroom.is_some_and(|share| !(0.0..1.0).contains(&share)),
+            "headroom must be at least 0 and below 100%",
+        ),
+        (
+            settings.utilization.is_some_and(|share| !(share > 0.0 && share <= 1.0)),
+            "utilization must be above 0 and at most 100%",
+        ),
+        (settings.base_lr.is_some_and(|(rate, _)| !(rate > 0.0 && rate.is_finite())), "base-lr must be above 0"),
+        (settings.memory == Some(0), "memory must be above 0"),
+        (settings.lora_rank.is_none() && !settings.lora_targets.is_empty(), "LoRA's targets need a LoRA rank too"),
+        (
+            settings.effective_batch.is_some() && settings.accumulation.is_some(),
+            "give effective-batch or accumulation, not both",
+        ),
+        (
+            settings.effective_batch.is_some_and(|batch| !batch.is_multiple_of(gpus)),
+            "effective-batch must be a multiple of gpus",
+        ),
+        (
+            settings.sharding != Sharding::Ddp && (gpus == 1 || mode != Mode::Train),
+            "sharding is for training on several gpus",
+        ),
+        (settings.new_tokens > 0 && !generates, "new-tokens is for the modes generate and serve"),
+        (settings.prefill_chunk.is_some() && !generates, "prefill-chunk is for the modes generate and serve"),
+        (
+            settings.utilization.is_some() && mode != Mode::Serve,
+            "utilization is for the mode serve; elsewhere give a headroom",
+        ),
+    ];
+    broken.into_iter().find(|(is_broken, _)| *is_broken).map_or(Ok(()), |(_, rule)| Err(EstimateError::new(rule)))
+}
+
+/// Leaves one GPU's share of each layer's heads and inner width. A server splits the vocabulary too.
+fn split_tensors(architecture: &mut Architecture, gpus: u64, with_vocabulary: bool) -> Result<(), EstimateError> {
+    let stacks = match &mut architecture.body {
+        Body::Single(stack) => vec![stack],
+        Body::EncoderDecoder { encoder, decoder } => vec![encoder, decoder],
+        Body::ResNet(_) => return Err(EstimateError::new("only a transformer can be split among gpus in inference")),
+    };
+    for stack in stacks {
+        if let (Source::Tokens { vocabulary, .. }, true) = (&mut stack.source, with_vocabulary) {
+            *vocabulary = vocabulary.div_ceil(gpus);
+        }
+        for block in &mut stack.blocks {
+            for attention in std::iter::once(&mut block.attention).chain(&mut block.cross_attention) {
+                let (heads, kv_heads) = (attention.heads, attention.kv_heads);
+                // With more GPUs than key heads, each GPU has a copy of one.
+                if !heads.is_multiple_of(gpus) || !(kv_heads.is_multiple_of(gpus) || gpus.is_multiple_of(kv_heads)) {
+                    return Err(EstimateError::new(format!(
+                        "{heads} heads with {kv_heads} key heads cannot be split among {gpus} gpus; use a number that divides them"
+                    )));
+                }
+                (attention.heads, attention.kv_heads) = (heads / gpus, kv_heads.div_ceil(gpus));
+            }
+            block.mlp.width = block.mlp.width.div_ceil(gpus);
+            if let Some(experts) = &mut block.mlp.experts {
+                experts.shared_width = experts.shared_width.div_ceil(gpus);
+            }
+        }
+    }
+    Ok(())
+}
