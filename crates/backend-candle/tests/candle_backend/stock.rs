@@ -90,7 +90,7 @@ fn a_config_that_cannot_be_built_is_refused_with_the_reason() {
         (tiny("gemma", json!({})), Mode::Train, "--mode infer"),
         (tiny("t5", json!({})), Mode::Train, "gpt2, bert"),
         (tiny("t5", json!({})), Mode::Infer, "llama, mistral"),
-        (tiny("mixtral", json!({})), Mode::Infer, "missing field `num_experts_per_tok`"),
+        (tiny("olmo", json!({"intermediate_size": null})), Mode::Infer, "missing field `intermediate_size`"),
         (tiny("phi3", json!({"num_key_value_heads": 0})), Mode::Infer, "`num_key_value_heads` is 0"),
     ] {
         let error = check_config(&config, mode).unwrap_err();

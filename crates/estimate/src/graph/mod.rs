@@ -7,6 +7,7 @@ mod block;
 mod experts;
 mod head;
 mod layers;
+mod repeat;
 mod resnet;
 mod stack;
 
@@ -71,6 +72,13 @@ pub(crate) struct Inventory {
     pub largest_trainable: f64,
     pub largest_block: f64,
     pub linear_names: BTreeSet<&'static str>,
+}
+
+impl Inventory {
+    /// The counts to which each block adds its own.
+    fn sums(&mut self) -> [&mut f64; 5] {
+        [&mut self.parameters, &mut self.adapters, &mut self.in_linear_layers, &mut self.in_experts, &mut self.factored]
+    }
 }
 
 /// A model in the middle of a pass.

@@ -1,4 +1,4 @@
-//! A transformer's embeddings, and the loop over its blocks.
+//! A transformer's embeddings, masks and positions.
 
 use std::rc::Rc;
 
@@ -46,17 +46,7 @@ impl Net {
 
         let _masks = self.masks(stack, tokens);
         let context = self.context(stack, tokens, encoded);
-        for &block in &stack.blocks {
-            let before = self.inventory.borrow().parameters;
-            x = if self.pass.checkpointing {
-                let (net, context) = (Rc::clone(self), context.clone());
-                self.tape.checkpoint(move || net.block(&x, &block, &context))
-            } else {
-                self.block(&x, &block, &context)
-            };
-            let mut inventory = self.inventory.borrow_mut();
-            inventory.largest_block = inventory.largest_block.max(inventory.parameters - before);
-        }
+        x = self.blocks(x, &stack.blocks, &context);
         if let Some(norm) = stack.final_norm {
             x = self.norm(&x, norm, stack.hidden);
         }

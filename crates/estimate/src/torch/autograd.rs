@@ -47,6 +47,8 @@ enum Role {
     Parameter,
     /// Runs a block again, to get what its backward needs.
     Checkpoint(Box<dyn FnOnce() -> Tensor>),
+    /// Stands for a block that was not run, whose gradients are so large.
+    StandIn(Size),
 }
 
 struct Edge {
@@ -108,6 +110,19 @@ impl Tape {
         Tensor { node: Some(self.push(node)), ..output }
     }
 
+    /// Holds `saved` until backward gets here, and `gradients` from then on.
+    pub(crate) fn stand_in(&self, saved: impl Iterator<Item = Tensor>, gradients: Size) {
+        self.push(Node {
+            role: Role::StandIn(gradients),
+            saved: saved.map(|tensor| tensor.storage).collect(),
+            ..Node::default()
+        });
+    }
+
+    pub(crate) fn now(&self) -> Moment {
+        self.ledger.borrow().now
+    }
+
     /// Runs backward from `loss`, last operator first. Each parameter's gradient stays, cut down to `kept_share` of it.
     pub(crate) fn backward(self: &Rc<Self>, loss: Tensor, kept_share: f64) -> Vec<Tensor> {
         self.enter(Phase::Backward);
@@ -118,20 +133,23 @@ impl Tape {
         }
         let mut gradients = Vec::new();
         while let Some(mut node) = self.pop() {
-            let Some(gradient) = node.gradient.take() else { continue };
-            match std::mem::take(&mut node.role) {
-                Role::Operator => self.differentiate(node, gradient),
-                Role::Parameter => {
-                    let bytes = gradient.bytes.scaled(kept_share);
-                    drop(gradient);
-                    gradients.push(self.held_as(Holding::Gradients, bytes, 1));
+            let kept = match (std::mem::take(&mut node.role), node.gradient.take()) {
+                (Role::StandIn(bytes), _) => bytes,
+                (Role::Parameter, Some(gradient)) => gradient.bytes,
+                (Role::Operator, Some(gradient)) => {
+                    self.differentiate(node, gradient);
+                    continue;
                 }
-                Role::Checkpoint(block) => {
+                (Role::Checkpoint(block), Some(gradient)) => {
                     if let Some(node) = block().node {
                         self.deliver(&Edge { node, flow: Flow::Through }, gradient);
                     }
+                    continue;
                 }
-            }
+                (_, None) => continue,
+            };
+            drop(node);
+            gradients.push(self.held_as(Holding::Gradients, kept.scaled(kept_share), 1));
         }
         gradients
     }

@@ -38,7 +38,7 @@ impl Moment {
 
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
-    now: Moment,
+    pub now: Moment,
     rising: bool,
     /// Each moment that is the peak of its phase at some batch, and a few more.
     peaks: Vec<Moment>,
