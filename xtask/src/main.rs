@@ -1,5 +1,6 @@
 //! The project's own commands: `cargo xtask --help`.
 
+mod bench;
 mod downstream;
 mod gpu_check;
 mod test;
@@ -15,6 +16,9 @@ use xshell::{Shell, cmd};
 enum Task {
     /// Run every lint and every test, installing the tools they need into a cache folder
     Test(test::Args),
+    /// Run a benchmark
+    #[command(subcommand)]
+    Bench(bench::Bench),
     /// Run cargo with libtorch at hand, installing it if it is missing: `cargo xtask libtorch build --features tch`
     Libtorch {
         /// Cargo's arguments; with none, print libtorch's folder
@@ -39,6 +43,7 @@ fn main() -> anyhow::Result<()> {
             }
             Ok(cmd!(shell, "cargo {cargo...}").run()?)
         }
+        Task::Bench(bench) => bench::run(&bench),
         Task::GpuCheck => gpu_check::pack(&shell),
     }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::bench::{self, Bench};
 use crate::{downstream, tools};
 
 /// One set for every row that needs the frameworks, because each change of features rebuilds them.
@@ -30,6 +31,7 @@ const ROWS: &[Row] = &[
     Row { name: "clippy", check: clippy, on_request: None },
     Row { name: "default", check: default_features, on_request: None },
     Row { name: "backends", check: every_backend, on_request: None },
+    Row { name: "trial-counts", check: |_| bench::run(&Bench::Search { seed: 1 }), on_request: None },
     Row { name: "downstream", check: downstream::check, on_request: None },
     Row { name: "cuda", check: cuda, on_request: Some("needs nvcc, and a quarter of an hour of CPU") },
     Row { name: "metal", check: metal, on_request: Some("needs macOS") },

@@ -36,6 +36,7 @@
 
 mod backends;
 mod devices;
+mod first_guess;
 mod workload;
 
 pub use backends::Backend;
@@ -56,7 +57,9 @@ pub use batchfit_estimate::{
 pub use batchfit_memory::CountingAllocator;
 pub use batchfit_model::{Model, ModelConfig, ModelError, RoughModel};
 pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test};
-pub use batchfit_search::{Event, LimitedBy, Policy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord};
+pub use batchfit_search::{
+    Event, LimitedBy, Objective, Policy, Report, Search, SearchError, Stopped, Throughput, TooMuch, TrialRecord,
+};
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
 pub use devices::{DeviceInfo, devices, first_gpu};
 pub use workload::{Launcher, Workload};

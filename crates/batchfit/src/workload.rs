@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use batchfit_backend::{BackendError, Device, Mode, Signature, StepSettings, TrialBackend};
 use batchfit_model::{ModelConfig, ModelError};
 use batchfit_runner::{Budget, Worker, isolate, isolate_in_test};
+use batchfit_search::Search;
 use serde::{Deserialize, Serialize};
 
-use crate::Backend;
+use crate::{Backend, first_guess};
 
 const WORKER_NAME: &str = "batchfit-workload";
 const WORKLOAD_VARIABLE: &str = "BATCHFIT_WORKLOAD";
@@ -70,7 +71,7 @@ impl Workload {
         Self(Job { settings, ..self.0 })
     }
 
-    /// Sets what the model is built for. Give the search the same mode.
+    /// Sets what the model is built for. [`guide`](Self::guide) gives a search the same mode.
     pub fn with_mode(self, mode: Mode) -> Self {
         Self(Job { mode, ..self.0 })
     }
@@ -78,6 +79,15 @@ impl Workload {
     /// The framework that will run it.
     pub fn backend(&self) -> Backend {
         self.0.backend()
+    }
+
+    /// Gives `search` this workload's mode, and for a model built from its config a first guess from the estimator.
+    pub fn guide(&self, search: Search) -> Search {
+        let Job { model, settings, mode, .. } = &self.0;
+        match model {
+            Model::Config(config) => first_guess::add(search.with_mode(*mode), config, self.backend(), settings, *mode),
+            Model::TorchScript(_) => search.with_mode(*mode),
+        }
     }
 
     /// The inputs that the model takes, if they are known without loading it.

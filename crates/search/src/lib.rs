@@ -4,18 +4,21 @@
 //! made by [`Policy`], which reads no clock and runs nothing, so that other loops can use it too.
 
 mod bounds;
+mod creep;
 mod drive;
 mod error;
+mod first_guess;
 mod guide;
 mod policy;
 mod recommend;
 mod report;
 mod settings;
 mod step;
+mod throughput;
 mod warnings;
 
 pub use drive::Event;
 pub use error::SearchError;
 pub use policy::Policy;
-pub use report::{LimitedBy, Report, Stopped, TooMuch, TrialRecord};
-pub use settings::Search;
+pub use report::{LimitedBy, Report, Stopped, Throughput, TooMuch, TrialRecord};
+pub use settings::{Objective, Search};

@@ -2,19 +2,22 @@
 
 use std::time::Duration;
 
-use batchfit_backend::{Description, Failure, Outcome, Peak, Pool, Purpose, Trial};
+use batchfit_backend::{Accumulation, Description, Failure, Outcome, Peak, Pool, Purpose, Trial};
 use batchfit_spec::ShapeSpec;
 use bytesize::ByteSize;
 
 use crate::bounds::Bounds;
-use crate::guide::Guide;
-use crate::{LimitedBy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord, recommend, step, warnings};
+use crate::guide::{Guide, share};
+use crate::{
+    LimitedBy, Objective, Report, Search, SearchError, Stopped, TooMuch, TrialRecord, creep, recommend, step,
+    throughput, warnings,
+};
 
 /// Decides which size to try next. It is a function of the trials so far, so a search can be replayed from its log.
 ///
 /// ```
 /// use std::time::Duration;
-/// use batchfit_backend::{Description, Failure, Measurement, Outcome};
+/// use batchfit_backend::{Accumulation, Description, Failure, Measurement, Outcome};
 /// use batchfit_search::{Policy, Search};
 ///
 /// let mut policy = Policy::new(&Search::new().with_tolerance(0.0), Description::new())?;
@@ -35,6 +38,8 @@ pub struct Policy {
     description: Description,
     shapes: Option<ShapeSpec>,
     trials: Vec<TrialRecord>,
+    /// How many of them found the limit, once it is found. Timing and confirmation follow.
+    searched: Option<usize>,
     cut_short: Option<Stopped>,
 }
 
@@ -46,24 +51,18 @@ impl Policy {
     }
 
     pub(crate) fn without_inputs(search: &Search, description: Description) -> Self {
-        Self { search: search.clone(), description, shapes: None, trials: Vec::new(), cut_short: None }
+        Self { search: search.clone(), description, shapes: None, trials: Vec::new(), searched: None, cut_short: None }
     }
 
     /// The next trial, or `None` when the search is over. `elapsed` is the time since it began.
     pub fn ask(&mut self, elapsed: Duration) -> Result<Option<Trial>, SearchError> {
-        let Some((size, purpose)) = self.next().filter(|_| self.cut_short.is_none()) else { return Ok(None) };
+        let Some(trial) = self.next().filter(|_| self.cut_short.is_none()) else { return Ok(None) };
         if self.search.time_limit.is_some_and(|limit| elapsed >= limit) {
             self.cut_short = Some(Stopped::TimeLimit);
             return Ok(None);
         }
-        let steps = match purpose {
-            Purpose::Confirm => self.search.confirm_steps.unwrap_or(self.search.steps.saturating_mul(4)),
-            _ => self.search.steps,
-        };
-        let inputs = self.shapes.as_ref().map(|shapes| shapes.resolve(size)).transpose()?.unwrap_or_default();
-        Ok(Some(
-            Trial::new(size).with_mode(self.search.mode).with_steps(steps).with_inputs(inputs).with_purpose(purpose),
-        ))
+        let inputs = self.shapes.as_ref().map(|shapes| shapes.resolve(trial.size)).transpose()?.unwrap_or_default();
+        Ok(Some(trial.with_mode(self.search.mode).with_inputs(inputs)))
     }
 
     /// Records what a trial showed, and how long it took.
@@ -78,10 +77,11 @@ impl Policy {
                 ByteSize(pool.capacity_bytes),
                 pool.name
             ))),
-            _ => outcome,
+            _ => self.too_slow(&outcome).unwrap_or(outcome),
         };
         let (size, purpose, steps, seconds) = (trial.size, trial.purpose, trial.steps, took.as_secs_f64());
         self.trials.push(TrialRecord { size, purpose, steps, outcome, peak_bytes, peak_share, seconds });
+        self.searched = self.searched.or(self.search_end().map(|_| self.trials.len()));
         &self.trials[self.trials.len() - 1]
     }
 
@@ -116,7 +116,8 @@ impl Policy {
             stopped => stopped,
         };
         let limited_by = self.limited_by(bounds);
-        let recommended = self.confirmed().or_else(|| recommend::best_passed(&self.search, &self.trials));
+        let recommended =
+            self.confirmed().or_else(|| recommend::best_passed(&self.search, &self.trials, self.candidate()?));
         let inputs = recommended.zip(self.shapes()).and_then(|(size, shapes)| shapes.resolve(size).ok());
         let Description { framework, device, model, parameters, memory, warnings, .. } = self.description.clone();
         let mut report = Report {
@@ -129,6 +130,10 @@ impl Policy {
             limited_by,
             too_much: (stopped == Stopped::NothingFits && limited_by == Some(LimitedBy::Memory))
                 .then_some(TooMuch::FirstSample),
+            accumulation: self.search.effective_batch.zip(recommended).and_then(|(batch, size)| {
+                Accumulation::ways_to(batch, self.search.gpus).into_iter().find(|way| way.micro_batch == size)
+            }),
+            throughput: throughput::curve(self.timed_trials()),
             axis: self.shapes().and_then(ShapeSpec::axis).map(str::to_owned),
             mode: self.search.mode,
             framework,
@@ -140,23 +145,62 @@ impl Policy {
             warnings,
             trials: self.trials.clone(),
         };
-        report.warnings.extend(warnings::about(&report, &self.search, &self.guide()));
+        report.warnings.extend(warnings::about(&report, &self.search, &self.guide(), self.candidate()));
         report
     }
 
-    fn next(&self) -> Option<(u64, Purpose)> {
-        match self.search_end() {
-            None => Some((
-                step::next_size(&self.search, &self.trials, self.bounds(), &self.guide(), self.max()),
-                Purpose::Search,
-            )),
-            Some(_) if !self.search.confirm || self.confirmed().is_some() => None,
-            Some(_) => Some((recommend::candidate(&self.search, &self.trials)?, Purpose::Confirm)),
+    /// First the limit is found, then sizes are timed if speed is the objective, and then one is confirmed.
+    fn next(&self) -> Option<Trial> {
+        let (search, trials, bounds) = (&self.search, &self.trials, self.bounds());
+        if self.searched.is_none() {
+            let size = match trials.is_empty() {
+                true => self.first_size(),
+                false => step::next_size(search, trials, bounds, &self.guide(), self.max()),
+            };
+            return Some(Trial::new(size).with_steps(search.steps));
         }
+        let last_confirmation = trials.last().filter(|trial| trial.purpose == Purpose::Confirm);
+        if search.objective == Objective::Throughput && last_confirmation.is_none() {
+            let ceiling = recommend::candidate(search, self.search_trials(), None)?;
+            if let Some(size) = throughput::next_size(self.timed_trials(), bounds.floor, ceiling) {
+                return Some(Trial::new(size).with_steps(search.steps.max(throughput::STEPS)));
+            }
+        }
+        let usual_steps = search.confirm_steps.unwrap_or(search.steps.saturating_mul(creep::LONGER));
+        let (size, steps) = match self.confirmed() {
+            Some(size) => (size, creep::longer_run(search, trials, &self.description.memory)?),
+            None => (self.candidate()?, last_confirmation.map_or(usual_steps, |trial| trial.steps)),
+        };
+        search.confirm.then(|| Trial::new(size).with_steps(steps).with_purpose(Purpose::Confirm))
+    }
+
+    fn first_size(&self) -> u64 {
+        let (search, max) = (&self.search, self.max());
+        let guess = || search.first_guess.as_ref()?.size(&self.description, self.shapes()?, search.min, max);
+        search
+            .start
+            .or_else(|| guess().filter(|_| search.memory_guide))
+            .unwrap_or(step::DEFAULT_START)
+            .clamp(search.min, max)
+    }
+
+    fn candidate(&self) -> Option<u64> {
+        recommend::candidate(&self.search, &self.trials, throughput::knee(&throughput::curve(self.timed_trials())))
     }
 
     fn search_trials(&self) -> &[TrialRecord] {
-        &self.trials[..self.trials.iter().take_while(|trial| trial.purpose == Purpose::Search).count()]
+        &self.trials[..self.searched.unwrap_or(self.trials.len())]
+    }
+
+    fn timed_trials(&self) -> &[TrialRecord] {
+        let later = &self.trials[self.search_trials().len()..];
+        &later[..later.partition_point(|trial| trial.purpose == Purpose::Search)]
+    }
+
+    fn too_slow(&self, outcome: &Outcome) -> Option<Outcome> {
+        let (seconds, most) = (outcome.measurement()?.step_seconds()?, self.search.max_step_time?);
+        let failure = Failure::new(format!("a step took {seconds:.3} s, and may take {most:?}"));
+        (seconds > most.as_secs_f64()).then_some(Outcome::TimedOut(failure))
     }
 
     /// Why no further search trial is needed, if none is.
@@ -174,7 +218,7 @@ impl Policy {
     }
 
     fn guide(&self) -> Guide {
-        Guide::new(self.search_trials(), &self.description.memory)
+        Guide::new(&self.search, self.search_trials(), &self.description.memory)
     }
 
     fn model_limit(&self) -> Option<u64> {
@@ -210,8 +254,4 @@ impl Policy {
             _ => LimitedBy::SizeLimit,
         })
     }
-}
-
-fn share(pool: &Pool, peak_bytes: u64) -> f64 {
-    peak_bytes as f64 / pool.capacity_bytes.max(1) as f64
 }

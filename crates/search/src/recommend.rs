@@ -1,6 +1,6 @@
 //! Chooses the size to recommend, and steps down when it does not hold.
 
-use batchfit_backend::{Outcome, Purpose};
+use batchfit_backend::{Accumulation, Outcome, Purpose};
 
 use crate::bounds::Bounds;
 use crate::{Search, TrialRecord};
@@ -8,10 +8,12 @@ use crate::{Search, TrialRecord};
 /// The first step down after a failed confirmation, where the headroom is smaller. Each further step doubles.
 const SMALLEST_STEP_DOWN: f64 = 0.05;
 
-/// The size that the next confirmation should try, if any is left.
-pub(crate) fn candidate(search: &Search, trials: &[TrialRecord]) -> Option<u64> {
+/// The size that the next confirmation should try, if any is left. `knee` is a size above which there is no more speed.
+pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], knee: Option<u64>) -> Option<u64> {
     let bounds = Bounds::of(trials, search.min);
-    let too_large = |trial: &&TrialRecord| trial.purpose == Purpose::Confirm && Some(trial.size) >= bounds.failed;
+    let too_large = |trial: &&TrialRecord| {
+        trial.purpose == Purpose::Confirm && trial.outcome.failure().is_some() && trial.size >= bounds.floor
+    };
     let misses = bounds.failed.map_or(0, |_| trials.iter().filter(too_large).count());
     let (target, ceiling) = match bounds.failed {
         Some(failed) if misses > 0 => {
@@ -26,21 +28,39 @@ pub(crate) fn candidate(search: &Search, trials: &[TrialRecord]) -> Option<u64> 
         true => trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size).min()?,
         false => bounds.floor,
     };
-    let size = (target - target % search.multiple_of).max(floor.checked_next_multiple_of(search.multiple_of)?);
+    let target = knee.and_then(|knee| allowed_from(search, knee)).map_or(target, |knee| knee.min(target));
+    // Where no allowed size leaves the headroom, the smallest that fits is still an answer.
+    let size = allowed_up_to(search, target).filter(|&size| size >= floor).or_else(|| allowed_from(search, floor))?;
     (size <= ceiling).then_some(size)
 }
 
-/// Without a confirmation: the best size that has passed and leaves the headroom.
-pub(crate) fn best_passed(search: &Search, trials: &[TrialRecord]) -> Option<u64> {
-    let target = candidate(search, trials)?;
+/// Without a confirmation: the best size up to `target` that has passed.
+pub(crate) fn best_passed(search: &Search, trials: &[TrialRecord], target: u64) -> Option<u64> {
     let passes = trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size);
-    passes.filter(|&size| size <= target && size.is_multiple_of(search.multiple_of)).max()
+    passes.filter(|&size| size <= target && allowed_from(search, size) == Some(size)).max()
+}
+
+/// The micro-batches that make the effective batch, the largest first.
+fn micro_batches(search: &Search) -> Option<impl Iterator<Item = u64>> {
+    let ways = Accumulation::ways_to(search.effective_batch?, search.gpus).into_iter();
+    Some(ways.map(|way| way.micro_batch).filter(|size| size.is_multiple_of(search.multiple_of)))
+}
+
+fn allowed_up_to(search: &Search, most: u64) -> Option<u64> {
+    micro_batches(search).map_or(Some(most - most % search.multiple_of), |mut sizes| sizes.find(|&size| size <= most))
+}
+
+pub(crate) fn allowed_from(search: &Search, least: u64) -> Option<u64> {
+    match micro_batches(search) {
+        Some(sizes) => sizes.filter(|&size| size >= least).last(),
+        None => least.checked_next_multiple_of(search.multiple_of),
+    }
 }
 
 /// Where memory is not the limit and the readings show room to spare, the headroom is already there.
 fn with_headroom(search: &Search, trials: &[TrialRecord], bounds: Bounds) -> Option<u64> {
     let largest = bounds.passed?;
-    let at = |size: u64| trials.iter().rfind(|trial| trial.size == size);
+    let at = |size: u64| trials.iter().find(|trial| trial.size == size);
     let hard_limit = bounds.failed.and_then(at).is_none_or(|trial| matches!(trial.outcome, Outcome::SizeLimit(_)));
     let roomy = at(largest)?.peak_share.is_some_and(|share| share <= 1.0 - search.headroom);
     Some(if hard_limit && roomy { largest } else { below(largest, search.headroom) })

@@ -1,6 +1,6 @@
 //! What a search found. The JSON form is `batchfit find --json`.
 
-use batchfit_backend::{Mode, Outcome, Peak, Pool, Purpose};
+use batchfit_backend::{Accumulation, Mode, Outcome, Peak, Pool, Purpose};
 use batchfit_spec::Input;
 use serde::{Serialize, Serializer};
 
@@ -23,6 +23,10 @@ pub struct Report {
     pub limited_by: Option<LimitedBy>,
     /// What memory could not hold, when nothing fits.
     pub too_much: Option<TooMuch>,
+    /// How `recommended` makes the effective batch, if one was asked for.
+    pub accumulation: Option<Accumulation>,
+    /// The speed at each size that was timed, the smallest first.
+    pub throughput: Vec<Throughput>,
     /// The name of the searched axis, if it has one.
     pub axis: Option<String>,
     /// Whether the steps trained.
@@ -43,6 +47,18 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// Every trial, in order.
     pub trials: Vec<TrialRecord>,
+}
+
+/// The speed at one size.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Throughput {
+    /// The size.
+    pub size: u64,
+    /// The size over the median time of a step, after one to warm up.
+    pub samples_per_second: f64,
+    /// The steps' standard deviation as a share of that time, if the backend timed each.
+    pub noise: Option<f64>,
 }
 
 /// Why a search ended.

@@ -1,15 +1,28 @@
 //! What to search, and how.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use batchfit_backend::{Interrupt, Mode};
-use batchfit_spec::{ShapeSpec, Signature};
+use batchfit_backend::{Accumulation, Interrupt, Mode, named};
+use batchfit_spec::{Input, ShapeSpec, Signature};
 
 use crate::SearchError;
+use crate::first_guess::FirstGuess;
 
 const DEFAULT_MAX: u64 = 1 << 24;
 /// Sizes go through floating point, which holds whole numbers exactly up to here.
 const LARGEST_SIZE: u64 = 1 << 53;
+
+named! {
+    /// What the recommended size is best for.
+    Objective, "objective" {
+        /// The largest that leaves the headroom.
+        #[default]
+        Size = "size",
+        /// The smallest within 5% of the best samples per second.
+        Throughput = "throughput" | "speed",
+    }
+}
 
 /// The settings of a search. They are checked when it starts.
 #[derive(Clone, Debug)]
@@ -37,6 +50,11 @@ pub struct Search {
     pub(crate) headroom: f64,
     pub(crate) multiple_of: u64,
     pub(crate) confirm: bool,
+    pub(crate) objective: Objective,
+    pub(crate) max_step_time: Option<Duration>,
+    pub(crate) effective_batch: Option<u64>,
+    pub(crate) gpus: u64,
+    pub(crate) first_guess: Option<FirstGuess>,
     pub(crate) interrupt: Interrupt,
 }
 
@@ -65,6 +83,11 @@ impl Default for Search {
             headroom: 0.1,
             multiple_of: 1,
             confirm: true,
+            objective: Objective::Size,
+            max_step_time: None,
+            effective_batch: None,
+            gpus: 1,
+            first_guess: None,
             interrupt: Interrupt::new(),
         }
     }
@@ -102,7 +125,7 @@ impl Search {
         Self { steps, ..self }
     }
 
-    /// Steps in a confirmation: four times a search trial's by default.
+    /// Steps in a confirmation. By default four times a search trial's, and more if memory is seen to creep up.
     pub fn with_confirm_steps(self, steps: u32) -> Self {
         Self { confirm_steps: Some(steps), ..self }
     }
@@ -117,7 +140,7 @@ impl Search {
         Self { max: Some(max), ..self }
     }
 
-    /// The first size to try.
+    /// The first size to try: by default the first guess, or else 4.
     pub fn with_start(self, start: u64) -> Self {
         Self { start: Some(start), ..self }
     }
@@ -187,6 +210,32 @@ impl Search {
         Self { confirm, ..self }
     }
 
+    /// Sets what the recommended size is best for. Throughput needs a backend that times its steps.
+    pub fn with_objective(self, objective: Objective) -> Self {
+        Self { objective, ..self }
+    }
+
+    /// Counts a size as too large if its median step takes longer than this.
+    pub fn with_max_step_time(self, max_step_time: Duration) -> Self {
+        Self { max_step_time: Some(max_step_time), ..self }
+    }
+
+    /// Recommends a micro-batch that, with accumulation on each GPU, makes exactly this batch.
+    pub fn with_effective_batch(self, effective_batch: u64) -> Self {
+        Self { effective_batch: Some(effective_batch), ..self }
+    }
+
+    /// How many GPUs share the effective batch: 1 by default.
+    pub fn with_gpus(self, gpus: u64) -> Self {
+        Self { gpus, ..self }
+    }
+
+    /// Takes the first size from `predict`, which estimates the bytes that a trial on the given inputs adds to the loaded
+    /// model. A wrong estimate costs trials, and never changes the answer. A start overrides it.
+    pub fn with_first_guess(self, predict: impl Fn(&[Input]) -> Option<u64> + Send + Sync + 'static) -> Self {
+        Self { first_guess: Some(FirstGuess(Arc::new(predict))), ..self }
+    }
+
     /// Lets another thread or a signal handler end the search.
     pub fn with_interrupt(self, interrupt: Interrupt) -> Self {
         Self { interrupt, ..self }
@@ -227,6 +276,8 @@ impl Search {
         let (min, max) = (self.min, self.max());
         let above_one = |factor: f64| factor > 1.0 && factor.is_finite();
         let is_share = |share: f64| (0.0..1.0).contains(&share);
+        let is_allowed =
+            |way: &Accumulation| way.micro_batch >= min && way.micro_batch.is_multiple_of(self.multiple_of);
         let rules = [
             (self.mode != Mode::Serve, "serving cannot be searched; estimate it instead".to_owned()),
             (min >= 1, "min must be at least 1".to_owned()),
@@ -247,6 +298,18 @@ impl Search {
             (is_share(self.headroom), "headroom must be at least 0 and below 100%".to_owned()),
             (self.steps >= 1 && self.confirm_steps != Some(0), "a trial needs at least 1 step".to_owned()),
             (self.max_trials >= 1, "max-trials must be at least 1".to_owned()),
+            (self.max_step_time != Some(Duration::ZERO), "max-step-time must be longer than 0".to_owned()),
+            (
+                self.gpus == 1 || self.effective_batch.is_some(),
+                "gpus only shares out an effective-batch; give one".to_owned(),
+            ),
+            (
+                self.effective_batch.is_none_or(|batch| Accumulation::ways_to(batch, self.gpus).iter().any(is_allowed)),
+                format!(
+                    "effective-batch must be a multiple of gpus × multiple-of, from min to {}",
+                    Accumulation::LARGEST
+                ),
+            ),
             (self.multiple_of >= 1, "multiple-of must be at least 1".to_owned()),
             (self.trial_timeout != Some(Duration::ZERO), "trial-timeout must be longer than 0".to_owned()),
         ];

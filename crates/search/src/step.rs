@@ -4,20 +4,25 @@ use crate::bounds::Bounds;
 use crate::guide::Guide;
 use crate::{Search, TrialRecord};
 
-const DEFAULT_START: u64 = 4;
+pub(crate) const DEFAULT_START: u64 = 4;
 const DEFAULT_MAX_GROWTH: f64 = 16.0;
+/// After a failure that the readings did not foresee, so much of the memory is taken to be out of their sight.
+const HIDDEN_SHARE: f64 = 0.1;
+/// How many trials the guide gets once the limit is bracketed. Then bisection takes over, which bounds the worst case.
+const PATIENCE: usize = 5;
+/// A pass that gains less than this was meant to fail.
+const SMALL_GAIN: f64 = 1.02;
 
 /// How far above `passed` a failure may lie for the search to be over.
 pub(crate) fn resolution(search: &Search, passed: u64) -> u64 {
     ((passed as f64 * search.tolerance) as u64).max(1)
 }
 
-/// A size strictly between the bounds, and at most `max`.
+/// A size strictly between the bounds, and at most `max`. There has been a trial.
 pub(crate) fn next_size(search: &Search, trials: &[TrialRecord], bounds: Bounds, guide: &Guide, max: u64) -> u64 {
     let lowest = bounds.passed.map_or(bounds.floor, |passed| passed + 1);
     let highest = bounds.failed.map_or(max, |failed| failed - 1);
     let size = match (bounds.passed, bounds.failed) {
-        (None, None) if trials.is_empty() => search.start.unwrap_or(DEFAULT_START) as f64,
         (None, None) => (bounds.floor - 1) as f64 * search.factor_up,
         (None, Some(failed)) if bounds.floor > search.min => midpoint(bounds.floor, failed),
         (None, Some(failed)) => failed as f64 / search.factor_down,
@@ -30,22 +35,33 @@ pub(crate) fn next_size(search: &Search, trials: &[TrialRecord], bounds: Bounds,
 }
 
 fn guided(search: &Search, trials: &[TrialRecord], passed: u64, failed: Option<u64>, guide: &Guide) -> Option<f64> {
-    if !search.memory_guide || trials.len() > 16 {
+    let bracketed = trials.iter().skip_while(|trial| !trial.fits()).skip_while(|trial| trial.fits()).count();
+    if !search.memory_guide || bracketed > PATIENCE {
         return None;
     }
-    let closing = (passed + resolution(search, passed)) as f64;
-    let limit = guide.size_at(search.memory_target).filter(|&size| size > closing).or_else(|| guide.size_at(1.0))?;
-    if failed.is_some_and(|failed| limit >= failed as f64) {
-        return None;
+    // Steps double while they keep passing, and quadruple where they start from one.
+    let small_gains = trials.windows(2).rev().take_while(|pair| is_small_gain(&pair[0], &pair[1])).count() as i32;
+    let gallop = if search.tolerance == 0.0 { 4.0_f64 } else { 2.0 };
+    let nearest = passed as f64 + resolution(search, passed) as f64 * gallop.powi(small_gains);
+
+    let limit = guide.size_at(search.memory_target).filter(|&size| size > nearest).or_else(|| guide.size_at(1.0))?;
+    // Half the tolerance below the limit, so that a pass there and a failure as far above it end the search.
+    let aim = (limit * (1.0 - search.tolerance / 2.0)).max(nearest);
+    let aim = aim.min(passed as f64 * search.max_growth.unwrap_or(DEFAULT_MAX_GROWTH));
+    let Some(failed) = failed else { return Some(aim) };
+
+    let (middle, closing) = (midpoint(passed, failed), (failed as f64 / (1.0 + search.tolerance)).ceil());
+    if limit >= failed as f64 {
+        return guide.size_at(1.0 - HIDDEN_SHARE).filter(|&size| size > middle && size < closing);
     }
-    Some(
-        (limit * (1.0 - search.tolerance / 2.0))
-            .max(closing)
-            .min(passed as f64 * search.max_growth.unwrap_or(DEFAULT_MAX_GROWTH)),
-    )
+    Some(if small_gains > 0 { aim.min(middle) } else { aim.min(closing.max(nearest)) })
+}
+
+fn is_small_gain(before: &TrialRecord, after: &TrialRecord) -> bool {
+    before.fits() && after.fits() && after.size as f64 <= before.size as f64 * SMALL_GAIN
 }
 
 /// Halves the ratio between the bounds, because the tolerance is a ratio too.
-fn midpoint(low: u64, high: u64) -> f64 {
+pub(crate) fn midpoint(low: u64, high: u64) -> f64 {
     (low as f64 * high as f64).sqrt().round()
 }

@@ -1,16 +1,19 @@
 //! What a user should know before relying on a report.
 
-use batchfit_backend::{Mode, Purpose};
+use batchfit_backend::{Mode, Pool, Purpose};
 
 use crate::guide::Guide;
-use crate::{Report, Search, Stopped, recommend};
+use crate::{Objective, Report, Search, Stopped, creep, throughput};
 
-pub(crate) fn about(report: &Report, search: &Search, guide: &Guide) -> Vec<String> {
+pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Option<u64>) -> Vec<String> {
     let checks = [
         never_failed(report, guide),
         suspected_limit(report),
         stepped_down(report),
-        short_of_target(report, search),
+        still_creeping(report),
+        short_of_target(report, search, target),
+        untimed(report, search),
+        noisy(report),
         single_step(search),
     ];
     checks.into_iter().flatten().collect()
@@ -47,9 +50,12 @@ fn stepped_down(report: &Report) -> Option<String> {
     ))
 }
 
-fn short_of_target(report: &Report, search: &Search) -> Option<String> {
+fn short_of_target(report: &Report, search: &Search, target: Option<u64>) -> Option<String> {
     let largest = report.largest.filter(|_| !report.confirmed)?;
-    match recommend::candidate(search, &report.trials) {
+    match target {
+        None if search.effective_batch.is_some() => {
+            Some(format!("no micro-batch that makes the effective batch fits: the largest size is {largest}"))
+        }
         None if search.multiple_of > 1 => {
             Some(format!("no multiple of {} fits: the largest size is {largest}", search.multiple_of))
         }
@@ -58,6 +64,31 @@ fn short_of_target(report: &Report, search: &Search) -> Option<String> {
         )),
         _ => None,
     }
+}
+
+fn still_creeping(report: &Report) -> Option<String> {
+    let creep = creep::seen(&report.trials, &report.memory).filter(|creep| creep.pool.name != Pool::HOST)?;
+    Some(format!(
+        "{} was still filling from step to step; at that pace it is full by step {:.0}",
+        creep.pool.name, creep.full_at
+    ))
+}
+
+fn untimed(report: &Report, search: &Search) -> Option<String> {
+    let needs_times = search.objective == Objective::Throughput || search.max_step_time.is_some();
+    let pass = report.trials.iter().find_map(|trial| trial.outcome.measurement())?;
+    (needs_times && pass.step_seconds().is_none())
+        .then(|| "the workload does not time its steps, so this is the largest size, whatever its speed".to_owned())
+}
+
+fn noisy(report: &Report) -> Option<String> {
+    let noise = report.throughput.iter().filter_map(|point| point.noise).fold(0.0, f64::max);
+    (noise > 1.0 - throughput::AS_GOOD).then(|| {
+        format!(
+            "step times vary by up to {:.0}%, more than the 5% that tells sizes apart; try a quieter machine",
+            noise * 100.0
+        )
+    })
 }
 
 fn single_step(search: &Search) -> Option<String> {

@@ -1,5 +1,6 @@
 //! `batchfit find`.
 
+mod plot;
 mod progress;
 mod search_flags;
 mod summary;
@@ -32,6 +33,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status, Error> {
+    if args.workload.is_command() && args.search.needs_step_times() {
+        return Err(Error::bad_input(
+            "a command's steps cannot be told from its start-up, so they cannot be timed; bound the whole run with \
+             --trial-timeout, or report step_seconds from a --worker",
+        ));
+    }
     let (mut backend, search) = args.workload.prepare(launcher, args.search.apply(Search::new()))?;
     let search = search.with_interrupt(interrupt_on_signals()?);
     let progress = progress::Progress::start();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use batchfit::Search;
+use batchfit::{Objective, Search};
 
 use crate::given::Given;
 use crate::units::{parse_duration, parse_share};
@@ -18,7 +18,7 @@ pub(super) struct SearchFlags {
     /// The largest size to try [default: 16777216]
     #[arg(long, value_name = "N", help_heading = SEARCH)]
     max: Option<u64>,
-    /// The first size to try
+    /// The first size to try [default: estimated for a model with a config, or else 4]
     #[arg(long, value_name = "N", help_heading = SEARCH)]
     start: Option<u64>,
     /// Multiply by this after a pass, when no readings guide the step [default: 4]
@@ -27,7 +27,7 @@ pub(super) struct SearchFlags {
     /// Divide by this after a failure, while nothing has passed [default: 2]
     #[arg(long, value_name = "X", help_heading = SEARCH)]
     factor_down: Option<f64>,
-    /// The most that one guided step may multiply by [default: 16]
+    /// The most that one step may multiply by [default: 16 for guided steps]
     #[arg(long, value_name = "X", help_heading = SEARCH)]
     max_growth: Option<f64>,
     /// The share of memory that guided steps aim at first [default: 100%]
@@ -52,6 +52,18 @@ pub(super) struct SearchFlags {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = SEARCH)]
     pause: Option<Duration>,
 
+    /// size, or throughput: the smallest size within 5% of the best samples per second
+    #[arg(long, default_value_t, help_heading = ANSWER)]
+    objective: Objective,
+    /// Count a size as too large if a step takes longer than this
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = ANSWER)]
+    max_step_time: Option<Duration>,
+    /// Recommend a micro-batch and an accumulation that make exactly this batch
+    #[arg(long, value_name = "N", help_heading = ANSWER)]
+    effective_batch: Option<u64>,
+    /// How many GPUs share the effective batch [default: 1]
+    #[arg(long, value_name = "N", requires = "effective_batch", help_heading = ANSWER)]
+    gpus: Option<u64>,
     /// How far below the limit the recommended size lies [default: 10%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = ANSWER)]
     headroom: Option<f64>,
@@ -61,12 +73,16 @@ pub(super) struct SearchFlags {
     /// Do not run the recommended size in a fresh process; choose it among those that passed
     #[arg(long, help_heading = ANSWER)]
     no_confirm: bool,
-    /// Steps in a confirmation [default: four times --steps]
+    /// Steps in a confirmation [default: four times --steps, and more if memory creeps up]
     #[arg(long, value_name = "N", help_heading = ANSWER)]
     confirm_steps: Option<u32>,
 }
 
 impl SearchFlags {
+    pub(super) fn needs_step_times(&self) -> bool {
+        self.objective == Objective::Throughput || self.max_step_time.is_some()
+    }
+
     pub(super) fn apply(&self, search: Search) -> Search {
         search
             .given(self.min, Search::with_min)
@@ -82,6 +98,10 @@ impl SearchFlags {
             .given(self.time_limit, Search::with_time_limit)
             .given(self.trial_timeout, Search::with_trial_timeout)
             .given(self.pause, Search::with_pause)
+            .with_objective(self.objective)
+            .given(self.max_step_time, Search::with_max_step_time)
+            .given(self.effective_batch, Search::with_effective_batch)
+            .given(self.gpus, Search::with_gpus)
             .given(self.headroom, Search::with_headroom)
             .given(self.multiple_of, Search::with_multiple_of)
             .with_confirm(!self.no_confirm)

@@ -2,6 +2,7 @@
 
 use batchfit::{LimitedBy, Mode, Pool, Purpose, Report, Stopped, TooMuch, TrialRecord};
 
+use super::plot;
 use crate::{output, units};
 
 pub(super) fn of(report: &Report) -> String {
@@ -14,6 +15,7 @@ pub(super) fn of(report: &Report) -> String {
         };
         rows.push(("recommended", format!("{size}  ({proof})")));
     }
+    rows.extend(report.accumulation.map(|accumulation| ("effective batch", accumulation.to_string())));
     let at_largest = report.trials.iter().find(|trial| trial.size == largest && trial.fits());
     rows.push(("largest", format!("{largest}  (passed{})", at_largest.map(peak).unwrap_or_default())));
     if let Some(trial) = limiting_trial(report) {
@@ -21,7 +23,8 @@ pub(super) fn of(report: &Report) -> String {
     }
     rows.push(("stopped", stopped(report).to_owned()));
     rows.push(("measured", measured(report)));
-    format!("\n{}", output::labelled(rows))
+    let sections = [plot::peaks(report), plot::throughput(report), Some(output::labelled(rows))];
+    sections.into_iter().flatten().map(|section| format!("\n{section}")).collect::<Vec<_>>().join("\n")
 }
 
 /// Why there is no size to give, if there is none.
@@ -46,7 +49,9 @@ pub(super) fn no_answer(report: &Report) -> Option<String> {
             };
             format!("Nothing fits. {weights} on {sample}{with} is too much. Try shorter inputs, {SMALLER}.")
         }
-        (Stopped::NothingFits, _, Some(LimitedBy::Timeout)) => "Nothing passed in time. Raise --trial-timeout.".into(),
+        (Stopped::NothingFits, _, Some(LimitedBy::Timeout)) => {
+            "Nothing passed in time. Raise --trial-timeout or --max-step-time.".into()
+        }
         (Stopped::NothingFits, ..) => "Nothing fits: no size that is allowed works. Check --min and --max.".into(),
         (Stopped::TimeLimit, ..) => "Nothing passed in time. Raise --time-limit, or lower --start.".into(),
         (Stopped::MaxTrials, ..) => {

@@ -106,9 +106,14 @@ impl WorkloadFlags {
         let backend: Box<dyn TrialBackend> = match self.command.split_first() {
             Some((program, args)) if self.worker => Box::new(self.worker(program, args)?),
             Some((program, args)) => Box::new(self.command(program, args)?),
-            None => Box::new(self.built_in(launcher, &search)?),
+            None => return self.built_in(launcher, search),
         };
         Ok((backend, search))
+    }
+
+    /// Whether each trial is a whole run of a program, whose steps cannot be told apart.
+    pub(super) fn is_command(&self) -> bool {
+        !self.command.is_empty() && !self.worker
     }
 
     fn budget(&self) -> Budget {
@@ -119,7 +124,7 @@ impl WorkloadFlags {
             .given(self.host_memory, Budget::with_host_memory)
     }
 
-    fn built_in(&self, launcher: &Launcher, search: &Search) -> Result<Worker, Error> {
+    fn built_in(&self, launcher: &Launcher, search: Search) -> Result<(Box<dyn TrialBackend>, Search), Error> {
         let settings =
             StepSettings::new().with_device(self.device).with_precision(self.precision).with_optimizer(self.optimizer);
         let workload = Workload::load(self.model.as_deref().unwrap_or(DEMO_MODEL))?
@@ -134,7 +139,7 @@ impl WorkloadFlags {
             output::progress(format_args!("No --model given, so this searches {DEMO_MODEL} under a budget of {size}."));
             budget = budget.with_memory(bytes);
         }
-        Ok(launcher.worker(&workload, budget)?)
+        Ok((Box::new(launcher.worker(&workload, budget)?), workload.guide(search)))
     }
 
     fn worker(&self, program: &OsString, args: &[OsString]) -> Result<Worker, Error> {

@@ -42,6 +42,8 @@ fn bad_input_names_its_cause() {
         "find --model ./missing/config.json",
         "find --model gpt2 -- true",
         "find --seq-len 8 -- true",
+        "find --objective throughput -- true",
+        "find --effective-batch 10 --gpus 4",
         "find --oom-pattern ( -- true",
         "find --memory 1GiB -- no-such-program {batch}",
         "find --mode generate --backend candle --memory 1GiB",

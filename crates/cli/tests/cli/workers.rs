@@ -24,6 +24,12 @@ fn a_search_reads_well() {
 }
 
 #[test]
+fn a_search_for_throughput_reads_well() {
+    let ran = find_python("--worker --objective throughput --effective-batch 2048 --gpus 2", &["worker.py", "1000"]);
+    insta::assert_snapshot!(ran.transcript());
+}
+
+#[test]
 fn a_request_carries_the_mode_the_steps_and_the_inputs() {
     let ran = find_python("--worker --mode infer --steps 3 --start 5 --shapes (-1,128)", &["worker.py", "9", "echo"]);
     let request = r#"{"type":"trial","id":1,"size":5,"mode":"infer","steps":3,"inputs":[{"name":"x","dtype":"f32","shape":[5,128]"#;

@@ -22,7 +22,7 @@ for line in sys.stdin:
         send(**reply, outcome="error", message=line)
     elif size <= limit:
         peak = int(CAPACITY * (0.25 + 0.75 * size / (limit + 0.5)))
-        send(**reply, outcome="fits", step_seconds=0.5, memory=[{"pool": "gpu", "peak_bytes": peak}])
+        send(**reply, outcome="fits", step_seconds=0.01 + size / limit, memory=[{"pool": "gpu", "peak_bytes": peak}])
     else:
         send(**reply, outcome="out_of_memory", message="the gpu is full")
         if behaviour == "cannot-recover":

@@ -1,48 +1,13 @@
-//! The policy against made-up devices.
+//! Finding the limit.
 
 use std::time::Duration;
 
-use batchfit_backend::{DType, Description, Failure, Measurement, Outcome, Pool, Purpose, Signature, Trial};
-use batchfit_search::{LimitedBy, Policy, Report, Search, Stopped, TooMuch};
+use batchfit_backend::{DType, Failure, Outcome, Pool, Purpose, Signature};
+use batchfit_search::{LimitedBy, Objective, Policy, Search, Stopped, TooMuch};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-const CAPACITY: u64 = 1 << 36;
-
-fn gpu() -> Description {
-    Description::new().with_pool(Pool::new("gpu", CAPACITY))
-}
-
-fn run(search: &Search, description: Description, mut device: impl FnMut(&Trial) -> Outcome) -> Report {
-    let mut policy = Policy::new(search, description).unwrap();
-    let mut elapsed = Duration::ZERO;
-    while let Some(trial) = policy.ask(elapsed).unwrap() {
-        assert!(elapsed.as_secs() < 200, "the search does not end");
-        policy.tell(&trial, device(&trial), Duration::from_secs(1));
-        elapsed += Duration::from_secs(1);
-    }
-    policy.report()
-}
-
-fn fits(share: f64) -> Outcome {
-    Outcome::Fits(Measurement::new().with_peak("gpu", (share * CAPACITY as f64) as u64))
-}
-
-fn full() -> Outcome {
-    Outcome::OutOfMemory(Failure::new("full"))
-}
-
-fn linear(limit: u64) -> impl Fn(&Trial) -> Outcome {
-    move |trial| if trial.size <= limit { fits(0.2 + 0.8 * trial.size as f64 / (limit as f64 + 0.5)) } else { full() }
-}
-
-fn sizes(report: &Report) -> Vec<u64> {
-    report.trials.iter().filter(|trial| trial.purpose == Purpose::Search).map(|trial| trial.size).collect()
-}
-
-fn exact() -> Search {
-    Search::new().with_tolerance(0.0)
-}
+use crate::devices::{exact, fits, full, gpu, linear, run, sizes, timed};
 
 #[test]
 fn finds_the_limit_and_confirms_a_size_below_it() {
@@ -81,6 +46,16 @@ fn the_tightest_pool_guides_and_a_peak_above_it_is_no_pass() {
     let report = run(&exact(), two, |trial| fits(0.9).with_peak("small", 1000 * trial.size));
     assert_eq!((report.largest, report.limited_by), (Some(1000), Some(LimitedBy::Memory)));
     assert!(sizes(&report).len() <= 6, "{:?}", sizes(&report));
+}
+
+#[test]
+fn a_first_guess_only_chooses_the_first_size() {
+    let guessing = |bytes_per_sample: u64| {
+        let search = exact().with_shapes("(-1, 8)".parse().unwrap());
+        run(&search.with_first_guess(move |inputs| Some(inputs[0].shape[0] * bytes_per_sample)), gpu(), linear(1000))
+    };
+    assert_eq!(sizes(&guessing(1 << 26))[0], 819);
+    assert!([1, 1 << 26, 1 << 39].into_iter().all(|bytes| guessing(bytes).largest == Some(1000)));
 }
 
 #[test]
@@ -167,16 +142,17 @@ proptest! {
         span in 0..5000_u64,
         multiple in 1..9_u64,
         confirm: bool,
+        objective in prop::sample::select(vec![Objective::Size, Objective::Throughput]),
         seed: u64,
     ) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let search = exact().with_min(min).with_max(min + span).with_multiple_of(multiple).with_confirm(confirm);
+        let search = exact().with_min(min).with_max(min + span).with_multiple_of(multiple).with_confirm(confirm).with_objective(objective);
         let report = run(&search, gpu(), |_| match random.u8(..8) {
             0 => Outcome::TooSmall(Failure::new("small")),
             1 => Outcome::SizeLimit(Failure::new("limit")),
             2 => Outcome::TimedOut(Failure::new("slow")),
             3 => full(),
-            _ => fits(random.f64() * 1.1),
+            _ => timed(random.f64() * 1.1, random.f64()),
         });
         prop_assert!(report.trials.iter().all(|trial| (min..=min + span).contains(&trial.size)));
         for size in report.largest.into_iter().chain(report.recommended) {

@@ -1,0 +1,58 @@
+//! Notices memory that grows with the number of steps.
+
+use batchfit_backend::{Pool, Purpose};
+
+use crate::guide::share;
+use crate::{Search, TrialRecord};
+
+/// How many times longer a confirmation is than a search trial, and each longer one than the one before.
+pub(crate) const LONGER: u32 = 4;
+/// A smaller growth, as a share of the pool, is the reading's noise.
+const NOISE: f64 = 0.005;
+/// The host's allocator holds on to freed memory for the first few steps, and then settles.
+const HOST_NOISE: f64 = 0.03;
+
+/// Growth that a confirmation showed, against a shorter run at its size.
+pub(crate) struct Creep<'a> {
+    pub pool: &'a Pool,
+    /// The step at which the pool would be full, at that pace.
+    pub full_at: f64,
+}
+
+/// The most pressing growth in the last trial, if that is a confirmation that passed.
+pub(crate) fn seen<'a>(trials: &[TrialRecord], pools: &'a [Pool]) -> Option<Creep<'a>> {
+    let (last, earlier) = trials.split_last().filter(|(last, _)| last.purpose == Purpose::Confirm)?;
+    let in_pool = |pool: &'a Pool| {
+        let used = |trial: &TrialRecord| Some(share(pool, trial.outcome.measurement()?.peak_bytes(&pool.name)?));
+        let (now, (steps, before)) = (used(last)?, in_a_shorter_run(earlier, last, used)?);
+        let pace = (now - before) / f64::from(last.steps - steps);
+        let noise = if pool.name == Pool::HOST { HOST_NOISE } else { NOISE };
+        (now - before > noise).then(|| Creep { pool, full_at: f64::from(last.steps) + (1.0 - now) / pace })
+    };
+    pools.iter().filter_map(in_pool).min_by(|a, b| a.full_at.total_cmp(&b.full_at))
+}
+
+/// The steps of a longer confirmation, if the last one showed growth that such a run could meet the end of.
+pub(crate) fn longer_run(search: &Search, trials: &[TrialRecord], pools: &[Pool]) -> Option<u32> {
+    let creep = seen(trials, pools).filter(|_| search.confirm_steps.is_none())?;
+    let (steps, longest) = (trials.last()?.steps.saturating_mul(LONGER), search.steps.saturating_mul(LONGER.pow(3)));
+    let horizon = if creep.pool.name == Pool::HOST { steps } else { longest };
+    (steps <= longest && steps < u32::MAX && creep.full_at <= f64::from(horizon)).then_some(steps)
+}
+
+/// The steps of a shorter run and its share at the size of `long`: measured there, or between its neighbours.
+fn in_a_shorter_run(
+    trials: &[TrialRecord],
+    long: &TrialRecord,
+    used: impl Fn(&TrialRecord) -> Option<f64>,
+) -> Option<(u32, f64)> {
+    let shorter = || trials.iter().filter(|trial| trial.steps < long.steps && used(trial).is_some());
+    if let Some(same) = shorter().rfind(|trial| trial.size == long.size) {
+        return Some((same.steps, used(same)?));
+    }
+    let searched = || shorter().filter(|trial| trial.purpose == Purpose::Search);
+    let above = searched().filter(|trial| trial.size > long.size).min_by_key(|trial| trial.size)?;
+    let below = searched().filter(|trial| trial.size < long.size).max_by_key(|trial| trial.size).unwrap_or(above);
+    let part = (above.size - long.size) as f64 / (above.size - below.size).max(1) as f64;
+    Some((above.steps, used(above)? + (used(below)? - used(above)?) * part))
+}

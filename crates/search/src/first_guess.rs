@@ -1,0 +1,40 @@
+//! Chooses the first size from an estimate.
+
+use std::fmt;
+use std::sync::Arc;
+
+use batchfit_backend::{Description, Pool};
+use batchfit_spec::{Input, ShapeSpec};
+
+/// A pass says where the limit is, and a failure only where it is not. So the guess is meant to pass.
+const AIMED_SHARE: f64 = 0.8;
+
+type Predict = dyn Fn(&[Input]) -> Option<u64> + Send + Sync;
+
+/// Predicts the bytes that a trial on these inputs adds to the loaded model.
+#[derive(Clone)]
+pub(crate) struct FirstGuess(pub Arc<Predict>);
+
+impl FirstGuess {
+    /// The largest size up to `max` that is predicted to fit well, or `min`.
+    pub(crate) fn size(&self, description: &Description, shapes: &ShapeSpec, min: u64, max: u64) -> Option<u64> {
+        // The model is on the first device, and on the host only if there is none.
+        let pool = description.memory.iter().min_by_key(|pool| pool.name == Pool::HOST)?;
+        let known = Some(pool.capacity_bytes).filter(|&bytes| bytes < u64::MAX)?;
+        let room = known.saturating_sub(pool.loaded_bytes.unwrap_or(0)) as f64 * AIMED_SHARE;
+        let predict = |size| (self.0)(&shapes.resolve(size).ok()?);
+        predict(min)?;
+        let (mut fits, mut fails) = (min, max + 1);
+        while fails - fits > 1 {
+            let size = fits + (fails - fits) / 2;
+            *(if predict(size).is_some_and(|bytes| bytes as f64 <= room) { &mut fits } else { &mut fails }) = size;
+        }
+        Some(fits)
+    }
+}
+
+impl fmt::Debug for FirstGuess {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("FirstGuess")
+    }
+}

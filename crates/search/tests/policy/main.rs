@@ -1,0 +1,5 @@
+//! The policy against made-up devices.
+
+mod devices;
+mod limit;
+mod recommending;

@@ -1,0 +1,26 @@
+//! Benchmarks.
+
+mod curves;
+mod overhead;
+mod search;
+
+use anyhow::Result;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Bench {
+    /// Count the policy's trials and work on made-up and recorded memory curves
+    Search {
+        /// Picks the devices
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+    },
+    /// Time what a trial costs on a warm worker that does nothing
+    Overhead,
+}
+
+pub(crate) fn run(bench: &Bench) -> Result<()> {
+    match bench {
+        Bench::Search { seed } => search::run(*seed),
+        Bench::Overhead => overhead::run(),
+    }
+}
