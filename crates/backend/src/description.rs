@@ -15,12 +15,15 @@ pub struct Description {
     /// The model's name.
     pub model: Option<String>,
     /// How many parameters the model has.
+    #[serde(deserialize_with = "crate::protocol::optional_count")]
     pub parameters: Option<u64>,
     /// The pools that peaks are reported for. Isolation adds the host's.
+    #[serde(deserialize_with = "crate::protocol::list_or_null")]
     pub memory: Vec<Pool>,
     /// The inputs that the model takes, so that a search needs no shapes.
     pub signature: Option<Signature>,
     /// What the user should know about these trials.
+    #[serde(deserialize_with = "crate::protocol::list_or_null")]
     pub warnings: Vec<String>,
 }
 
@@ -86,9 +89,10 @@ pub struct Pool {
     #[serde(rename = "pool")]
     pub name: String,
     /// How much of it the workload may use.
+    #[serde(deserialize_with = "crate::protocol::count")]
     pub capacity_bytes: u64,
     /// How much of it is in use once the model is loaded, before any trial.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::protocol::optional_count")]
     pub loaded_bytes: Option<u64>,
 }
 

@@ -135,6 +135,7 @@ pub struct Peak {
     /// The [`Pool`](crate::Pool)'s name.
     pub pool: String,
     /// Counted as the pool's capacity is.
+    #[serde(deserialize_with = "crate::protocol::count")]
     pub peak_bytes: u64,
 }
 

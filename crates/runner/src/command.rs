@@ -10,9 +10,10 @@ use regex::Regex;
 use crate::budget::Budget;
 use crate::death;
 use crate::launch::Launch;
-use crate::log::{Log, Patterns};
+use crate::log::{Log, Patterns, is_certain};
 use crate::meter::{GpuMeter, Limits, Meter};
-use crate::process::{Event, Kind, Process};
+use crate::pipes::Kind;
+use crate::process::{Event, Process};
 
 const PLACEHOLDERS: [&str; 2] = ["{batch}", "{size}"];
 /// A program that logged a failure may hang, as ranks do when one of them has died. It gets this long to end by itself.
@@ -127,9 +128,8 @@ impl Command {
                 Some(Event::Reply(_)) | None => {}
             }
             let (log, now) = (process.log(), process.elapsed());
-            if let Some(outcome) = logged_failure(&log) {
-                let suspected = outcome.failure().is_some_and(|failure| failure.suspected);
-                let grace = if suspected { SUSPECTED_FAILURE_GRACE } else { CERTAIN_FAILURE_GRACE };
+            if let Some(outcome) = log.size_failure().filter(rules_out_a_pass) {
+                let grace = if is_certain(&outcome) { CERTAIN_FAILURE_GRACE } else { SUSPECTED_FAILURE_GRACE };
                 if now >= *failed_at.get_or_insert(now) + grace {
                     return Ok(outcome);
                 }
@@ -137,13 +137,13 @@ impl Command {
             }
             ok_at = ok_at.or(log.saw_ok().then_some(now));
             if ok_at.zip(ok_after).is_some_and(|(since, long_enough)| now - since >= long_enough) {
-                return Ok(Outcome::Fits(Measurement::new()));
+                return self.judge_success(&log);
             }
         }
     }
 
     fn judge_success(&self, log: &Log) -> Result<Outcome, BackendError> {
-        match (logged_failure(log), &self.patterns.ok) {
+        match (log.survived_failure().filter(rules_out_a_pass), &self.patterns.ok) {
             (Some(outcome), _) => Ok(outcome),
             (None, Some(pattern)) if !log.saw_ok() => Err(BackendError::workload(death::with_last_words(
                 format!("the command exited with code 0, but no line matched the ok-pattern `{pattern}`"),
@@ -162,7 +162,16 @@ impl TrialBackend for Command {
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
         let mut process = self.start(trial)?;
         let outcome = self.await_outcome(&mut process)?;
-        Ok(process.meter.conclude(outcome))
+        let outcome = process.meter.conclude(outcome);
+        if outcome.measurement().is_none() || !process.is_running() {
+            return Ok(outcome);
+        }
+        // A failure may be in output that is not yet read, or in a line that is not yet ended. What is merely
+        // suspected from here on, such as a launcher's SIGKILL, comes of ending the program.
+        process.end();
+        process.read_to_end(&self.deadlines);
+        let late_failure = process.log().survived_failure().filter(is_certain);
+        Ok(late_failure.unwrap_or(outcome))
     }
 
     fn set_deadlines(&mut self, deadlines: Deadlines) {
@@ -170,10 +179,9 @@ impl TrialBackend for Command {
     }
 }
 
-/// A failure that rules out a pass although the program goes on, as one does that skips the batch.
-fn logged_failure(log: &Log) -> Option<Outcome> {
-    let certain = |outcome: &Outcome| outcome.failure().is_some_and(|failure| !failure.suspected);
-    log.size_failure().filter(|outcome| matches!(outcome, Outcome::OutOfMemory(_)) || certain(outcome))
+/// Whether a logged failure counts although the program goes on, as one does that skips the batch.
+fn rules_out_a_pass(outcome: &Outcome) -> bool {
+    matches!(outcome, Outcome::OutOfMemory(_)) || is_certain(outcome)
 }
 
 pub(crate) fn compile(pattern: &str) -> Result<Regex, BackendError> {

@@ -7,7 +7,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use batchfit_backend::{BackendError, Purpose, TrialBackend, serve};
+use batchfit_backend::{BackendError, Failure, Purpose, TrialBackend, serve};
 
 use crate::launch::Launch;
 use crate::limited::Limited;
@@ -54,6 +54,7 @@ fn register<B: TrialBackend>(
 /// Adds what the copy needs to know. A copy never starts another, or a misplaced call would do so without end.
 pub(crate) fn prepare(
     command: &mut std::process::Command,
+    launch: &Launch,
     purpose: Purpose,
     host_budget: u64,
 ) -> Result<(), BackendError> {
@@ -65,8 +66,21 @@ pub(crate) fn prepare(
     }
     command.env(HOST_BUDGET, host_budget.to_string());
     // The user's real run has glibc's defaults and the drift that comes with them, so a confirmation has them too.
-    if purpose != Purpose::Confirm && env::var_os(MMAP_THRESHOLD.0).is_none() {
+    if purpose != Purpose::Confirm && launch.variable(MMAP_THRESHOLD.0).is_none() {
         command.env(MMAP_THRESHOLD.0, MMAP_THRESHOLD.1);
     }
     Ok(())
+}
+
+/// Adds the remedy to a confirmation that ran out of host memory, if its allocator was set up unlike the search's.
+pub(crate) fn explain_fragmentation(launch: &Launch, failure: &mut Failure) {
+    let (name, value) = MMAP_THRESHOLD;
+    if cfg!(all(target_os = "linux", target_env = "gnu")) && launch.variable(name).is_none() {
+        let remedy = format!(
+            "; if that is glibc's fragmentation, which search trials do not meet, setting {name}={value} for batchfit \
+             and for training avoids it"
+        );
+        // Summaries show the first line alone.
+        failure.message.insert_str(failure.message.find('\n').unwrap_or(failure.message.len()), &remedy);
+    }
 }

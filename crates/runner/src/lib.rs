@@ -16,6 +16,7 @@ mod limited;
 mod lines;
 mod log;
 mod meter;
+mod pipes;
 mod platform;
 mod process;
 mod tree;

@@ -57,9 +57,18 @@ impl Log {
 
     /// The failure that the output blames on the size, if there is one.
     pub(crate) fn size_failure(&self) -> Option<Outcome> {
+        self.outcome(self.reader.verdict())
+    }
+
+    /// The same for a program that ended well or is still at work, so that no exception in the output was fatal.
+    pub(crate) fn survived_failure(&self) -> Option<Outcome> {
+        self.outcome(self.reader.verdict_if_survived())
+    }
+
+    fn outcome(&self, verdict: Option<Verdict>) -> Option<Outcome> {
         match &self.out_of_memory_line {
             Some(line) => Some(Outcome::OutOfMemory(Failure::new(line))),
-            None => self.reader.verdict().and_then(Outcome::from_verdict),
+            None => verdict.and_then(Outcome::from_verdict),
         }
     }
 
@@ -69,6 +78,11 @@ impl Log {
         let first_error = self.reader.verdict().filter(scrolled_out).map(|verdict| format!("{}\n[…]", verdict.line));
         first_error.into_iter().chain(self.tail.iter().cloned()).collect::<Vec<_>>().join("\n")
     }
+}
+
+/// Whether `outcome` is a failure whose cause is more than suspected.
+pub(crate) fn is_certain(outcome: &Outcome) -> bool {
+    outcome.failure().is_some_and(|failure| !failure.suspected)
 }
 
 pub(crate) fn shorten(line: &str) -> &str {

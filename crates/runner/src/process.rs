@@ -1,31 +1,26 @@
 //! One child process, from its start to the death of its last descendant.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read, Write};
-use std::process::{Child, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::io;
+use std::process::Child;
+use std::sync::MutexGuard;
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
-use batchfit_backend::protocol::MARKER;
 use batchfit_backend::{Deadlines, Failure, Outcome};
 
-use crate::lines::{End, for_each_line};
 use crate::log::{Log, Patterns};
 use crate::meter::Meter;
+use crate::pipes::{Kind, Pipes};
 use crate::platform::{self, Exit, Guardian};
-use crate::tree::Tree;
+use crate::tree::{Mark, Tree};
 
 /// A process can fill a few megabytes in this time, which is how far it can overshoot its budget.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// How long a process that was asked to end has to do so.
 const GRACE: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Command,
-    Worker,
-}
+/// How long the output may stay open after the last process has died. Only one that escaped holds it so long.
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What happened while waiting for a process.
 #[derive(Debug)]
@@ -44,9 +39,7 @@ pub(crate) struct Process {
     tree: Tree,
     pids: BTreeSet<u32>,
     guardian: Option<Guardian>,
-    /// Disconnects when all output has been read.
-    replies: Receiver<String>,
-    log: Arc<Mutex<Log>>,
+    pipes: Pipes,
     began: Instant,
     pub meter: Meter,
 }
@@ -58,31 +51,24 @@ impl Process {
         patterns: Patterns,
         meter: Meter,
     ) -> io::Result<Self> {
-        let log = Arc::new(Mutex::new(Log::new(patterns)));
-        let (sender, replies) = mpsc::sync_channel(4);
-        let (stdout, stdout_end) = io::pipe()?;
-        match kind {
-            // One pipe keeps the lines in order, and the first cause before its fallout.
-            Kind::Command => command.stdin(Stdio::null()).stderr(stdout_end.try_clone()?),
-            Kind::Worker => {
-                let (stderr, stderr_end) = io::pipe()?;
-                drain(stderr, &log, &sender, false)?;
-                command.stdin(Stdio::piped()).stderr(stderr_end)
-            }
-        };
-        drain(stdout, &log, &sender, kind == Kind::Worker)?;
-        platform::detach(command.stdout(stdout_end));
-        let mut guardian = Guardian::start();
-        let (child, tree) = Tree::spawn(command)?;
+        let pipes = Pipes::connect(&mut command, kind, patterns)?;
+        platform::detach(&mut command);
+        let mark = Mark::new();
+        let mut guardian = Guardian::start(&mark.entry());
+        let (child, tree) = Tree::spawn(command, &mark)?;
         let pids = tree.pids();
         if let Some(guardian) = &mut guardian {
             guardian.watch(child.id(), &pids);
         }
-        Ok(Self { child, exit: None, tree, pids, guardian, replies, log, began: Instant::now(), meter })
+        Ok(Self { child, exit: None, tree, pids, guardian, pipes, began: Instant::now(), meter })
     }
 
     pub(crate) fn log(&self) -> MutexGuard<'_, Log> {
-        lock(&self.log)
+        self.pipes.log()
+    }
+
+    pub(crate) fn stdout_is_closed(&self) -> bool {
+        self.pipes.stdout_is_closed()
     }
 
     /// The time since it started, or since its last request.
@@ -100,15 +86,12 @@ impl Process {
         self.meter.host.restart(&self.pids);
         self.meter.gpus.restart();
         self.began = Instant::now();
-        if let Some(stdin) = &mut self.child.stdin {
-            // A worker that has died cannot be written to, and the next poll finds out why.
-            let _ = stdin.write_all(format!("{line}\n").as_bytes());
-        }
+        self.pipes.send(line);
     }
 
     /// Waits for a moment, and enforces the budget and the deadlines.
     pub(crate) fn poll(&mut self, deadlines: &Deadlines) -> Option<Event> {
-        let reply = match self.replies.recv_timeout(POLL_INTERVAL) {
+        let reply = match self.pipes.next_reply(POLL_INTERVAL) {
             Err(RecvTimeoutError::Disconnected) => {
                 std::thread::sleep(POLL_INTERVAL / 4);
                 None
@@ -122,8 +105,13 @@ impl Process {
         let exited = reply.is_none() && self.meter.over_budget().is_none() && self.has_exited();
         if exited {
             let exit = self.kill();
-            // What it wrote just before it ended may still be in the pipe.
-            return Some(self.replies.recv_timeout(GRACE * 2).map_or(Event::Exited(exit), Event::Reply));
+            let reply = self.read_to_end(deadlines);
+            // A scheduler signals every process of a job at once, and such a death says nothing about the size.
+            return Some(match reply {
+                _ if deadlines.cancelled() => Event::Ended(Outcome::Cancelled),
+                Some(reply) => Event::Reply(reply),
+                None => Event::Exited(exit),
+            });
         }
         let timeout = deadlines.trial_timeout.filter(|&timeout| self.elapsed() >= timeout);
         let outcome = match (self.meter.over_budget(), reply, timeout) {
@@ -137,6 +125,17 @@ impl Process {
         };
         self.end();
         Some(Event::Ended(outcome))
+    }
+
+    /// Waits until what the ended process wrote is in the log, or until a reply turns up in it.
+    pub(crate) fn read_to_end(&self, deadlines: &Deadlines) -> Option<String> {
+        let began = Instant::now();
+        loop {
+            match self.pipes.next_reply(POLL_INTERVAL) {
+                Err(RecvTimeoutError::Timeout) if began.elapsed() < OUTPUT_PATIENCE && !deadlines.cancelled() => {}
+                received => return received.ok(),
+            }
+        }
     }
 
     /// Reads the memory in use, and returns the resident size now.
@@ -163,7 +162,7 @@ impl Process {
         if self.meter.over_budget().is_none() {
             // Before their parent dies, while its descendants can still be told by it.
             self.tree.scan();
-            let asked = self.child.stdin.take().is_some() || platform::ask_to_end(&self.child);
+            let asked = self.pipes.close_stdin() || platform::ask_to_end(&self.child);
             let began = Instant::now();
             while asked
                 && began.elapsed() < GRACE
@@ -197,35 +196,4 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.end();
     }
-}
-
-/// Reads `output` on a thread of its own, so that the child never blocks on a full pipe.
-fn drain(
-    output: impl Read + Send + 'static,
-    log: &Arc<Mutex<Log>>,
-    replies: &SyncSender<String>,
-    carries_replies: bool,
-) -> io::Result<()> {
-    let (log, replies) = (Arc::clone(log), replies.clone());
-    let read = move || {
-        for_each_line(output, |line, end| {
-            let reply = carries_replies.then(|| reply_start(line, end)).flatten();
-            lock(&log).push(&line[..reply.unwrap_or(line.len())]);
-            if let Some(start) = reply {
-                let _ = replies.send(line[start + MARKER.len()..].to_owned());
-            }
-        });
-    };
-    std::thread::Builder::new().name("batchfit-output".into()).spawn(read).map(drop)
-}
-
-/// Half a reply is just the last words of a worker that died while writing it.
-fn reply_start(line: &str, end: End) -> Option<usize> {
-    let json = |start: usize| line[start + MARKER.len()..].trim();
-    let start = line.match_indices(MARKER).map(|(start, _)| start).find(|&start| json(start).starts_with('{'))?;
-    (end == End::Newline || serde_json::from_str::<serde_json::Value>(json(start)).is_ok()).then_some(start)
-}
-
-fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
-    log.lock().unwrap_or_else(PoisonError::into_inner)
 }

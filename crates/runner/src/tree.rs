@@ -5,13 +5,32 @@ use std::ffi::OsString;
 use std::io;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 const SHORTEST_SCAN_INTERVAL: Duration = Duration::from_millis(20);
 /// A process that does not die in this time is stuck in the kernel, and waiting longer would not help.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait for a process that may be a member to show its environment.
+const DOUBT_PATIENCE: Duration = Duration::from_millis(200);
+
+/// An environment variable that only one child and its descendants have. It finds the orphans among them.
+pub(crate) struct Mark(String);
+
+impl Mark {
+    pub(crate) fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        // A process in a container may have the same id as this one.
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        Self(format!("BATCHFIT_TREE_{}_{time:X}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    /// As it stands in an environment.
+    pub(crate) fn entry(&self) -> String {
+        format!("{}=1", self.0)
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Tree {
@@ -24,14 +43,11 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
-    /// Starts `command` with an environment variable that only its descendants have. That finds the orphans among them.
-    pub(crate) fn spawn(mut command: Command) -> io::Result<(Child, Self)> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
+    pub(crate) fn spawn(mut command: Command, mark: &Mark) -> io::Result<(Child, Self)> {
         let system = System::new().map_err(|error| io::Error::other(format!("cannot list processes: {error:?}")))?;
-        let name = format!("BATCHFIT_TREE_{}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
-        let child = command.env(&name, "1").spawn()?;
+        let child = command.env(&mark.0, "1").spawn()?;
         let (root, next_scan) = (Pid::from_u32(child.id()), Instant::now() + SHORTEST_SCAN_INTERVAL);
-        Ok((child, Self { root, mark: (name + "=1").into(), system, members: HashMap::new(), next_scan }))
+        Ok((child, Self { root, mark: mark.entry().into(), system, members: HashMap::new(), next_scan }))
     }
 
     pub(crate) fn pids(&self) -> BTreeSet<u32> {
@@ -49,7 +65,8 @@ impl Tree {
         true
     }
 
-    pub(crate) fn scan(&mut self) {
+    /// Returns whether a member may have been missed: a process has no environment while it starts a program.
+    pub(crate) fn scan(&mut self) -> bool {
         let basics = ProcessRefreshKind::nothing().without_tasks();
         self.system.refresh_processes_specifics(ProcessesToUpdate::All, true, basics);
         let began = self.system.process(self.root).map_or(u64::MAX, sysinfo::Process::start_time);
@@ -74,23 +91,32 @@ impl Tree {
                 !belongs
             });
             if rest.len() == before {
-                return;
+                let busy = |status| matches!(status, ProcessStatus::Run | ProcessStatus::UninterruptibleDiskSleep);
+                return cfg!(target_os = "linux")
+                    && rest.iter().any(|process| process.environ().is_empty() && busy(process.status()));
             }
         }
     }
 
     /// Kills every member, again and again, as one may start another meanwhile. Returns once they have died.
     pub(crate) fn kill(&mut self) {
-        let began = Instant::now();
+        let (began, mut was_clear) = (Instant::now(), false);
         while began.elapsed() < KILL_PATIENCE {
-            self.scan();
+            let in_doubt = self.scan() && began.elapsed() < DOUBT_PATIENCE;
             let members = self.members.keys().filter_map(|pid| self.system.process(*pid));
+            // A process whose first thread has ended reads as a zombie, so those get the signal too.
+            let signalled = members.filter(|process| process.kill());
             let alive =
-                members.filter(|process| !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead));
-            if alive.filter(|process| process.kill()).count() == 0 {
+                signalled.filter(|process| !matches!(process.status(), ProcessStatus::Zombie | ProcessStatus::Dead));
+            let is_clear = alive.count() == 0 && !in_doubt;
+            // One scan misses the child of a member that forks and exits while it runs.
+            if is_clear && was_clear {
                 return;
             }
-            std::thread::sleep(Duration::from_millis(1));
+            if !is_clear {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            was_clear = is_clear;
         }
     }
 }

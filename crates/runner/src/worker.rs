@@ -1,6 +1,7 @@
 //! The search's side of the worker protocol.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use batchfit_backend::protocol::{self, Reply, Request};
 use batchfit_backend::{
@@ -10,11 +11,15 @@ use batchfit_backend::{
 use crate::budget::{Allowance, Budget};
 use crate::command::compile;
 use crate::launch::Launch;
-use crate::log::{Patterns, shorten};
+use crate::log::{Patterns, is_certain, shorten};
 use crate::meter::{GpuMeter, Meter};
+use crate::pipes::Kind;
 use crate::platform::Exit;
-use crate::process::{Event, Kind, Process};
+use crate::process::{Event, Process};
 use crate::{death, isolate};
+
+/// How long a worker has to answer after logging a failure, or to exit after closing its stdout.
+const HANG_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A program that speaks the worker protocol. It stays warm between trials, is started again when it dies, and is
 /// started afresh for a confirmation. Dropping this ends it; a clone has the same settings and a process of its own.
@@ -37,10 +42,18 @@ struct Warm {
     last_failed: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Awaited {
+    Ready,
+    Result,
+}
+
 /// What came instead of a reply.
 enum Silence {
     Exited(Exit),
     Ended(Outcome),
+    /// It logged this failure and hung, as ranks do when one of them has died.
+    Hung(Outcome),
     Garbled(BackendError),
 }
 
@@ -76,7 +89,7 @@ impl Worker {
         let allowance = self.allowance.get_or_insert_with(|| self.budget.fix(&self.launch));
         let mut command = self.launch.command();
         if self.is_own_copy {
-            isolate::prepare(&mut command, purpose, allowance.host_without_gpu()?)?;
+            isolate::prepare(&mut command, &self.launch, purpose, allowance.host_without_gpu()?)?;
         } else {
             // A backend of this program knows better why it cannot reach a device.
             allowance.gpus.require_device()?;
@@ -128,26 +141,39 @@ impl TrialBackend for Worker {
         warm.last_id += 1;
         let request = Request::Trial { id: warm.last_id, trial: trial.clone() };
         warm.process.request(&serde_json::to_string(&request).map_err(BackendError::workload)?);
-        let outcome = match next_reply(&mut warm.process, &self.deadlines) {
+        let reply = next_reply(&mut warm.process, &self.deadlines, Awaited::Result);
+        // A confirmation's process has other allocator settings than a search's.
+        let stays_warm = reply.is_ok() && trial.purpose != Purpose::Confirm;
+        let may_be_left_over = match &reply {
+            Err(Silence::Exited(exit)) => warm.last_failed || (warm.last_id > 1 && exit.code == Some(0)),
+            Err(Silence::Hung(_)) => warm.last_failed,
+            _ => false,
+        };
+        // This end may belong to the trial before, so only a fresh worker can tell.
+        if may_be_left_over {
+            drop(warm);
+            return self.run(trial);
+        }
+        let outcome = match reply {
             Ok(Reply::Result { id, judgement }) if id == warm.last_id => judgement.into_outcome()?,
             Ok(Reply::Result { id, .. }) => {
                 return Err(broke_protocol(format!("answered trial {} with the id {id}", warm.last_id)));
             }
             Ok(_) => return Err(broke_protocol("sent another message where a `result` was due")),
-            // This death may belong to the trial before, so only a fresh worker can tell.
-            Err(Silence::Exited(exit)) if warm.last_failed || (warm.last_id > 1 && exit.code == Some(0)) => {
-                return self.run(trial);
-            }
-            Err(Silence::Exited(exit)) => {
-                return death::judge(exit, &warm.process.log(), "the worker", " without a result");
-            }
-            Err(Silence::Ended(outcome)) => return Ok(outcome),
+            Err(Silence::Exited(exit)) => death::judge(exit, &warm.process.log(), "the worker", " without a result")?,
+            Err(Silence::Ended(outcome) | Silence::Hung(outcome)) => outcome,
             Err(Silence::Garbled(error)) => return Err(error),
         };
         warm.last_failed = outcome.failure().is_some();
-        let outcome = warm.process.meter.conclude(outcome);
-        // A confirmation's process has other allocator settings than a search's.
-        self.warm = (trial.purpose != Purpose::Confirm).then_some(warm);
+        let mut outcome = warm.process.meter.conclude(outcome);
+        if let Outcome::OutOfMemory(failure) = &mut outcome
+            && self.is_own_copy
+            && trial.purpose == Purpose::Confirm
+            && (warm.description.device.as_deref() == Some("cpu") || warm.process.meter.host.over_budget().is_some())
+        {
+            isolate::explain_fragmentation(&self.launch, failure);
+        }
+        self.warm = stays_warm.then_some(warm);
         Ok(outcome)
     }
 
@@ -174,7 +200,7 @@ impl std::fmt::Debug for Worker {
 }
 
 fn await_ready(process: &mut Process, deadlines: &Deadlines) -> Result<Description, BackendError> {
-    let outcome = match next_reply(process, deadlines) {
+    let outcome = match next_reply(process, deadlines, Awaited::Ready) {
         Ok(Reply::Ready { protocol: protocol::VERSION, description }) => return Ok(description),
         Ok(Reply::Ready { protocol, .. }) => {
             let version = protocol::VERSION;
@@ -186,7 +212,7 @@ fn await_ready(process: &mut Process, deadlines: &Deadlines) -> Result<Descripti
         Ok(_) => return Err(broke_protocol("sent a `result` before `ready`")),
         Err(Silence::Garbled(error)) => return Err(error),
         Err(Silence::Exited(exit)) => death::judge(exit, &process.log(), "the worker", " before it sent `ready`")?,
-        Err(Silence::Ended(outcome)) => outcome,
+        Err(Silence::Ended(outcome) | Silence::Hung(outcome)) => outcome,
     };
     Err(match outcome {
         Outcome::Cancelled => BackendError::new(ErrorKind::Cancelled, "the search ended while the model was loading"),
@@ -199,10 +225,21 @@ fn await_ready(process: &mut Process, deadlines: &Deadlines) -> Result<Descripti
     })
 }
 
-fn next_reply(process: &mut Process, deadlines: &Deadlines) -> Result<Reply, Silence> {
+fn next_reply(process: &mut Process, deadlines: &Deadlines, awaited: Awaited) -> Result<Reply, Silence> {
+    let mut hanging_since = None;
     loop {
         match process.poll(deadlines) {
-            None => {}
+            None => {
+                // A loader may run out of memory on purpose, to learn how much there is.
+                let failure = process.log().size_failure().filter(is_certain).filter(|_| awaited == Awaited::Result);
+                let now = process.elapsed();
+                if (failure.is_some() || process.stdout_is_closed())
+                    && now >= *hanging_since.get_or_insert(now) + HANG_PATIENCE
+                {
+                    let closed = death::with_last_words("closed its stdout without exiting".into(), &process.log());
+                    return Err(failure.map_or_else(|| Silence::Garbled(broke_protocol(closed)), Silence::Hung));
+                }
+            }
             Some(Event::Exited(exit)) => return Err(Silence::Exited(exit)),
             Some(Event::Ended(outcome)) => return Err(Silence::Ended(outcome)),
             // Read as a stream, because another thread may print between the object and its newline.

@@ -95,3 +95,16 @@ fn a_worker_cannot_start_workers() {
     let error = hog("cpu").describe().unwrap_err().to_string();
     assert!(error.contains("the worker `hog` began a search of its own"), "{error}");
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_confirmation_that_runs_out_names_the_allocator_setting() {
+    let worker = hog("cpu");
+    let names_it = |mut worker: Worker, purpose| {
+        let outcome = worker.run(&Trial::new(512).with_purpose(purpose)).unwrap();
+        outcome.failure().unwrap().message.contains("MALLOC_MMAP_THRESHOLD_=131072")
+    };
+    assert_eq!(names_it(worker.clone(), Purpose::Confirm), std::env::var_os("MALLOC_MMAP_THRESHOLD_").is_none());
+    assert!(!names_it(worker.clone(), Purpose::Search));
+    assert!(!names_it(worker.with_env("MALLOC_MMAP_THRESHOLD_", "65536"), Purpose::Confirm));
+}

@@ -24,6 +24,8 @@ pub struct Reader {
     suspicion_in_flight: bool,
     /// Fallout or a handled exception: reported when nothing better is known.
     last_resort: Option<Verdict>,
+    /// The best evidence against the size, even if an error came before it.
+    despite_errors: Option<Verdict>,
     /// Whether a launcher has seen a process fail, and so has reason to kill the others.
     ended: bool,
 }
@@ -58,6 +60,12 @@ impl Reader {
         self.definite.as_ref().or(standing).or(self.suspected.as_ref()).or(self.last_resort.as_ref()).cloned()
     }
 
+    /// The verdict on a program that is known to have survived its exceptions, as by an exit code of 0. It is never
+    /// [`Cause::Error`], and no exception hides a failure that the size caused.
+    pub fn verdict_if_survived(&self) -> Option<Verdict> {
+        self.definite.as_ref().or(self.despite_errors.as_ref()).cloned()
+    }
+
     fn read_line(&mut self, line: &str) {
         let candidates = Candidates::of(line);
         let exception = match self.tracebacks.follow(line, candidates.may_be_exception()) {
@@ -77,6 +85,8 @@ impl Reader {
             Meaning::Definite(cause) => {
                 if self.outranks_standing(exception) {
                     self.definite = Some(verdict(cause, false));
+                } else {
+                    self.note_despite_errors(&verdict(cause, false));
                 }
             }
             Meaning::Suspected(cause) => self.suspect(verdict(cause, true), exception),
@@ -138,10 +148,18 @@ impl Reader {
     }
 
     fn suspect(&mut self, verdict: Verdict, exception: Option<Origin>) {
+        self.note_despite_errors(&verdict);
         if self.outranks_standing(exception) {
             self.standing = None;
             self.suspicion_in_flight |= exception.is_some();
             self.suspected.get_or_insert(verdict);
+        }
+    }
+
+    fn note_despite_errors(&mut self, verdict: &Verdict) {
+        let weight = |verdict: &Verdict| (!verdict.suspected, verdict.suspected && verdict.cause == Cause::OutOfMemory);
+        if self.despite_errors.as_ref().is_none_or(|known| weight(verdict) > weight(known)) {
+            self.despite_errors = Some(verdict.clone());
         }
     }
 

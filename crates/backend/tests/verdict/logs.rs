@@ -92,3 +92,17 @@ fn source_quoted_in_a_traceback_is_not_a_failure() {
     assert_cause(&[&log], Cause::Error, BUG);
     assert_cause(&[&on_rank(12, &log)], Cause::Error, BUG);
 }
+
+#[test]
+fn in_a_program_that_survived_no_exception_hides_a_failure() {
+    let survived = |parts: &[&str]| {
+        let mut reader = verdict::Reader::default();
+        reader.push_line(&parts.join("\n"));
+        reader.verdict_if_survived().map(|verdict| (verdict.cause, verdict.suspected))
+    };
+    let skipped = "WARNING: out of memory, skipping batch";
+    assert_eq!(survived(&[skipped, &raised(BUG)]), Some((Cause::OutOfMemory, true)));
+    assert_eq!(survived(&["cuDNN error: CUDNN_STATUS_NOT_SUPPORTED", skipped]), Some((Cause::OutOfMemory, true)));
+    assert_eq!(survived(&[skipped, &raised(BUG), &raised(OOM)]), Some((Cause::OutOfMemory, false)));
+    assert_eq!(survived(&[&raised(BUG), KILLED]), None);
+}

@@ -32,7 +32,7 @@ pub(crate) fn forbid_own_core_dump() {}
 pub(crate) struct Guardian;
 
 impl Guardian {
-    pub(crate) fn start() -> Option<Self> {
+    pub(crate) fn start(_mark: &str) -> Option<Self> {
         None
     }
 

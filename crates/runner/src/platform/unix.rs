@@ -82,16 +82,18 @@ fn lower_own_limit(resource: Resource, value: u64) {
     let _ = process::setrlimit(resource, Rlimit { current, ..limit });
 }
 
-/// A shell that kills a trial's processes if this process dies first, even by SIGKILL. It holds the last line that it
-/// was sent, and acts when its stdin closes. A parent-death signal would reach only the direct child, and only on Linux.
+/// A shell that kills a trial's processes if this process dies first, even by SIGKILL. A parent-death signal would
+/// reach only the direct child, and only on Linux.
 #[derive(Debug)]
 pub(crate) struct Guardian(Child);
 
 impl Guardian {
-    pub(crate) fn start() -> Option<Self> {
-        let script = "trap '' HUP INT TERM; while read -r line; do targets=$line; done; kill -s KILL -- $targets";
+    /// `mark` is the entry in the environment of the trial's processes.
+    pub(crate) fn start(mark: &str) -> Option<Self> {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", script]).env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        shell.args(["-c", include_str!("guardian.sh"), "batchfit-guardian", mark]);
+        shell.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         shell.process_group(0).spawn().ok().map(Self)
     }
 
