@@ -1,0 +1,14 @@
+//! The `batchfit` binary on programs that misbehave. These tests need `cc` and `python3`.
+#![cfg(unix)]
+
+mod endings;
+mod protocol;
+// With libtorch, starting batchfit alone takes most of a second.
+#[cfg(not(feature = "tch"))]
+mod random;
+mod scene;
+mod sizes;
+#[allow(dead_code)]
+#[path = "../cli/support.rs"]
+mod support;
+mod verdicts;
