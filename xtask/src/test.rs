@@ -86,9 +86,18 @@ fn default_features(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "cargo test --locked --no-fail-fast").env_remove("LIBTORCH").run()?)
 }
 
+/// What `default` cannot run.
 fn every_backend(shell: &Shell) -> Result<()> {
     tools::use_libtorch(shell)?;
-    Ok(cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast").run()?)
+    let selections: [&[&str]; 3] = [
+        &["--test=tch_backend", "--test=burn_backend", "--test=conformance", "--bin=custom-backend"],
+        &["--test=cli", "backends::"],
+        &["--doc"],
+    ];
+    for selection in selections {
+        cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {selection...}").run()?;
+    }
+    Ok(())
 }
 
 fn cuda(shell: &Shell) -> Result<()> {

@@ -4,10 +4,10 @@ use batchfit_backend::{Accumulation, Mode};
 use batchfit_model::Model;
 
 use crate::footprint::Footprint;
-use crate::graph::{Lora, cached_tokens};
+use crate::graph::cached_tokens;
 use crate::setup::Setup;
 use crate::torch::{Holding, Moment};
-use crate::{Attention, Breakdown, Estimate, EstimateError, Estimator, changes, kv_cache, lengths, serve, training};
+use crate::{Breakdown, Estimate, EstimateError, Estimator, changes, kv_cache, lengths, serve, training, warnings};
 
 const PYTORCH: &str = "PyTorch 2.15 with transformers 5.27";
 const VLLM: &str = "vLLM 0.19";
@@ -25,22 +25,19 @@ impl Estimator {
             self.batch.into_iter().chain(self.room().map(|room| footprint.max_batch(room))).min()
         };
         let whole_batch = self.effective_batch.map(|batch| batch / setup.gpus);
-        if self.mode == Mode::Train && whole_batch.zip(most(&footprint)).is_some_and(|(whole, most)| whole > most) {
+        if whole_batch.zip(most(&footprint)).is_some_and(|(whole, most)| whole > most) {
             setup.accumulating = true;
             footprint = Footprint::of(&setup);
         }
         let accumulation = self.accumulate(most(&footprint), setup.gpus);
-        let batch = self.batch.or(accumulation.map(|accumulation| accumulation.micro_batch)).unwrap_or(1);
+        // With an effective batch, a given batch is only the most that the micro-batch may be.
+        let batch = accumulation.map(|accumulation| accumulation.micro_batch).or(self.batch).unwrap_or(1);
 
         let mut estimate = self.itemise(&setup, &footprint, batch);
-        estimate.warnings = warnings(&setup, &footprint)?;
-        let effective_batch = accumulation.map_or_else(
-            || Some(most(&footprint).unwrap_or(1).saturating_mul(setup.gpus)).filter(|&batch| batch > 0),
-            |accumulation| Some(accumulation.effective_batch),
-        );
-        estimate.learning_rate =
-            self.base_lr.zip(effective_batch).map(|((rate, base), batch)| rate * batch as f64 / base as f64);
+        estimate.warnings = warnings::about(&setup, &footprint)?;
         estimate.accumulation = accumulation;
+        estimate.learning_rate =
+            self.base_lr.zip(accumulation).map(|((rate, base), way)| rate * way.effective_batch as f64 / base as f64);
         if let Some(room) = self.room() {
             fit(&mut estimate, &setup, &footprint, room);
         }
@@ -70,7 +67,9 @@ impl Estimator {
     }
 
     fn accumulate(&self, most: Option<u64>, gpus: u64) -> Option<Accumulation> {
-        if let Some(steps) = self.accumulation {
+        // A learning rate is always for an effective batch that is shown.
+        let without_accumulating = (self.base_lr.is_some() && self.effective_batch.is_none()).then_some(1);
+        if let Some(steps) = self.accumulation.or(without_accumulating) {
             return Some(Accumulation::new(self.batch.or(most).unwrap_or(1), steps, gpus))
                 .filter(|way| way.micro_batch > 0);
         }
@@ -158,37 +157,4 @@ fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: 
     if estimate.batch > max_batch {
         estimate.changes = changes::that_fit(setup, footprint, estimate);
     }
-}
-
-/// Also refuses LoRA that adapts nothing, as peft does.
-fn warnings(setup: &Setup<'_>, footprint: &Footprint) -> Result<Vec<String>, EstimateError> {
-    let (settings, inventory) = (setup.settings, &footprint.inventory);
-    let mut warnings = setup.model.warnings().to_vec();
-    let is_known = |target: &&String| {
-        *target == "all-linear" || inventory.linear_names.iter().any(|name| Lora::names(target, name))
-    };
-    let unknown: Vec<_> = settings.lora_targets.iter().filter(|target| !is_known(target)).map(String::as_str).collect();
-    if settings.lora_rank.is_some() && inventory.adapters == 0.0 {
-        let names: Vec<_> = inventory.linear_names.iter().copied().collect();
-        return Err(EstimateError::new(format!(
-            "LoRA's targets match no layer; the linear layers are {}",
-            names.join(", ")
-        )));
-    } else if !unknown.is_empty() {
-        warnings.push(format!("no linear layer is named {}, so LoRA leaves that out", unknown.join(" or ")));
-    }
-    if setup.text_stack().is_some() && setup.total_tokens() > setup.longest() {
-        warnings.push(format!("the model was made for {} tokens at most", setup.longest()));
-    }
-    let has_sinks = setup.text_stack().is_some_and(|stack| stack.blocks.iter().any(|block| block.attention.sinks));
-    if has_sinks && settings.attention != Attention::Eager && settings.mode != Mode::Serve {
-        warnings
-            .push("PyTorch's fused attention cannot run this model's sinks, so this is for eager attention".to_owned());
-    }
-    if let Some(method) = setup.model.stored().quantization.as_ref().filter(|_| setup.as_stored) {
-        warnings.push(format!(
-            "the weights are counted as the checkpoint stores them ({method}); give a precision to override"
-        ));
-    }
-    Ok(warnings)
 }

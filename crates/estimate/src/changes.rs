@@ -1,6 +1,6 @@
 //! What would make a run fit.
 
-use batchfit_backend::{Mode, Optimizer, Precision};
+use batchfit_backend::{Accumulation, Mode, Optimizer, Precision};
 
 use crate::footprint::Footprint;
 use crate::setup::Setup;
@@ -20,21 +20,16 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
     let max_batch = |settings: &Estimator| {
         let changed = Setup::new(settings, setup.model).ok()?;
         let changed = Setup { accumulating: setup.accumulating, ..changed };
-        Some(Footprint::of(&changed).max_batch(settings.room()?))
+        let footprint = Footprint::of(&changed);
+        let adapts_nothing = settings.lora_rank.is_some() && footprint.inventory.adapters == 0.0;
+        (!adapts_nothing).then_some(footprint.max_batch(settings.room()?))
     };
     let fitting = |words: &str, flags: &str, max_batch: Option<u64>| {
         Some(change(words, flags, max_batch.filter(|&most| most >= batch)?))
     };
     let mut changes = Vec::new();
 
-    if let Some(smaller) = estimate.max_batch.filter(|&most| most > 0) {
-        let words = if settings.mode == Mode::Train {
-            "a smaller batch, with gradient accumulation"
-        } else {
-            "a smaller batch"
-        };
-        changes.push(change(words, &format!("--batch {smaller}"), smaller));
-    }
+    changes.extend(smaller_batch(setup, estimate));
     let remedies = remedies(setup);
     let alone = |(words, flags, apply): &Remedy| fitting(words, flags, max_batch(&apply(settings.clone())));
     let singles: Vec<_> = remedies.iter().filter_map(alone).collect();
@@ -54,7 +49,7 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
     let room_on = |card: &Card| settings.clone().with_card(*card).room();
     let larger = Card::all().iter().find(|card| room_on(card).is_some_and(|room| footprint.max_batch(room) >= batch));
     changes.extend(larger.and_then(|card| {
-        let flags = format!("--gpu {}", card.name.to_lowercase().replace(' ', "-"));
+        let flags = format!("--gpu {}", card.name.to_lowercase().replace(' ', "-").replace(['(', ')'], ""));
         fitting(&format!("a larger card: {}", card.name), &flags, max_batch(&settings.clone().with_card(*card)))
     }));
     changes.extend(more_gpus(setup, footprint, batch).find_map(|(gpus, sharded)| {
@@ -63,6 +58,21 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
         fitting(&format!("{gpus} GPUs, {words}"), &format!("--gpus {gpus}{extra}"), max_batch(&sharded))
     }));
     changes
+}
+
+/// In training the same batch in parts, if that fits: accumulating holds the gradients during the forward pass too.
+fn smaller_batch(setup: &Setup<'_>, estimate: &Estimate) -> Option<Change> {
+    let settings = setup.settings;
+    let most = estimate.max_batch.filter(|&most| most > 0)?;
+    if settings.mode == Mode::Train && settings.effective_batch.is_none() {
+        let most = Footprint::of(&Setup { accumulating: true, ..setup.clone() }).max_batch(settings.room()?);
+        let whole = estimate.batch.saturating_mul(settings.accumulation.unwrap_or(1));
+        if let Some(way) = Accumulation::ways_to(whole, 1).into_iter().find(|way| way.micro_batch <= most) {
+            let flags = format!("--batch {} --accumulation {}", way.micro_batch, way.steps);
+            return Some(change("a smaller batch, with gradient accumulation", &flags, most));
+        }
+    }
+    Some(change("a smaller batch", &format!("--batch {most}"), most))
 }
 
 /// The changes to the settings that apply, from those that cost nothing to those that change what is learnt.

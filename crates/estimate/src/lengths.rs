@@ -12,8 +12,7 @@ const LONGEST_ON_CURVE: u64 = 1 << 20;
 pub(crate) fn explore(setup: &Setup<'_>, batch: u64, room: f64) -> (Vec<CurvePoint>, u64) {
     let at = |seq_len| Footprint::of(&Setup { seq_len, ..setup.clone() });
     let excess = |footprint: &Footprint| footprint.peak(batch).total.at(batch) - room;
-    let generated = if setup.encoder().is_some() { 0 } else { setup.settings.new_tokens };
-    let longest = setup.longest().saturating_sub(generated).min(LONGEST_ON_CURVE).max(setup.seq_len);
+    let longest = setup.longest_input().min(LONGEST_ON_CURVE).max(setup.seq_len);
     let doubling = std::iter::successors(Some(SHORTEST_ON_CURVE), |length| Some(length * 2));
 
     let (mut curve, mut fits, mut fails) = (Vec::new(), None, None);

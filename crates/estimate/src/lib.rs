@@ -25,6 +25,7 @@ mod setup;
 mod size;
 mod torch;
 mod training;
+mod warnings;
 
 pub use cards::Card;
 pub use report::{Breakdown, Change, CurvePoint, Estimate, Phase};

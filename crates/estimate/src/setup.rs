@@ -57,8 +57,7 @@ impl<'a> Setup<'a> {
             seq_len: 0,
             accumulating: settings.accumulation.is_some_and(|steps| steps > 1),
         };
-        let room = setup.longest().saturating_sub(settings.new_tokens).max(1);
-        setup.seq_len = settings.seq_len.unwrap_or(DEFAULT_SEQ_LEN.min(room));
+        setup.seq_len = settings.seq_len.unwrap_or(DEFAULT_SEQ_LEN.min(setup.longest_input()));
         check_ranges(settings)?;
         setup.check_against_model()?;
         if settings.mode != Mode::Train && setup.gpus > 1 {
@@ -120,6 +119,12 @@ impl<'a> Setup<'a> {
         self.text_stack().and_then(|stack| stack.max_positions).unwrap_or(LONGEST_SEQUENCE).min(LONGEST_SEQUENCE)
     }
 
+    /// What that leaves for the input, where generated tokens follow it in the same sequence.
+    pub(crate) fn longest_input(&self) -> u64 {
+        let generated = if self.encoder().is_some() { 0 } else { self.settings.new_tokens };
+        self.longest().saturating_sub(generated).max(1)
+    }
+
     fn check_against_model(&self) -> Result<(), EstimateError> {
         let (settings, name) = (self.settings, self.model.name());
         let generates = matches!(self.architecture.output, Output::LanguageModel { .. });
@@ -167,6 +172,7 @@ fn check_ranges(settings: &Estimator) -> Result<(), EstimateError> {
     }
     let (mode, gpus) = (settings.mode, settings.gpus.unwrap_or(1));
     let generates = matches!(mode, Mode::Generate | Mode::Serve);
+    let for_training = settings.effective_batch.or(settings.accumulation).is_some() || settings.base_lr.is_some();
     let broken = [
         (
             settings.headroom.is_some_and(|share| !(0.0..1.0).contains(&share)),
@@ -191,6 +197,7 @@ fn check_ranges(settings: &Estimator) -> Result<(), EstimateError> {
             settings.sharding != Sharding::Ddp && (gpus == 1 || mode != Mode::Train),
             "sharding is for training on several gpus",
         ),
+        (for_training && mode != Mode::Train, "effective-batch, accumulation and base-lr are for the mode train"),
         (settings.new_tokens > 0 && !generates, "new-tokens is for the modes generate and serve"),
         (settings.prefill_chunk.is_some() && !generates, "prefill-chunk is for the modes generate and serve"),
         (

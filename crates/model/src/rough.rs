@@ -204,10 +204,11 @@ impl Shape {
     fn heads(self) -> (u64, u64, u64) {
         let usual_width = if self.hidden < 2048 { 64 } else { 128 };
         let heads = (self.hidden / usual_width).max(1);
-        let most = if self.grouped { (heads / 2).clamp(1, TYPICAL_KV_HEADS) } else { heads };
-        let kv_heads = (most.div_ceil(2)..=most).rfind(|groups| heads.is_multiple_of(*groups)).unwrap_or(most);
-        // Where nothing divides the heads, they are rounded to whole groups.
-        let heads = (heads + kv_heads / 2) / kv_heads * kv_heads;
+        // Powers of two, as published models have, so that the heads can be split among GPUs.
+        let groups = 1 << (heads / 2).clamp(1, TYPICAL_KV_HEADS).ilog2();
+        let step = if heads >= 6 * TYPICAL_KV_HEADS { 2 * groups } else { groups };
+        let heads = (heads + step / 2) / step * step;
+        let kv_heads = if self.grouped { groups } else { heads };
         (heads, kv_heads, usual_width.min(self.hidden.next_multiple_of(2)))
     }
 

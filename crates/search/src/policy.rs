@@ -161,7 +161,7 @@ impl Policy {
         }
         let last_confirmation = trials.last().filter(|trial| trial.purpose == Purpose::Confirm);
         if search.objective == Objective::Throughput && last_confirmation.is_none() {
-            let ceiling = recommend::candidate(search, self.search_trials(), None)?;
+            let ceiling = recommend::candidate(search, self.search_trials(), &self.guide(), None)?;
             if let Some(size) = throughput::next_size(self.timed_trials(), bounds.floor, ceiling) {
                 return Some(Trial::new(size).with_steps(search.steps.max(throughput::STEPS)));
             }
@@ -185,7 +185,8 @@ impl Policy {
     }
 
     fn candidate(&self) -> Option<u64> {
-        recommend::candidate(&self.search, &self.trials, throughput::knee(&throughput::curve(self.timed_trials())))
+        let knee = throughput::knee(&throughput::curve(self.timed_trials()));
+        recommend::candidate(&self.search, &self.trials, &self.guide(), knee)
     }
 
     fn search_trials(&self) -> &[TrialRecord] {

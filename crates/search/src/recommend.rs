@@ -3,13 +3,14 @@
 use batchfit_backend::{Accumulation, Outcome, Purpose};
 
 use crate::bounds::Bounds;
+use crate::guide::Guide;
 use crate::{Search, TrialRecord};
 
 /// The first step down after a failed confirmation, where the headroom is smaller. Each further step doubles.
 const SMALLEST_STEP_DOWN: f64 = 0.05;
 
 /// The size that the next confirmation should try, if any is left. `knee` is a size above which there is no more speed.
-pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], knee: Option<u64>) -> Option<u64> {
+pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], guide: &Guide, knee: Option<u64>) -> Option<u64> {
     let bounds = Bounds::of(trials, search.min);
     let too_large = |trial: &&TrialRecord| {
         trial.purpose == Purpose::Confirm && trial.outcome.failure().is_some() && trial.size >= bounds.floor
@@ -20,7 +21,8 @@ pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], knee: Option<u6
             let step = search.headroom.max(SMALLEST_STEP_DOWN) * 2_f64.powi(misses.min(8) as i32 - 1);
             (below(failed, step.min(0.5)), failed - 1)
         }
-        _ => (with_headroom(search, trials, bounds)?, bounds.passed?),
+        // A size between the bounds may be the only one allowed, and a confirmation would show whether it fits.
+        failed => (with_headroom(search, trials, guide, bounds)?, failed.map_or(bounds.passed?, |failed| failed - 1)),
     };
     // After "too small", creeping up one size at a time could take thousands of trials.
     let overshot = |trial: &TrialRecord| trial.purpose == Purpose::Confirm && trial.size < bounds.floor;
@@ -58,15 +60,16 @@ pub(crate) fn allowed_from(search: &Search, least: u64) -> Option<u64> {
 }
 
 /// Where memory is not the limit and the readings show room to spare, the headroom is already there.
-fn with_headroom(search: &Search, trials: &[TrialRecord], bounds: Bounds) -> Option<u64> {
+fn with_headroom(search: &Search, trials: &[TrialRecord], guide: &Guide, bounds: Bounds) -> Option<u64> {
     let largest = bounds.passed?;
     let at = |size: u64| trials.iter().find(|trial| trial.size == size);
     let hard_limit = bounds.failed.and_then(at).is_none_or(|trial| matches!(trial.outcome, Outcome::SizeLimit(_)));
-    let roomy = at(largest)?.peak_share.is_some_and(|share| share <= 1.0 - search.headroom);
+    // Readings that do not grow with the size are not of the memory that it fills.
+    let roomy = guide.size_at(1.0).and(at(largest)?.peak_share).is_some_and(|share| share <= 1.0 - search.headroom);
     Some(if hard_limit && roomy { largest } else { below(largest, search.headroom) })
 }
 
-fn below(size: u64, share: f64) -> u64 {
+pub(crate) fn below(size: u64, share: f64) -> u64 {
     // The nudge keeps 10% of 30 from being 3.0000000000000004, and so 4.
     size - ((size as f64 * share - 1e-9).ceil() as u64).min(size)
 }

@@ -310,7 +310,10 @@ impl Search {
                     Accumulation::LARGEST
                 ),
             ),
-            (self.multiple_of >= 1, "multiple-of must be at least 1".to_owned()),
+            (
+                min.checked_next_multiple_of(self.multiple_of).is_some_and(|first| first <= max),
+                format!("multiple-of must be at least 1, and have a multiple between min ({min}) and max ({max})"),
+            ),
             (self.trial_timeout != Some(Duration::ZERO), "trial-timeout must be longer than 0".to_owned()),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, broken)| Err(SearchError::Settings(broken)))

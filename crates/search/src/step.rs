@@ -39,14 +39,15 @@ fn guided(search: &Search, trials: &[TrialRecord], passed: u64, failed: Option<u
     if !search.memory_guide || bracketed > PATIENCE {
         return None;
     }
-    // Steps double while they keep passing, and quadruple where they start from one.
-    let small_gains = trials.windows(2).rev().take_while(|pair| is_small_gain(&pair[0], &pair[1])).count() as i32;
-    let gallop = if search.tolerance == 0.0 { 4.0_f64 } else { 2.0 };
-    let nearest = passed as f64 + resolution(search, passed) as f64 * gallop.powi(small_gains);
+    // One small gain may be the guide's last correction. From the second on it is too low, and the steps grow: faster
+    // where they start from one.
+    let small_gains = trials.windows(2).rev().take_while(|pair| is_small_gain(&pair[0], &pair[1])).count();
+    let gallop = if search.tolerance == 0.0 { 8.0_f64 } else { 3.0 };
+    let nearest = passed as f64 + resolution(search, passed) as f64 * gallop.powi(small_gains.saturating_sub(1) as i32);
 
     let limit = guide.size_at(search.memory_target).filter(|&size| size > nearest).or_else(|| guide.size_at(1.0))?;
-    // Half the tolerance below the limit, so that a pass there and a failure as far above it end the search.
-    let aim = (limit * (1.0 - search.tolerance / 2.0)).max(nearest);
+    // Just below the limit, so that a pass there and a failure as far above it end the search.
+    let aim = (limit - (resolution(search, limit as u64) - 1) as f64 / 2.0).max(nearest);
     let aim = aim.min(passed as f64 * search.max_growth.unwrap_or(DEFAULT_MAX_GROWTH));
     let Some(failed) = failed else { return Some(aim) };
 
@@ -54,7 +55,7 @@ fn guided(search: &Search, trials: &[TrialRecord], passed: u64, failed: Option<u
     if limit >= failed as f64 {
         return guide.size_at(1.0 - HIDDEN_SHARE).filter(|&size| size > middle && size < closing);
     }
-    Some(if small_gains > 0 { aim.min(middle) } else { aim.min(closing.max(nearest)) })
+    Some(if small_gains > 1 { aim.min(middle) } else { aim.min(closing.max(nearest)) })
 }
 
 fn is_small_gain(before: &TrialRecord, after: &TrialRecord) -> bool {

@@ -3,7 +3,7 @@
 use batchfit_backend::{Mode, Pool, Purpose};
 
 use crate::guide::Guide;
-use crate::{Objective, Report, Search, Stopped, creep, throughput};
+use crate::{LimitedBy, Objective, Report, Search, Stopped, creep, recommend, throughput};
 
 pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Option<u64>) -> Vec<String> {
     let checks = [
@@ -12,6 +12,7 @@ pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Opt
         stepped_down(report),
         still_creeping(report),
         short_of_target(report, search, target),
+        no_headroom(report, search),
         untimed(report, search),
         noisy(report),
         single_step(search),
@@ -25,7 +26,7 @@ fn never_failed(report: &Report, guide: &Guide) -> Option<String> {
     }
     let mut searched = report.trials.iter().filter(|trial| trial.purpose == Purpose::Search);
     searched.nth(1)?;
-    let evidence = if guide.has_readings() { " and memory hardly grew" } else { "" };
+    let evidence = if guide.has_readings() { " and no reading of memory grew" } else { "" };
     Some(format!(
         "nothing failed up to {}{evidence}: the size may not reach the model. If it does, raise max",
         report.largest?
@@ -60,10 +61,16 @@ fn short_of_target(report: &Report, search: &Search, target: Option<u64>) -> Opt
             Some(format!("no multiple of {} fits: the largest size is {largest}", search.multiple_of))
         }
         Some(target) if Some(target) != report.recommended => Some(format!(
-            "{target} would leave the headroom, but it was not confirmed, and only a size that ran is recommended"
+            "{target} would be the size to use, but it was not confirmed, and only a size that ran is recommended"
         )),
         _ => None,
     }
+}
+
+fn no_headroom(report: &Report, search: &Search) -> Option<String> {
+    let failed = report.smallest_failed.filter(|_| report.limited_by == Some(LimitedBy::Memory))?;
+    let size = report.recommended.filter(|&size| size > recommend::below(failed, search.headroom))?;
+    Some(format!("{size} leaves less than the headroom, because no smaller size is allowed"))
 }
 
 fn still_creeping(report: &Report) -> Option<String> {

@@ -53,13 +53,15 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status
         summary::no_answer(&report).into_iter().for_each(output::progress);
         output::json(&report)?;
     }
-    Ok(status(&report))
+    Ok(status(&report, args.search.confirms()))
 }
 
-fn status(report: &Report) -> Status {
+fn status(report: &Report, confirms: bool) -> Status {
     match report.stopped {
         Stopped::Interrupted => Status::Interrupted,
         _ if report.largest.is_none() => Status::NoAnswer,
+        // Sizes fit, but none that --multiple-of or --effective-batch allows.
+        Stopped::Converged | Stopped::MaxSize if confirms && report.recommended.is_none() => Status::NoAnswer,
         _ => Status::Answer,
     }
 }

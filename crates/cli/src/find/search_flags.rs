@@ -79,6 +79,10 @@ pub(super) struct SearchFlags {
 }
 
 impl SearchFlags {
+    pub(super) fn confirms(&self) -> bool {
+        !self.no_confirm
+    }
+
     pub(super) fn needs_step_times(&self) -> bool {
         self.objective == Objective::Throughput || self.max_step_time.is_some()
     }

@@ -40,9 +40,13 @@ fn the_largest_batch_fits_and_the_next_does_not() {
 
 #[test]
 fn every_change_that_is_offered_fits_when_its_flags_are_added() {
-    for flags in
-        ["llama-3.1-8b --gpu 4090", "gpt2 --batch 64 --memory 8GiB", "llama-3.1-70b --mode generate --gpu l40s"]
-    {
+    for flags in [
+        "llama-3.1-8b --gpu 4090",
+        "gpt2 --batch 64 --memory 8GiB",
+        "llama-3.1-70b --mode generate --gpu l40s",
+        "resnet-50 --batch 200 --gpu t4",
+        "--params 70B --mode generate --precision bf16 --gpu 4090",
+    ] {
         let report = estimate(flags, 1);
         let changes = report["changes"].as_array().unwrap();
         assert!(changes.len() >= 2, "{report}");

@@ -90,6 +90,8 @@ fn the_recommended_size_is_a_multiple_or_absent() {
     let recommend = |limit, multiple| run(&exact().with_multiple_of(multiple), gpu(), linear(limit));
     assert_eq!(recommend(100, 8).recommended, Some(88));
     assert_eq!(recommend(8, 8).recommended, Some(8));
+    assert!(recommend(8, 8).warnings[0].contains("less than the headroom"));
+    assert_eq!(run(&Search::new().with_multiple_of(512), gpu(), linear(512)).recommended, Some(512));
     let none = recommend(7, 8);
     assert_eq!((none.largest, none.recommended), (Some(7), None));
     assert!(none.warnings[0].contains("no multiple of 8"));
@@ -106,6 +108,7 @@ fn settings_that_cannot_work_are_refused() {
         Search::new().with_factor_down(f64::NAN),
         Search::new().with_headroom(1.0),
         Search::new().with_multiple_of(0),
+        Search::new().with_multiple_of(8).with_max(4),
         Search::new().with_steps(0),
         Search::new().with_axis("seq_len"),
     ];
@@ -139,7 +142,7 @@ proptest! {
     #[test]
     fn only_sizes_that_passed_are_reported_whatever_the_outcomes(
         min in 1..50_u64,
-        span in 0..5000_u64,
+        span in 8..5000_u64,
         multiple in 1..9_u64,
         confirm: bool,
         objective in prop::sample::select(vec![Objective::Size, Objective::Throughput]),
