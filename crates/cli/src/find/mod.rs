@@ -1,19 +1,15 @@
 //! `batchfit find`.
 
 mod plot;
-mod progress;
-mod search_flags;
 mod summary;
-mod workload_flags;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-
-use batchfit::{Interrupt, Launcher, Report, Search, Stopped};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use batchfit::{Launcher, Report, Search, Stopped};
 
 use crate::error::{Error, Status};
-use crate::output;
+use crate::progress::Progress;
+use crate::search_flags::SearchFlags;
+use crate::workload_flags::WorkloadFlags;
+use crate::{output, signals};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,9 +23,9 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(flatten)]
-    workload: workload_flags::WorkloadFlags,
+    workload: WorkloadFlags,
     #[command(flatten)]
-    search: search_flags::SearchFlags,
+    search: SearchFlags,
 }
 
 pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status, Error> {
@@ -40,8 +36,8 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status
         ));
     }
     let (mut backend, search) = args.workload.prepare(launcher, args.search.apply(Search::new()))?;
-    let search = search.with_interrupt(interrupt_on_signals()?);
-    let progress = progress::Progress::start();
+    let search = search.with_interrupt(signals::interrupt()?);
+    let progress = Progress::start();
     let result = search.run_with(&mut backend, |event| progress.show(&event));
     drop((backend, progress));
 
@@ -64,15 +60,4 @@ fn status(report: &Report, confirms: bool) -> Status {
         Stopped::Converged | Stopped::MaxSize if confirms && report.recommended.is_none() => Status::NoAnswer,
         _ => Status::Answer,
     }
-}
-
-/// The first signal ends the search with its best size so far; a second ends the program at once.
-fn interrupt_on_signals() -> Result<Interrupt, Error> {
-    let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, Status::Interrupted as i32, Arc::clone(&flag))
-            .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&flag)))
-            .map_err(|error| Error::bad_input(format!("cannot catch Ctrl-C: {error}")))?;
-    }
-    Ok(flag.into())
 }

@@ -8,14 +8,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{output, units};
 
-pub(super) struct Progress {
+pub(crate) struct Progress {
     /// Draws nothing unless stderr is a terminal.
     live: ProgressBar,
     known: RefCell<String>,
 }
 
 impl Progress {
-    pub(super) fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let live = ProgressBar::new_spinner().with_message("loading");
         if !live.is_hidden() {
             live.set_style(ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").unwrap_or(live.style()));
@@ -24,7 +24,7 @@ impl Progress {
         Self { live, known: RefCell::default() }
     }
 
-    pub(super) fn show(&self, event: &Event<'_>) {
+    pub(crate) fn show(&self, event: &Event<'_>) {
         match event {
             Event::Ready { description, shapes, .. } => self.print(&setting(description, *shapes)),
             Event::Trying(trial) => {

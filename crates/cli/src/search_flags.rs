@@ -11,7 +11,7 @@ const SEARCH: &str = "The search";
 const ANSWER: &str = "The answer";
 
 #[derive(clap::Args)]
-pub(super) struct SearchFlags {
+pub(crate) struct SearchFlags {
     /// The smallest size to try [default: 1]
     #[arg(long, value_name = "N", help_heading = SEARCH)]
     min: Option<u64>,
@@ -79,15 +79,15 @@ pub(super) struct SearchFlags {
 }
 
 impl SearchFlags {
-    pub(super) fn confirms(&self) -> bool {
+    pub(crate) fn confirms(&self) -> bool {
         !self.no_confirm
     }
 
-    pub(super) fn needs_step_times(&self) -> bool {
+    pub(crate) fn needs_step_times(&self) -> bool {
         self.objective == Objective::Throughput || self.max_step_time.is_some()
     }
 
-    pub(super) fn apply(&self, search: Search) -> Search {
+    pub(crate) fn apply(&self, search: Search) -> Search {
         search
             .given(self.min, Search::with_min)
             .given(self.max, Search::with_max)

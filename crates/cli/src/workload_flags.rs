@@ -25,7 +25,7 @@ const MEMORY: &str = "Memory";
 const PROGRAMS: &str = "Your own program";
 
 #[derive(clap::Args)]
-pub(super) struct WorkloadFlags {
+pub(crate) struct WorkloadFlags {
     /// A preset, a config.json, a folder or a hub id, built with random weights; or a TorchScript file
     #[arg(long, conflicts_with = "command", help_heading = TRIAL)]
     model: Option<String>,
@@ -91,7 +91,7 @@ pub(super) struct WorkloadFlags {
 
 impl WorkloadFlags {
     /// The backend to search, and `search` with the inputs set. What can be refused without a trial is refused here.
-    pub(super) fn prepare(
+    pub(crate) fn prepare(
         &self,
         launcher: &Launcher,
         search: Search,
@@ -112,7 +112,7 @@ impl WorkloadFlags {
     }
 
     /// Whether each trial is a whole run of a program, whose steps cannot be told apart.
-    pub(super) fn is_command(&self) -> bool {
+    pub(crate) fn is_command(&self) -> bool {
         !self.command.is_empty() && !self.worker
     }
 

@@ -1,0 +1,53 @@
+//! The `batchfit` command: flags in, tables and JSON out.
+//!
+//! This is a library only so that the Python wheel can hold the command. It has no API to rely on: use `batchfit`.
+
+mod devices;
+mod error;
+mod estimate;
+mod find;
+mod given;
+mod output;
+mod progress;
+mod search_flags;
+mod shapes;
+mod signals;
+mod units;
+mod workload_flags;
+
+use std::ffi::OsString;
+
+use batchfit::Launcher;
+use clap::{Parser, Subcommand};
+
+/// Finds how large a batch your model can run on your device
+#[derive(Parser)]
+#[command(name = "batchfit", bin_name = "batchfit", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Find(Box<find::Args>),
+    Estimate(Box<estimate::Args>),
+    Shapes(shapes::Args),
+    Devices(devices::Args),
+}
+
+/// Runs a command line, and returns its exit code.
+#[doc(hidden)]
+pub fn run(args: impl IntoIterator<Item = OsString>, launcher: &Launcher) -> u8 {
+    let cli = Cli::parse_from(args);
+    let result = match cli.command {
+        Command::Find(args) => find::run(&args, launcher, cli.json),
+        Command::Estimate(args) => estimate::run(&args, cli.json),
+        Command::Shapes(args) => shapes::run(&args, cli.json),
+        Command::Devices(_) => devices::run(cli.json),
+    };
+    result.unwrap_or_else(|error| error.print()) as u8
+}
