@@ -31,6 +31,7 @@ const ROWS: &[Row] = &[
     Row { name: "clippy", check: clippy, on_request: None },
     Row { name: "default", check: default_features, on_request: None },
     Row { name: "backends", check: every_backend, on_request: None },
+    Row { name: "python", check: python, on_request: None },
     Row { name: "trial-counts", check: |_| bench::run(&Bench::Search { seed: 1 }), on_request: None },
     Row { name: "downstream", check: downstream::check, on_request: None },
     Row { name: "cuda", check: cuda, on_request: Some("needs nvcc, and a quarter of an hour of CPU") },
@@ -98,6 +99,19 @@ fn every_backend(shell: &Shell) -> Result<()> {
         cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {selection...}").run()?;
     }
     Ok(())
+}
+
+/// Tests the wheel as it is installed, not the source folder.
+fn python(shell: &Shell) -> Result<()> {
+    let python = tools::python_with(shell, "python")?;
+    let (wheels, installed) = (tools::cache()?.join("wheels"), tools::cache()?.join("wheel"));
+    shell.remove_path(&wheels)?;
+    shell.remove_path(&installed)?;
+    let build = ["build", "--locked", "--profile=dev", "--auditwheel=skip", "--compression-method=stored"];
+    cmd!(shell, "{python} -m maturin {build...} --out {wheels}").run()?;
+    let wheel = shell.read_dir(&wheels)?;
+    cmd!(shell, "{python} -m pip install --quiet --no-deps --target {installed} {wheel...}").run()?;
+    Ok(cmd!(shell, "{python} -m pytest --quiet --numprocesses=2").env("PYTHONPATH", installed).run()?)
 }
 
 fn cuda(shell: &Shell) -> Result<()> {

@@ -1,12 +1,16 @@
 //! When a running trial has to end.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// Ends a search from another thread or a signal handler. Clones share one flag.
-#[derive(Clone, Debug, Default)]
-pub struct Interrupt(Arc<AtomicBool>);
+#[derive(Clone, Default)]
+pub struct Interrupt {
+    flag: Arc<AtomicBool>,
+    condition: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+}
 
 impl Interrupt {
     /// A flag that is not yet raised.
@@ -14,21 +18,35 @@ impl Interrupt {
         Self::default()
     }
 
-    /// Asks the search to stop and report the best size so far.
-    pub fn raise(&self) {
-        self.0.store(true, Ordering::Relaxed);
+    /// A flag that raises itself once `condition` holds. The searching thread asks every few milliseconds.
+    pub fn when(condition: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { flag: Arc::default(), condition: Some(Arc::new(condition)) }
     }
 
-    /// Whether [`raise`](Self::raise) was called.
+    /// Asks the search to stop and report the best size so far.
+    pub fn raise(&self) {
+        self.flag.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether [`raise`](Self::raise) was called, or the condition has held.
     pub fn is_raised(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        if !self.flag.load(Ordering::Relaxed) && self.condition.as_ref().is_some_and(|holds| holds()) {
+            self.raise();
+        }
+        self.flag.load(Ordering::Relaxed)
+    }
+}
+
+impl fmt::Debug for Interrupt {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Interrupt").field("flag", &self.flag).finish_non_exhaustive()
     }
 }
 
 impl From<Arc<AtomicBool>> for Interrupt {
     /// Wraps a flag that a signal handler sets.
     fn from(flag: Arc<AtomicBool>) -> Self {
-        Self(flag)
+        Self { flag, condition: None }
     }
 }
 

@@ -22,6 +22,9 @@ pub struct Description {
     pub memory: Vec<Pool>,
     /// The inputs that the model takes, so that a search needs no shapes.
     pub signature: Option<Signature>,
+    /// The text of the model's config.json, if it is a transformers model, for a first guess.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
     /// What the user should know about these trials.
     #[serde(deserialize_with = "crate::protocol::list_or_null")]
     pub warnings: Vec<String>,

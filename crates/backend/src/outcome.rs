@@ -110,7 +110,7 @@ impl Measurement {
         let pool = pool.into();
         match self.memory.iter_mut().find(|peak| peak.pool == pool) {
             Some(peak) => peak.peak_bytes = peak.peak_bytes.max(peak_bytes),
-            None => self.memory.push(Peak { pool, peak_bytes }),
+            None => self.memory.push(Peak { pool, peak_bytes, capacity_bytes: None }),
         }
         self
     }
@@ -137,6 +137,9 @@ pub struct Peak {
     /// Counted as the pool's capacity is.
     #[serde(deserialize_with = "crate::protocol::count")]
     pub peak_bytes: u64,
+    /// The size of a pool that was not declared beforehand, such as the GPU of a rank on another node.
+    #[serde(default, deserialize_with = "crate::protocol::optional_count", skip_serializing_if = "Option::is_none")]
+    pub capacity_bytes: Option<u64>,
 }
 
 /// Why a size did not work.

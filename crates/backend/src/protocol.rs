@@ -5,7 +5,7 @@
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::{BackendError, Description, ErrorKind, Failure, Measurement, Outcome, Peak, Trial};
+use crate::{BackendError, Description, ErrorKind, Failure, Measurement, Outcome, Peak, Pool, Trial};
 
 /// Stands before every reply, anywhere in a line, because models print.
 pub const MARKER: &str = "@batchfit ";
@@ -20,6 +20,8 @@ pub enum Request {
         #[serde(flatten)]
         trial: Trial,
     },
+    /// The pools as the budget leaves them, for a worker of batchfit's own that enforces them itself.
+    Budget { memory: Vec<Pool> },
     #[serde(other)]
     Unknown,
 }
@@ -39,6 +41,8 @@ pub enum Reply {
         #[serde(flatten)]
         judgement: Judgement,
     },
+    /// Printed by a command, or by each of its ranks, to tell of memory that cannot be seen from outside.
+    Memory { memory: Vec<Peak> },
     #[serde(other)]
     Unknown,
 }
@@ -52,6 +56,8 @@ pub enum Word {
     TooSmall,
     Timeout,
     Usage,
+    /// The message is a framework's own, and the verdict is left to batchfit.
+    Exception,
     #[default]
     Error,
 }
@@ -126,18 +132,20 @@ impl Judgement {
             Word::TooSmall => Ok(Outcome::TooSmall(failure)),
             Word::Timeout => Ok(Outcome::TimedOut(failure)),
             Word::Usage => Err(BackendError::usage(failure.message)),
+            Word::Exception => Outcome::from_failure(failure.message),
             Word::Error => Err(BackendError::workload(failure.message)),
         }
     }
 
     /// Reads a `failed`.
     pub fn into_load_error(self) -> BackendError {
-        let kind = match self.outcome {
-            Word::OutOfMemory => ErrorKind::WeightsTooLarge,
-            Word::Usage => ErrorKind::Usage,
-            _ => ErrorKind::Workload,
-        };
-        BackendError::new(kind, self.message.as_deref().unwrap_or("the worker could not load its model"))
+        let message = self.message.as_deref().unwrap_or("the worker could not load its model");
+        match self.outcome {
+            Word::OutOfMemory => BackendError::new(ErrorKind::WeightsTooLarge, message),
+            Word::Usage => BackendError::usage(message),
+            Word::Exception => BackendError::loading(message),
+            _ => BackendError::workload(message),
+        }
     }
 }
 

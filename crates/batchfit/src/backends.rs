@@ -6,7 +6,7 @@ use std::str::FromStr;
 use batchfit_backend::{BackendError, Device};
 use serde::{Deserialize, Serialize};
 
-/// A framework that can run a [`Workload`](crate::Workload). Each has a cargo feature of its name.
+/// A framework that can run a [`Workload`](crate::Workload). Each Rust one has a cargo feature of its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -17,17 +17,20 @@ pub enum Backend {
     Tch,
     /// Burn.
     Burn,
+    /// PyTorch, in a Python of the user's. It needs no feature.
+    PyTorch,
 }
 
 impl Backend {
-    const ALL: [Self; 3] = [Self::Candle, Self::Tch, Self::Burn];
+    const ALL: [Self; 4] = [Self::Candle, Self::Tch, Self::Burn, Self::PyTorch];
 
-    /// The backends of this build, the default first.
+    /// The frameworks that are compiled into this build, the default first.
     pub fn built_in() -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(|backend| match backend {
             Self::Candle => cfg!(feature = "candle"),
             Self::Tch => cfg!(feature = "tch"),
             Self::Burn => cfg!(feature = "burn"),
+            Self::PyTorch => false,
         })
     }
 
@@ -37,7 +40,7 @@ impl Backend {
         match (self, device) {
             (Self::Candle | Self::Burn, Device::Cuda(_)) => cfg!(feature = "cuda"),
             (Self::Candle, Device::Metal) => cfg!(feature = "metal"),
-            (Self::Candle | Self::Tch, Device::Wgpu) => false,
+            (Self::Candle | Self::Tch | Self::PyTorch, Device::Wgpu) => false,
             _ => true,
         }
     }
@@ -60,7 +63,6 @@ impl Backend {
                 let gpus = if cfg!(feature = "cuda") { batchfit_memory::gpus() } else { Vec::new() };
                 gpus.iter().map(|gpu| Device::Cuda(gpu.index)).chain([Device::Cpu]).chain(wgpu).chain(metal).collect()
             }
-            #[allow(unreachable_patterns, reason = "a build may have every backend")]
             _ => Vec::new(),
         }
     }
@@ -76,6 +78,7 @@ impl fmt::Display for Backend {
             Self::Candle => "candle",
             Self::Tch => "tch",
             Self::Burn => "burn",
+            Self::PyTorch => "pytorch",
         })
     }
 }

@@ -28,6 +28,7 @@
 //! | --- | --- |
 //! | Your own model | [`isolate`], or [`isolate_in_test`] under `cargo test` |
 //! | A model built from its config | [`Launcher`] and [`Workload`] |
+//! | A PyTorch model | The same, with [`Backend::PyTorch`] and [`PyTorchSettings`] |
 //! | Any program | [`Command`] |
 //! | A program that speaks the worker protocol | [`Worker`] |
 //! | Another framework | Implement [`TrialBackend`] |
@@ -37,6 +38,8 @@
 mod backends;
 mod devices;
 mod first_guess;
+mod launcher;
+mod pytorch;
 mod workload;
 
 pub use backends::Backend;
@@ -62,4 +65,6 @@ pub use batchfit_search::{
 };
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
 pub use devices::{DeviceInfo, devices, first_gpu};
-pub use workload::{Launcher, Workload};
+pub use launcher::Launcher;
+pub use pytorch::{PyTorchSettings, Task};
+pub use workload::Workload;

@@ -4,35 +4,41 @@ use std::path::{Path, PathBuf};
 
 use batchfit_backend::{BackendError, Device, Mode, Signature, StepSettings, TrialBackend};
 use batchfit_model::{ModelConfig, ModelError};
-use batchfit_runner::{Budget, Worker, isolate, isolate_in_test};
 use batchfit_search::Search;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, first_guess};
+use crate::{Backend, PyTorchSettings, first_guess};
 
-const WORKER_NAME: &str = "batchfit-workload";
-const WORKLOAD_VARIABLE: &str = "BATCHFIT_WORKLOAD";
 /// What PyTorch saves. Only TorchScript can be run, but libtorch can tell what the others are, and what to do.
 const PYTORCH_EXTENSIONS: [&str; 8] = ["pt", "pth", "pt2", "ts", "jit", "torchscript", "bin", "ckpt"];
 
 /// A model, and the step to run on it.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Workload(Job);
+pub struct Workload(pub(crate) Job);
 
 /// Kept apart from [`Workload`], so that what is sent to a worker is not a format to keep.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct Job {
-    model: Model,
+pub(crate) struct Job {
+    pub model: Model,
     backend: Option<Backend>,
-    settings: StepSettings,
-    mode: Mode,
+    pub settings: StepSettings,
+    pub mode: Mode,
+    #[serde(skip)]
+    pub pytorch: PyTorchSettings,
+    /// What the Python package adds for the worker, such as pickled callables.
+    #[serde(skip)]
+    pub from_python: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Model {
+pub(crate) enum Model {
     Config(ModelConfig),
     TorchScript(PathBuf),
+    /// `file.py:name`.
+    Factory(String),
+    /// An object that the Python package sends.
+    Pickled,
 }
 
 impl Workload {
@@ -46,8 +52,11 @@ impl Workload {
         Self::of(Model::TorchScript(path.into()))
     }
 
-    /// Training what `--model` would name: a TorchScript file, or whatever [`ModelConfig::load`] takes.
+    /// Training what `--model` would name: `file.py:factory`, a TorchScript file, or whatever [`ModelConfig::load`] takes.
     pub fn load(source: &str) -> Result<Self, ModelError> {
+        if source.rsplit_once(':').is_some_and(|(file, _)| file.ends_with(".py")) || source.ends_with(".py") {
+            return Ok(Self::of(Model::Factory(source.to_owned())));
+        }
         let path = Path::new(source);
         let is_pytorch =
             |ending: &std::ffi::OsStr| PYTORCH_EXTENSIONS.iter().any(|known| ending.eq_ignore_ascii_case(known));
@@ -58,7 +67,15 @@ impl Workload {
     }
 
     fn of(model: Model) -> Self {
-        Self(Job { model, backend: None, settings: StepSettings::new(), mode: Mode::Train })
+        let (settings, pytorch) = Default::default();
+        Self(Job { model, backend: None, settings, mode: Mode::Train, pytorch, from_python: None })
+    }
+
+    /// For the Python package: `named`, or else the model among `parts`, with the caller's own parts of the step.
+    #[doc(hidden)]
+    pub fn from_python(named: Option<Self>, parts: serde_json::Value) -> Self {
+        let job = named.unwrap_or_else(|| Self::of(Model::Pickled)).0;
+        Self(Job { from_python: Some(parts), ..job }).with_backend(Backend::PyTorch)
     }
 
     /// Sets the framework. By default it is the one that the model or the device needs, or else the first built in.
@@ -71,6 +88,11 @@ impl Workload {
         Self(Job { settings, ..self.0 })
     }
 
+    /// Sets what only PyTorch's trials can do, such as LoRA. Any of it makes PyTorch the default backend.
+    pub fn with_pytorch(self, pytorch: PyTorchSettings) -> Self {
+        Self(Job { pytorch, ..self.0 })
+    }
+
     /// Sets what the model is built for. [`guide`](Self::guide) gives a search the same mode.
     pub fn with_mode(self, mode: Mode) -> Self {
         Self(Job { mode, ..self.0 })
@@ -81,44 +103,47 @@ impl Workload {
         self.0.backend()
     }
 
-    /// Gives `search` this workload's mode, and for a model built from its config a first guess from the estimator.
+    /// Gives `search` this workload's mode, and for a model that has a config a first guess from the estimator.
     pub fn guide(&self, search: Search) -> Search {
-        let Job { model, settings, mode, .. } = &self.0;
-        match model {
-            Model::Config(config) => first_guess::add(search.with_mode(*mode), config, self.backend(), settings, *mode),
-            Model::TorchScript(_) => search.with_mode(*mode),
-        }
+        first_guess::add(search.with_mode(self.0.mode), &self.0)
     }
 
     /// The inputs that the model takes, if they are known without loading it.
     pub fn signature(&self) -> Option<Signature> {
         match &self.0.model {
-            Model::Config(config) => config.signature().ok(),
-            Model::TorchScript(_) => None,
+            // PyTorch's inputs depend on the task, which the worker finds out.
+            Model::Config(config) if self.backend() != Backend::PyTorch => config.signature().ok(),
+            _ => None,
         }
     }
 }
 
 impl Job {
-    fn backend(&self) -> Backend {
+    pub(crate) fn backend(&self) -> Backend {
         let device = self.settings.device();
         match (self.backend, &self.model) {
             (Some(backend), _) => backend,
+            (None, Model::Factory(_) | Model::Pickled) => Backend::PyTorch,
+            (None, _) if self.pytorch.what_needs_pytorch().is_some() => Backend::PyTorch,
+            (None, _) if Backend::built_in().next().is_none() && device != Device::Wgpu => Backend::PyTorch,
             (None, Model::TorchScript(_)) => Backend::Tch,
             (None, _) if device == Device::Wgpu => Backend::Burn,
             (None, _) => {
                 let able = Backend::built_in().find(|backend| backend.is_built_for(device));
-                able.or_else(|| Backend::built_in().next()).unwrap_or(Backend::Candle)
+                able.or_else(|| Backend::built_in().next()).unwrap_or(Backend::PyTorch)
             }
         }
     }
 
-    fn load(&self) -> Result<Box<dyn TrialBackend>, BackendError> {
+    /// Builds the backend of a Rust framework, in the worker.
+    pub(crate) fn load(&self) -> Result<Box<dyn TrialBackend>, BackendError> {
         #[allow(unused_variables, reason = "a build may have no backend")]
         let Self { settings, mode, .. } = self;
         if !matches!(mode, Mode::Train | Mode::Infer) {
-            let backend = self.backend();
-            return Err(BackendError::usage(format!("{backend} trials cannot {mode}; use the mode train or infer")));
+            return Err(BackendError::usage(format!(
+                "{} trials cannot {mode}; use the mode train or infer, or the pytorch backend",
+                self.backend()
+            )));
         }
         match (self.backend(), &self.model) {
             #[cfg(feature = "candle")]
@@ -137,43 +162,16 @@ impl Job {
             (Backend::Burn, Model::Config(config)) => {
                 Ok(Box::new(crate::burn::BurnBackend::from_config(config, settings, *mode)?))
             }
-            (backend @ (Backend::Candle | Backend::Burn), Model::TorchScript(path)) => Err(BackendError::usage(
-                format!("{} is a PyTorch file, which {backend} cannot run; use the tch backend", path.display()),
-            )),
-            #[allow(unreachable_patterns, reason = "a build may have every backend")]
+            (backend @ (Backend::Candle | Backend::Burn), Model::TorchScript(path)) => {
+                Err(BackendError::usage(format!(
+                    "{} is a PyTorch file, which {backend} cannot run; use the tch or pytorch backend",
+                    path.display()
+                )))
+            }
+            (backend, Model::Factory(source)) => Err(BackendError::usage(format!(
+                "{source} is Python, which {backend} cannot run; use the pytorch backend"
+            ))),
             (missing, _) => Err(missing.not_built_in()),
         }
     }
-}
-
-/// Starts workers for any [`Workload`], as copies of this program.
-#[derive(Clone, Debug)]
-pub struct Launcher(Worker);
-
-impl Launcher {
-    /// Call it at the top of `main`, like [`isolate`]: in a worker it never returns.
-    pub fn register() -> Self {
-        Self(isolate(WORKER_NAME, load_sent_job))
-    }
-
-    /// [`register`](Self::register) for the top of a `#[test]` function.
-    pub fn register_in_test() -> Self {
-        Self(isolate_in_test(WORKER_NAME, load_sent_job))
-    }
-
-    /// A worker for `workload`, under `budget`. It starts when a search first needs it.
-    pub fn worker(&self, workload: &Workload, budget: Budget) -> Result<Worker, BackendError> {
-        let job = serde_json::to_string(&workload.0).map_err(BackendError::usage)?;
-        let device = match workload.0.settings.device() {
-            // Known now, the budget holds for the host while the weights load too.
-            Device::Auto if !workload.backend().is_built_for_a_gpu() => Device::Cpu,
-            device => device,
-        };
-        Ok(self.0.clone().with_env(WORKLOAD_VARIABLE, job).with_budget(budget.with_device(device)))
-    }
-}
-
-fn load_sent_job() -> Result<Box<dyn TrialBackend>, BackendError> {
-    let job = std::env::var(WORKLOAD_VARIABLE).map_err(BackendError::workload)?;
-    serde_json::from_str::<Job>(&job).map_err(BackendError::workload)?.load()
 }

@@ -25,6 +25,6 @@ pub(crate) fn run(json: bool) -> Result<Status, Error> {
 fn row(info: &DeviceInfo) -> [String; 5] {
     let size = |bytes: Option<u64>| bytes.map_or("unknown".to_owned(), units::bytes);
     let backends = info.backends.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    let backends = if backends.is_empty() { "none built in".to_owned() } else { backends };
+    let backends = if backends.is_empty() { "pytorch, if installed".to_owned() } else { backends };
     [info.device.to_string(), size(info.capacity_bytes), size(info.free_bytes), backends, info.name.clone()]
 }

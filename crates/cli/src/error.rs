@@ -18,8 +18,8 @@ pub(crate) enum Status {
 
 #[derive(Debug)]
 pub(crate) struct Error {
-    status: Status,
-    message: String,
+    pub status: Status,
+    pub message: String,
 }
 
 impl Error {

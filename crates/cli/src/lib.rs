@@ -2,6 +2,7 @@
 //!
 //! This is a library only so that the Python wheel can hold the command. It has no API to rely on: use `batchfit`.
 
+mod caller;
 mod devices;
 mod error;
 mod estimate;
@@ -9,6 +10,7 @@ mod find;
 mod given;
 mod output;
 mod progress;
+mod pytorch_flags;
 mod search_flags;
 mod shapes;
 mod signals;
@@ -19,6 +21,12 @@ use std::ffi::OsString;
 
 use batchfit::Launcher;
 use clap::{Parser, Subcommand};
+
+#[doc(hidden)]
+pub use caller::{Caller, call};
+use error::{Error, Status};
+#[doc(hidden)]
+pub use units::parse_budget;
 
 /// Finds how large a batch your model can run on your device
 #[derive(Parser)]
@@ -42,12 +50,16 @@ enum Command {
 /// Runs a command line, and returns its exit code.
 #[doc(hidden)]
 pub fn run(args: impl IntoIterator<Item = OsString>, launcher: &Launcher) -> u8 {
-    let cli = Cli::parse_from(args);
-    let result = match cli.command {
-        Command::Find(args) => find::run(&args, launcher, cli.json),
-        Command::Estimate(args) => estimate::run(&args, cli.json),
-        Command::Shapes(args) => shapes::run(&args, cli.json),
-        Command::Devices(_) => devices::run(cli.json),
-    };
-    result.unwrap_or_else(|error| error.print()) as u8
+    Cli::parse_from(args).run(launcher).unwrap_or_else(|error| error.print()) as u8
+}
+
+impl Cli {
+    fn run(self, launcher: &Launcher) -> Result<Status, Error> {
+        match self.command {
+            Command::Find(args) => find::run(&args, launcher, self.json),
+            Command::Estimate(args) => estimate::run(&args, self.json),
+            Command::Shapes(args) => shapes::run(&args, self.json),
+            Command::Devices(_) => devices::run(self.json),
+        }
+    }
 }

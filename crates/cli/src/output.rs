@@ -3,11 +3,17 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use crate::caller;
 use crate::error::Error;
 
 /// Prints a result. A reader that has gone, such as `head`, is no error.
 pub(crate) fn result(text: impl Display) -> Result<(), Error> {
-    match writeln!(io::stdout(), "{}", printable(&text.to_string())) {
+    let text = printable(&text.to_string());
+    if let Some(caller) = caller::current() {
+        caller.result(&text);
+        return Ok(());
+    }
+    match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::bad_input(format!("cannot write the result: {error}")))
         }
@@ -19,8 +25,18 @@ pub(crate) fn json(value: &impl serde::Serialize) -> Result<(), Error> {
     result(serde_json::to_string_pretty(value).map_err(Error::bad_input)?)
 }
 
+/// Prints a result as JSON or for people. A caller in this process gets both.
+pub(crate) fn answer(as_json: bool, value: &impl serde::Serialize, summary: &str) -> Result<(), Error> {
+    caller::current().inspect(|caller| caller.summary(&printable(summary)));
+    if as_json { json(value) } else { result(summary) }
+}
+
 pub(crate) fn progress(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+    let text = printable(&text.to_string());
+    match caller::current() {
+        Some(caller) => caller.progress(&text),
+        None => _ = writeln!(io::stderr(), "{text}"),
+    }
 }
 
 pub(crate) fn warnings(warnings: &[String]) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use batchfit::{Description, Event, Pool, Purpose, ShapeSpec, TrialRecord};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::{output, units};
+use crate::{caller, output, units};
 
 pub(crate) struct Progress {
     /// Draws nothing unless stderr is a terminal.
@@ -16,7 +16,8 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub(crate) fn start() -> Self {
-        let live = ProgressBar::new_spinner().with_message("loading");
+        let live = if caller::current().is_some() { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
+        let live = live.with_message("loading");
         if !live.is_hidden() {
             live.set_style(ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").unwrap_or(live.style()));
             live.enable_steady_tick(Duration::from_millis(120));

@@ -45,6 +45,9 @@ pub(crate) struct SearchFlags {
     /// End the whole search after this long, with the best size so far
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = SEARCH)]
     time_limit: Option<Duration>,
+    /// For find_max_minibatch
+    #[arg(long, hide = true)]
+    time_limit_after_loading: bool,
     /// End a trial after this long, and count its size as too large
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = SEARCH)]
     trial_timeout: Option<Duration>,
@@ -61,8 +64,8 @@ pub(crate) struct SearchFlags {
     /// Recommend a micro-batch and an accumulation that make exactly this batch
     #[arg(long, value_name = "N", help_heading = ANSWER)]
     effective_batch: Option<u64>,
-    /// How many GPUs share the effective batch [default: 1]
-    #[arg(long, value_name = "N", requires = "effective_batch", help_heading = ANSWER)]
+    /// How many GPUs share the effective batch; PyTorch's trials then hold one rank's buffers too [default: 1]
+    #[arg(long, value_name = "N", help_heading = ANSWER)]
     gpus: Option<u64>,
     /// How far below the limit the recommended size lies [default: 10%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = ANSWER)]
@@ -100,6 +103,7 @@ impl SearchFlags {
             .given(self.tolerance, Search::with_tolerance)
             .given(self.max_trials, Search::with_max_trials)
             .given(self.time_limit, Search::with_time_limit)
+            .with_time_limit_after_loading(self.time_limit_after_loading)
             .given(self.trial_timeout, Search::with_trial_timeout)
             .given(self.pause, Search::with_pause)
             .with_objective(self.objective)

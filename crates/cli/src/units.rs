@@ -17,7 +17,8 @@ pub(crate) fn parse_bytes(text: &str) -> Result<u64, String> {
     text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes < u64::MAX).ok_or(HINT.to_owned())
 }
 
-pub(crate) fn parse_budget(text: &str) -> Result<u64, String> {
+/// A size above zero, such as `24GiB`.
+pub fn parse_budget(text: &str) -> Result<u64, String> {
     Some(parse_bytes(text)?)
         .filter(|&bytes| bytes > 0)
         .ok_or_else(|| "a budget must be above 0, such as 4GiB".to_owned())

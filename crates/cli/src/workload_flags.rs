@@ -10,14 +10,17 @@ use batchfit::{
 
 use crate::error::Error;
 use crate::given::Given;
-use crate::output;
+use crate::pytorch_flags::PyTorchFlags;
 use crate::units::{self, parse_assignment, parse_budget, parse_bytes, parse_duration};
+use crate::{caller, output};
 
 const DEMO_MODEL: &str = "tiny-gpt2";
 /// Once libtorch is linked, its libraries are resident in every worker.
 const DEMO_BUDGET: u64 = if cfg!(feature = "tch") { 704 << 20 } else { 256 << 20 };
 /// What a Vulkan driver and its shader compiler hold.
 const DEMO_WGPU_EXTRA: u64 = 256 << 20;
+/// What Python holds with torch and transformers imported.
+const DEMO_PYTORCH_EXTRA: u64 = 1024 << 20;
 
 const TRIAL: &str = "What a trial runs";
 const SEARCHED: &str = "What is searched";
@@ -26,27 +29,30 @@ const PROGRAMS: &str = "Your own program";
 
 #[derive(clap::Args)]
 pub(crate) struct WorkloadFlags {
-    /// A preset, a config.json, a folder or a hub id, built with random weights; or a TorchScript file
+    /// A preset, a config.json, a folder or a hub id, built with random weights; file.py:factory; or TorchScript
     #[arg(long, conflicts_with = "command", help_heading = TRIAL)]
     model: Option<String>,
-    /// candle, tch or burn [default: the first that is built in]
+    /// candle, tch, burn or pytorch [default: the first that is built in]
     #[arg(long, conflicts_with = "command", help_heading = TRIAL)]
     backend: Option<Backend>,
     /// auto, cpu, cuda:N, metal or wgpu
     #[arg(long, default_value_t, help_heading = TRIAL)]
     device: Device,
-    /// train or infer
+    /// train or infer; with pytorch also generate
     #[arg(long, default_value_t, help_heading = TRIAL)]
     mode: Mode,
-    /// fp32, fp16 or bf16
+    /// fp32, fp16 or bf16; with pytorch also amp-bf16, amp-fp16, int8 and int4
     #[arg(long, default_value_t, conflicts_with = "command", help_heading = TRIAL)]
     precision: Precision,
-    /// adamw or sgd
+    /// adamw or sgd; with pytorch also adamw-fused, adamw-8bit and adafactor
     #[arg(long, default_value_t, conflicts_with = "command", help_heading = TRIAL)]
     optimizer: Optimizer,
     /// Steps in a search trial [default: 2]
     #[arg(long, value_name = "N", help_heading = TRIAL)]
     steps: Option<u32>,
+
+    #[command(flatten)]
+    pytorch: PyTorchFlags,
 
     /// The inputs, such as '(-1, 3, 224, 224)'; see `batchfit shapes`
     #[arg(long, value_name = "SPEC", conflicts_with_all = ["axis", "set", "seq_len"], help_heading = SEARCHED)]
@@ -60,6 +66,9 @@ pub(crate) struct WorkloadFlags {
     /// Short for --set seq_len=N [default: 128]
     #[arg(long, value_name = "N", help_heading = SEARCHED)]
     seq_len: Option<u64>,
+    /// Short for --set target_len=N, for an encoder-decoder [default: --seq-len]
+    #[arg(long, value_name = "N", conflicts_with_all = ["shapes", "command"], help_heading = SEARCHED)]
+    target_len: Option<u64>,
 
     /// A budget below the device's own [default on the CPU: 80% of what is available]
     #[arg(long, value_name = "SIZE", value_parser = parse_budget, help_heading = MEMORY)]
@@ -102,7 +111,8 @@ impl WorkloadFlags {
             .given(self.steps, Search::with_steps)
             .given(self.shapes.as_deref().map(ShapeSpec::parse).transpose()?, Search::with_shapes)
             .given(self.axis.as_deref(), Search::with_axis)
-            .given(self.seq_len, |search, length| search.with_fixed("seq_len", length));
+            .given(self.seq_len, |search, length| search.with_fixed("seq_len", length))
+            .given(self.target_len, |search, length| search.with_fixed("target_len", length));
         let backend: Box<dyn TrialBackend> = match self.command.split_first() {
             Some((program, args)) if self.worker => Box::new(self.worker(program, args)?),
             Some((program, args)) => Box::new(self.command(program, args)?),
@@ -127,19 +137,35 @@ impl WorkloadFlags {
     fn built_in(&self, launcher: &Launcher, search: Search) -> Result<(Box<dyn TrialBackend>, Search), Error> {
         let settings =
             StepSettings::new().with_device(self.device).with_precision(self.precision).with_optimizer(self.optimizer);
-        let workload = Workload::load(self.model.as_deref().unwrap_or(DEMO_MODEL))?
+        let (named, caller) = (self.model.as_deref().map(Workload::load).transpose()?, caller::current());
+        let parts = caller.as_ref().and_then(|caller| caller.parts());
+        let is_demo = named.is_none() && parts.is_none();
+        let workload = match parts {
+            Some(parts) => Workload::from_python(named, parts),
+            None => named.map_or_else(|| Workload::load(DEMO_MODEL), Ok)?,
+        };
+        let workload = workload
             .with_settings(settings)
             .with_mode(self.mode)
+            .with_pytorch(self.pytorch.settings(&search))
             .given(self.backend, Workload::with_backend);
         search.check(workload.signature().as_ref())?;
         let mut budget = self.budget();
-        if self.model.is_none() && self.memory.is_none() {
-            let bytes = DEMO_BUDGET + if self.device == Device::Wgpu { DEMO_WGPU_EXTRA } else { 0 };
+        if is_demo && self.memory.is_none() {
+            let bytes = match (workload.backend(), self.device) {
+                (Backend::PyTorch, _) => DEMO_BUDGET + DEMO_PYTORCH_EXTRA,
+                (_, Device::Wgpu) => DEMO_BUDGET + DEMO_WGPU_EXTRA,
+                _ => DEMO_BUDGET,
+            };
             let size = units::bytes(bytes);
             output::progress(format_args!("No --model given, so this searches {DEMO_MODEL} under a budget of {size}."));
             budget = budget.with_memory(bytes);
         }
-        Ok((Box::new(launcher.worker(&workload, budget)?), workload.guide(search)))
+        let backend = match caller.and_then(|caller| caller.backend(&workload)) {
+            Some(in_process) => in_process,
+            None => Box::new(launcher.worker(&workload, budget)?),
+        };
+        Ok((backend, workload.guide(search)))
     }
 
     fn worker(&self, program: &OsString, args: &[OsString]) -> Result<Worker, Error> {

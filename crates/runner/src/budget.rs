@@ -52,6 +52,11 @@ impl Budget {
         Self { device, ..self }
     }
 
+    /// What trials may use of a device that has `own` bytes.
+    pub(crate) fn of_device(&self, own: u64) -> u64 {
+        own.min(self.memory.unwrap_or(own)).saturating_sub(self.reserve)
+    }
+
     /// Reads what is available to `launch`. Done once, so that every trial of a search meets the same limit.
     pub(crate) fn fix(&self, launch: &Launch) -> Allowance {
         let gpus = Gpus::find(self.device, launch);

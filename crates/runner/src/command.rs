@@ -149,7 +149,14 @@ impl Command {
                 format!("the command exited with code 0, but no line matched the ok-pattern `{pattern}`"),
                 log,
             ))),
-            (None, _) => Ok(Outcome::Fits(Measurement::new())),
+            (None, _) => {
+                let mut pass = Measurement::new();
+                for mut peak in log.peaks().cloned() {
+                    peak.capacity_bytes = peak.capacity_bytes.map(|own| self.budget.of_device(own));
+                    pass.memory.push(peak);
+                }
+                Ok(Outcome::Fits(pass))
+            }
         }
     }
 }

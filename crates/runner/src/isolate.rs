@@ -13,7 +13,7 @@ use crate::launch::Launch;
 use crate::limited::Limited;
 use crate::{Worker, platform};
 
-const WORKER_NAME: &str = "BATCHFIT_WORKER";
+pub(crate) const WORKER_NAME: &str = "BATCHFIT_WORKER";
 const HOST_BUDGET: &str = "BATCHFIT_HOST_BUDGET";
 /// Fixing glibc's threshold returns each large buffer when it is freed, so a trial does not depend on those before it.
 const MMAP_THRESHOLD: (&str, &str) = ("MALLOC_MMAP_THRESHOLD_", "131072");
@@ -60,7 +60,8 @@ pub(crate) fn prepare(
 ) -> Result<(), BackendError> {
     if let Some(name) = env::var_os(WORKER_NAME) {
         return Err(BackendError::usage(format!(
-            "the worker `{}` began a search of its own; call `isolate` for every model at the top of `main`, before any search",
+            "the worker `{}` began a search of its own; in Rust, call `isolate` for every model at the top of `main`, \
+             before any search; in Python, put the search under `if __name__ == \"__main__\":`",
             name.display()
         )));
     }

@@ -1,13 +1,15 @@
 //! What is kept of a child's output: its last lines, and what they all say about the trial.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
+use batchfit_backend::protocol::{MARKER, Reply};
 use batchfit_backend::verdict::{self, Verdict};
-use batchfit_backend::{Failure, Outcome};
+use batchfit_backend::{Failure, Outcome, Peak};
 use regex::Regex;
 
 const KEPT_LINES: usize = 60;
 const KEPT_LINE_BYTES: usize = 1000;
+const KEPT_PEAKS: usize = 1 << 14;
 
 /// The user's own words for how a program passes and fails.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +25,8 @@ pub(crate) struct Log {
     tail: VecDeque<String>,
     out_of_memory_line: Option<String>,
     saw_ok: bool,
+    /// What a command's ranks have told of their memory, by pool.
+    peaks: BTreeMap<String, Peak>,
 }
 
 impl Log {
@@ -39,11 +43,29 @@ impl Log {
             self.out_of_memory_line = Some(shorten(line).to_owned());
         }
         self.saw_ok |= matches(&self.patterns.ok);
+        self.note_peaks(line);
         self.reader.push_line(line);
         if self.tail.len() == KEPT_LINES {
             self.tail.pop_front();
         }
         self.tail.push_back(shorten(line).to_owned());
+    }
+
+    fn note_peaks(&mut self, line: &str) {
+        // A launcher may put the rank before a line, or join the lines of two ranks.
+        let replies =
+            line.split(MARKER).skip(1).map(|text| serde_json::Deserializer::from_str(text).into_iter().next());
+        for reply in replies {
+            let Some(Ok(Reply::Memory { memory })) = reply else { continue };
+            for peak in memory.into_iter().take(KEPT_PEAKS.saturating_sub(self.peaks.len())) {
+                let kept = self.peaks.entry(peak.pool.clone()).or_insert(peak.clone());
+                kept.peak_bytes = kept.peak_bytes.max(peak.peak_bytes);
+            }
+        }
+    }
+
+    pub(crate) fn peaks(&self) -> impl Iterator<Item = &Peak> {
+        self.peaks.values()
     }
 
     /// Forgets the output so far, which belongs to an earlier trial.

@@ -80,6 +80,10 @@ impl Process {
         self.exit.is_none()
     }
 
+    pub(crate) fn send(&self, line: &str) {
+        self.pipes.send(line);
+    }
+
     /// Begins a trial in a warm worker.
     pub(crate) fn request(&mut self, line: &str) {
         self.log().clear();

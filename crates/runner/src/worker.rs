@@ -1,6 +1,7 @@
 //! The search's side of the worker protocol.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
 use batchfit_backend::protocol::{self, Reply, Request};
@@ -26,7 +27,10 @@ const HANG_PATIENCE: Duration = Duration::from_secs(5);
 #[must_use]
 pub struct Worker {
     launch: Launch,
-    is_own_copy: bool,
+    /// Whether it is batchfit's own, and so keeps the budget itself.
+    is_own: bool,
+    /// Sent first, to an interpreter that is to become a worker.
+    greeting: Option<Arc<str>>,
     budget: Budget,
     patterns: Patterns,
     deadlines: Deadlines,
@@ -63,9 +67,16 @@ impl Worker {
         Self::launching(Launch::new(program, args), false)
     }
 
-    pub(crate) fn launching(launch: Launch, is_own_copy: bool) -> Self {
+    /// A worker of batchfit's own in another language. It reads `greeting` first, and is told its budget once ready.
+    #[doc(hidden)]
+    pub fn interpreted(program: OsString, args: &[&str], greeting: &str) -> Self {
+        let worker = Self::launching(Launch::new(program, args), true).with_env(isolate::WORKER_NAME, "interpreted");
+        Self { greeting: Some(greeting.into()), ..worker }
+    }
+
+    pub(crate) fn launching(launch: Launch, is_own: bool) -> Self {
         let (budget, patterns, deadlines) = Default::default();
-        Self { launch, is_own_copy, budget, patterns, deadlines, allowance: None, warm: None }
+        Self { launch, is_own, greeting: None, budget, patterns, deadlines, allowance: None, warm: None }
     }
 
     /// Sets the memory budget.
@@ -88,7 +99,7 @@ impl Worker {
     fn start(&mut self, purpose: Purpose) -> Result<Warm, BackendError> {
         let allowance = self.allowance.get_or_insert_with(|| self.budget.fix(&self.launch));
         let mut command = self.launch.command();
-        if self.is_own_copy {
+        if self.is_own {
             isolate::prepare(&mut command, &self.launch, purpose, allowance.host_without_gpu()?)?;
         } else {
             // A backend of this program knows better why it cannot reach a device.
@@ -98,6 +109,7 @@ impl Worker {
         let meter = Meter::new(allowance.host_while_loading()?, gpus);
         let mut process = Process::start(command, Kind::Worker, self.patterns.clone(), meter)
             .map_err(|error| self.launch.cannot_start(&error))?;
+        self.greeting.iter().for_each(|greeting| process.send(greeting));
         let mut description = await_ready(&mut process, &self.deadlines)?;
 
         let held: Vec<_> = process.meter.gpus.touched().collect();
@@ -111,6 +123,10 @@ impl Worker {
                 let message = format!("the loaded model takes more of {} than the budget allows", pool.name);
                 return Err(BackendError::new(ErrorKind::WeightsTooLarge, message));
             }
+        }
+        if self.greeting.is_some() {
+            let budget = Request::Budget { memory: description.memory.clone() };
+            process.send(&serde_json::to_string(&budget).map_err(BackendError::workload)?);
         }
         Ok(Warm { process, description, last_id: 0, last_failed: false })
     }
@@ -167,7 +183,7 @@ impl TrialBackend for Worker {
         warm.last_failed = outcome.failure().is_some();
         let mut outcome = warm.process.meter.conclude(outcome);
         if let Outcome::OutOfMemory(failure) = &mut outcome
-            && self.is_own_copy
+            && self.is_own
             && trial.purpose == Purpose::Confirm
             && (warm.description.device.as_deref() == Some("cpu") || warm.process.meter.host.over_budget().is_some())
         {
@@ -185,7 +201,7 @@ impl TrialBackend for Worker {
 impl Clone for Worker {
     fn clone(&self) -> Self {
         let (budget, patterns) = (self.budget.clone(), self.patterns.clone());
-        Self { budget, patterns, ..Self::launching(self.launch.clone(), self.is_own_copy) }
+        Self { budget, patterns, greeting: self.greeting.clone(), ..Self::launching(self.launch.clone(), self.is_own) }
     }
 }
 
@@ -244,7 +260,7 @@ fn next_reply(process: &mut Process, deadlines: &Deadlines, awaited: Awaited) ->
             Some(Event::Ended(outcome)) => return Err(Silence::Ended(outcome)),
             // Read as a stream, because another thread may print between the object and its newline.
             Some(Event::Reply(text)) => match serde_json::Deserializer::from_str(&text).into_iter().next() {
-                Some(Ok(Reply::Unknown)) | None => {}
+                Some(Ok(Reply::Unknown | Reply::Memory { .. })) | None => {}
                 Some(Ok(reply)) => return Ok(reply),
                 Some(Err(error)) => {
                     let what = format!("sent a reply that cannot be read ({error}): {}", shorten(&text));

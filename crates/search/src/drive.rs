@@ -47,14 +47,17 @@ impl Search {
     ) -> Result<Report, SearchError> {
         self.check_ranges()?;
         let began = Instant::now();
-        let deadlines = self.deadlines(began, self.steps);
-        backend.set_deadlines(deadlines.clone());
+        let mut while_loading = self.deadlines(began, self.steps);
+        while_loading.search_end.take_if(|_| self.clock_starts_loaded);
+        backend.set_deadlines(while_loading);
         let mut policy = match backend.describe() {
             Ok(description) => Policy::new(self, description)?,
             Err(error) => return self.not_loaded(error),
         };
         observe(Event::Ready { description: policy.description(), shapes: policy.shapes() });
 
+        let began = if self.clock_starts_loaded { Instant::now() } else { began };
+        let deadlines = self.deadlines(began, self.steps);
         let mut pause = Duration::ZERO;
         while let Some(trial) = policy.ask(began.elapsed())? {
             wait(std::mem::replace(&mut pause, self.pause), &deadlines);

@@ -9,7 +9,7 @@ use batchfit_spec::{Input, ShapeSpec};
 /// A pass says where the limit is, and a failure only where it is not. So the guess is meant to pass.
 const AIMED_SHARE: f64 = 0.8;
 
-type Predict = dyn Fn(&[Input]) -> Option<u64> + Send + Sync;
+type Predict = dyn Fn(&Description, &[Input]) -> Option<u64> + Send + Sync;
 
 /// Predicts the bytes that a trial on these inputs adds to the loaded model.
 #[derive(Clone)]
@@ -22,7 +22,7 @@ impl FirstGuess {
         let pool = description.memory.iter().min_by_key(|pool| pool.name == Pool::HOST)?;
         let known = Some(pool.capacity_bytes).filter(|&bytes| bytes < u64::MAX)?;
         let room = known.saturating_sub(pool.loaded_bytes.unwrap_or(0)) as f64 * AIMED_SHARE;
-        let predict = |size| (self.0)(&shapes.resolve(size).ok()?);
+        let predict = |size| (self.0)(description, &shapes.resolve(size).ok()?);
         predict(min)?;
         let (mut fits, mut fails) = (min, max + 1);
         while fails - fits > 1 {

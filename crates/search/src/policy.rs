@@ -67,6 +67,7 @@ impl Policy {
 
     /// Records what a trial showed, and how long it took.
     pub fn tell(&mut self, trial: &Trial, outcome: Outcome, took: Duration) -> &TrialRecord {
+        self.learn_pools(&outcome);
         let fullest = self.fullest_pool(&outcome);
         let (peak_bytes, peak_share) = fullest.map(|(pool, peak)| (peak, share(pool, peak))).unzip();
         let outcome = match fullest {
@@ -232,6 +233,14 @@ impl Policy {
 
     fn confirmed(&self) -> Option<u64> {
         self.trials.last().filter(|trial| trial.purpose == Purpose::Confirm && trial.fits()).map(|trial| trial.size)
+    }
+
+    fn learn_pools(&mut self, outcome: &Outcome) {
+        for peak in outcome.measurement().iter().flat_map(|pass| &pass.memory) {
+            if let Some(capacity) = peak.capacity_bytes.filter(|_| self.description.pool(&peak.pool).is_none()) {
+                self.description.memory.push(Pool::new(&peak.pool, capacity));
+            }
+        }
     }
 
     fn fullest_pool(&self, outcome: &Outcome) -> Option<(&Pool, u64)> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use batchfit_backend::{Accumulation, Interrupt, Mode, named};
+use batchfit_backend::{Accumulation, Description, Interrupt, Mode, named};
 use batchfit_spec::{Input, ShapeSpec, Signature};
 
 use crate::SearchError;
@@ -45,6 +45,7 @@ pub struct Search {
     pub(crate) tolerance: f64,
     pub(crate) max_trials: usize,
     pub(crate) time_limit: Option<Duration>,
+    pub(crate) clock_starts_loaded: bool,
     pub(crate) trial_timeout: Option<Duration>,
     pub(crate) pause: Duration,
     pub(crate) headroom: f64,
@@ -78,6 +79,7 @@ impl Default for Search {
             tolerance: 0.02,
             max_trials: 64,
             time_limit: None,
+            clock_starts_loaded: false,
             trial_timeout: None,
             pause: Duration::ZERO,
             headroom: 0.1,
@@ -185,6 +187,12 @@ impl Search {
         Self { time_limit: Some(time_limit), ..self }
     }
 
+    /// Leaves the first loading of the model out of the time limit, as batch-finder does.
+    #[doc(hidden)]
+    pub fn with_time_limit_after_loading(self, clock_starts_loaded: bool) -> Self {
+        Self { clock_starts_loaded, ..self }
+    }
+
     /// Ends a search trial after this long, and counts its size as too large. A confirmation gets as long per step.
     pub fn with_trial_timeout(self, trial_timeout: Duration) -> Self {
         Self { trial_timeout: Some(trial_timeout), ..self }
@@ -232,13 +240,26 @@ impl Search {
 
     /// Takes the first size from `predict`, which estimates the bytes that a trial on the given inputs adds to the loaded
     /// model. A wrong estimate costs trials, and never changes the answer. A start overrides it.
-    pub fn with_first_guess(self, predict: impl Fn(&[Input]) -> Option<u64> + Send + Sync + 'static) -> Self {
+    pub fn with_first_guess(
+        self,
+        predict: impl Fn(&Description, &[Input]) -> Option<u64> + Send + Sync + 'static,
+    ) -> Self {
         Self { first_guess: Some(FirstGuess(Arc::new(predict))), ..self }
     }
 
     /// Lets another thread or a signal handler end the search.
     pub fn with_interrupt(self, interrupt: Interrupt) -> Self {
         Self { interrupt, ..self }
+    }
+
+    /// The effective batch, if one is asked for.
+    pub fn effective_batch(&self) -> Option<u64> {
+        self.effective_batch
+    }
+
+    /// How many GPUs share the work.
+    pub fn gpus(&self) -> u64 {
+        self.gpus
     }
 
     /// Checks the settings, and the axes against the model's `signature`, before anything slow is started.
@@ -299,10 +320,7 @@ impl Search {
             (self.steps >= 1 && self.confirm_steps != Some(0), "a trial needs at least 1 step".to_owned()),
             (self.max_trials >= 1, "max-trials must be at least 1".to_owned()),
             (self.max_step_time != Some(Duration::ZERO), "max-step-time must be longer than 0".to_owned()),
-            (
-                self.gpus == 1 || self.effective_batch.is_some(),
-                "gpus only shares out an effective-batch; give one".to_owned(),
-            ),
+            (self.gpus >= 1, "gpus must be at least 1".to_owned()),
             (
                 self.effective_batch.is_none_or(|batch| Accumulation::ways_to(batch, self.gpus).iter().any(is_allowed)),
                 format!(

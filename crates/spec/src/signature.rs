@@ -44,13 +44,27 @@ pub struct Signature {
     defaults: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     limits: BTreeMap<String, u64>,
+    /// Axes that are as long as another one unless they are fixed, as a target is as long as its source.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    follows: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Declared {
     name: String,
-    dtype: DType,
+    /// Where it is left out, the name implies it.
+    dtype: Option<DType>,
+    #[serde(default)]
     shape: Vec<Extent>,
+    /// The model takes it, but it is made only where a spec names it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    optional: bool,
+}
+
+impl Declared {
+    fn dtype(&self) -> DType {
+        self.dtype.unwrap_or_else(|| role::dtype_for(&self.name))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +84,7 @@ impl Signature {
     pub fn input(mut self, name: impl Into<String>, dtype: DType, dims: impl IntoIterator<Item: ToString>) -> Self {
         let extent = |dim: String| dim.parse().map_or(Extent::Axis(dim), Extent::Fixed);
         let shape = dims.into_iter().map(|dim| extent(dim.to_string())).collect();
-        self.inputs.push(Declared { name: name.into(), dtype, shape });
+        self.inputs.push(Declared { name: name.into(), dtype: Some(dtype), shape, optional: false });
         self
     }
 
@@ -101,7 +115,7 @@ impl Signature {
     /// The names of the axes, in the order of their first use.
     pub fn axes(&self) -> Vec<&str> {
         let mut seen = HashSet::new();
-        self.inputs.iter().flat_map(|input| &input.shape).filter_map(Extent::axis).filter(|&a| seen.insert(a)).collect()
+        self.required().flat_map(|input| &input.shape).filter_map(Extent::axis).filter(|&a| seen.insert(a)).collect()
     }
 
     /// A spec that searches `axis`, or the batch if it is `None`. Other axes take their `fixed` length, else their
@@ -120,26 +134,34 @@ impl Signature {
         let searched = axis.map_or(Ok(axes.batch), |typed| axes.find(typed).map_err(|error| error.within(typed)))?;
         let fixed = self.fixed_lengths(&axes, searched, fixed)?;
 
-        let dim = |extent: &Extent| match extent {
-            Extent::Fixed(length) => Ok(Expr::whole(*length)),
-            Extent::Axis(axis) if axis == searched => Ok(Expr::implied(Kind::Symbol(axis.clone()))),
-            Extent::Axis(axis) => match fixed.get(axis.as_str()) {
-                Some(&length) => Ok(Expr::whole(length)),
-                None => self.default_of(axis, axes.batch).map(Expr::whole),
-            },
-        };
-        let tensor = |input: &Declared| {
-            let dims = input.shape.iter().map(dim).collect::<Result<_, _>>()?;
-            let fill = Some(self.fill_of(&input.name, input.dtype));
-            Ok(Tensor { name: Some(input.name.clone()), dtype: Some(input.dtype), fill, dims, span: 0..0 })
-        };
+        let mut known: BTreeMap<_, _> = fixed.into_iter().map(|(axis, length)| (axis, Expr::whole(length))).collect();
+        known.insert(searched, Expr::implied(Kind::Symbol(searched.to_owned())));
         Ok(ShapeSpec {
             text: String::new(),
-            tensors: self.inputs.iter().map(tensor).collect::<Result<_, SpecError>>()?,
+            tensors: self.required().map(|input| self.tensor(input, &known, axes.batch)).collect::<Result<_, _>>()?,
             rules: Vec::new(),
             axis: Some(searched.to_owned()),
             max_size: self.limits.get(searched).copied(),
         })
+    }
+
+    fn required(&self) -> impl Iterator<Item = &Declared> {
+        self.inputs.iter().filter(|input| !input.optional)
+    }
+
+    /// An input whose axes are as `known` says, or else as the axes that they follow, or else at their defaults.
+    fn tensor(&self, input: &Declared, known: &BTreeMap<&str, Expr>, batch: &str) -> Result<Tensor, SpecError> {
+        let dim = |extent: &Extent| match extent {
+            Extent::Fixed(length) => Ok(Expr::whole(*length)),
+            Extent::Axis(axis) => {
+                let leader = self.follows.get(axis).unwrap_or(axis);
+                let given = known.get(axis.as_str()).or(known.get(leader.as_str())).cloned();
+                given.map_or_else(|| self.default_of(leader, batch).map(Expr::whole), Ok)
+            }
+        };
+        let dims = input.shape.iter().map(dim).collect::<Result<_, _>>()?;
+        let fill = Some(self.fill_of(&input.name, input.dtype()));
+        Ok(Tensor { name: Some(input.name.clone()), dtype: Some(input.dtype()), fill, dims, span: 0..0 })
     }
 
     fn fixed_lengths<'a>(

@@ -68,11 +68,7 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
     };
     let estimate = args.run.estimator().run(&model)?;
     output::warnings(&estimate.warnings);
-    if json {
-        output::json(&estimate)?;
-    } else {
-        output::result(summary::of(&estimate))?;
-    }
+    output::answer(json, &estimate, &summary::of(&estimate))?;
     Ok(if estimate.fits == Some(false) { Status::NoAnswer } else { Status::Answer })
 }
 

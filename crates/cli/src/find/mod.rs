@@ -43,12 +43,8 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status
 
     let report = result?;
     output::warnings(&report.warnings);
-    if !json {
-        output::result(summary::of(&report))?;
-    } else {
-        summary::no_answer(&report).into_iter().for_each(output::progress);
-        output::json(&report)?;
-    }
+    summary::no_answer(&report).filter(|_| json).into_iter().for_each(output::progress);
+    output::answer(json, &report, &summary::of(&report))?;
     Ok(status(&report, args.search.confirms()))
 }
 

@@ -37,6 +37,11 @@ pub(super) fn no_answer(report: &Report) -> Option<String> {
     let evidence = last.map(|trial| format!("\nAt size {}: {}", trial.size, cause(trial))).unwrap_or_default();
     let explanation = match (report.stopped, report.too_much, report.limited_by) {
         (_, Some(TooMuch::Weights), _) => format!("Nothing fits: the weights alone are too much. Try {SMALLER}."),
+        (_, Some(_), _) if report.trials.iter().any(TrialRecord::fits) => {
+            "Nothing holds: short trials passed, but longer runs failed at every size. Memory that grows with each \
+             step is a leak; look for tensors that the loop keeps."
+                .into()
+        }
         (_, Some(_), _) => {
             let sample = match report.smallest_failed {
                 Some(size) if size > 1 => format!("the smallest size allowed, {size},"),
@@ -97,6 +102,7 @@ fn measured(report: &Report) -> String {
     let what = match (&report.framework, report.mode) {
         (None, _) => "your program",
         (_, Mode::Train) => "training",
+        (_, Mode::Generate) => "generation",
         _ => "inference",
     };
     let searched = report.trials.iter().filter(|trial| trial.purpose == Purpose::Search).count();

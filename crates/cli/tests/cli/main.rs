@@ -1,5 +1,6 @@
 //! The `batchfit` binary, run as users run it. The programs under test need `python3`.
 
+#[cfg(any(feature = "candle", feature = "tch", feature = "burn"))]
 mod backends;
 mod commands;
 mod estimates;

@@ -52,7 +52,7 @@ fn the_tightest_pool_guides_and_a_peak_above_it_is_no_pass() {
 fn a_first_guess_only_chooses_the_first_size() {
     let guessing = |bytes_per_sample: u64| {
         let search = exact().with_shapes("(-1, 8)".parse().unwrap());
-        run(&search.with_first_guess(move |inputs| Some(inputs[0].shape[0] * bytes_per_sample)), gpu(), linear(1000))
+        run(&search.with_first_guess(move |_, inputs| Some(inputs[0].shape[0] * bytes_per_sample)), gpu(), linear(1000))
     };
     assert_eq!(sizes(&guessing(1 << 26))[0], 819);
     assert!([1, 1 << 26, 1 << 39].into_iter().all(|bytes| guessing(bytes).largest == Some(1000)));

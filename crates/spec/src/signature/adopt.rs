@@ -1,6 +1,8 @@
 //! Fitting a user's own spec to a model's signature.
 
-use super::{Declared, Signature, over_limit};
+use std::collections::BTreeMap;
+
+use super::{BATCH, Declared, Extent, Signature, over_limit};
 use crate::error::{SpecError, quoted};
 use crate::expr::{Expr, Kind, MAX_LENGTH};
 use crate::{ShapeSpec, role};
@@ -17,7 +19,8 @@ impl Signature {
     ///
     /// Unnamed tensors take the model's input names in order. Every tensor takes the model's fill and vocabulary, and
     /// its dtype unless it states one. Where the searched size feeds a limited axis, the limit sets
-    /// [`max_size`](ShapeSpec::max_size). Inputs that the spec leaves out are not added.
+    /// [`max_size`](ShapeSpec::max_size). An input that the spec leaves out, such as the labels, is added if
+    /// the others or the defaults tell its shape.
     ///
     /// # Errors
     ///
@@ -31,15 +34,36 @@ impl Signature {
                 (None, None) if self.inputs.is_empty() => continue,
                 (None, None) => return Err(self.too_many_tensors().at(&tensor.span).within(&spec.text)),
             };
-            let declared = self.declared(&name).map(|input| input.dtype);
+            let declared = self.declared(&name).map(Declared::dtype);
             let dtype = tensor.dtype.or(declared).unwrap_or_else(|| role::dtype_for(&name));
             tensor.fill = Some(self.fill_of(&name, dtype));
             tensor.dtype = Some(dtype);
             tensor.name = Some(name);
         }
+        self.complete(&mut spec);
         let largest = largest_size(&spec, &self.limited_values(&spec)).map_err(|error| error.within(&spec.text))?;
         spec.max_size = largest.into_iter().chain(spec.max_size).min();
         Ok(spec)
+    }
+
+    fn complete(&self, spec: &mut ShapeSpec) {
+        let mut known = BTreeMap::new();
+        for tensor in &spec.tensors {
+            let Some(input) = tensor.name.as_deref().and_then(|name| self.declared(name)) else { continue };
+            let extra = tensor.dims.len().saturating_sub(input.shape.len());
+            let pairs = input.shape.iter().zip(&tensor.dims[extra..]);
+            for (axis, dim) in pairs.filter_map(|(extent, dim)| Some((extent.axis()?, dim))) {
+                known.entry(axis).or_insert_with(|| dim.clone());
+            }
+        }
+        // Inputs that share no axis with the spec's are another way to call the model, as ids are beside embeddings.
+        let is_missing = |input: &&Declared| {
+            spec.tensors.iter().all(|tensor| tensor.name.as_ref() != Some(&input.name))
+                && input.shape.iter().filter_map(Extent::axis).any(|axis| known.contains_key(axis))
+        };
+        let missing = self.required().filter(is_missing).filter_map(|input| self.tensor(input, &known, BATCH).ok());
+        let missing: Vec<_> = missing.collect();
+        spec.tensors.extend(missing);
     }
 
     fn declared(&self, name: &str) -> Option<&Declared> {

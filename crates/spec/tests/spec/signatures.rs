@@ -98,3 +98,24 @@ fn a_malformed_signature_is_an_error_when_used() {
         assert!(signature.search(None, &[]).is_err() && signature.adopt(parsed("(-1)")).is_err(), "{signature:?}");
     }
 }
+
+#[test]
+fn inputs_that_a_spec_leaves_out_follow_the_others() {
+    let translator: Signature = serde_json::from_value(json!({
+        "inputs": [
+            {"name": "input_ids", "shape": ["batch_size", "seq_len"]},
+            {"name": "position_ids", "shape": ["batch_size", "seq_len"], "optional": true},
+            {"name": "labels", "shape": ["batch_size", "target_len"]},
+        ],
+        "follows": {"target_len": "seq_len"},
+        "defaults": {"seq_len": 8},
+    }))
+    .unwrap();
+    let shapes = |spec: ShapeSpec| spec.resolve(3).unwrap().iter().map(ToString::to_string).collect::<Vec<_>>();
+    let adopted = translator.adopt(parsed("(-1, -2)")).unwrap();
+    assert_eq!(shapes(adopted), ["input_ids: i64 (3, 6)", "labels: i64 (3, 6)"]);
+    let by_length = translator.search(Some("seq_len"), &[]).unwrap();
+    assert_eq!(shapes(by_length), ["input_ids: i64 (1, 3)", "labels: i64 (1, 3)"]);
+    let fixed = translator.search(None, &[("target_len".into(), 5)]).unwrap();
+    assert_eq!(shapes(fixed), ["input_ids: i64 (3, 8)", "labels: i64 (3, 5)"]);
+}

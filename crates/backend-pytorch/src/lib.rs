@@ -1,0 +1,34 @@
+//! Runs batchfit's trials in PyTorch. Use it through `batchfit::Workload`: this crate has no API of its own.
+//!
+//! The worker's Python source is compiled in and sent over stdin. So it runs in any Python that has torch, with nothing
+//! to install, and always matches the program that drives it.
+
+use std::ffi::OsString;
+
+use batchfit_runner::Worker;
+use serde_json::{Value, json};
+
+macro_rules! sources {
+    ($($name:literal),+) => { [$(($name, include_str!(concat!("../worker/", $name, ".py")))),+] };
+}
+
+/// Defines `load`, which makes a package of a greeting, and as a program serves trials with it.
+#[doc(hidden)]
+pub const BOOTSTRAP: &str = include_str!("../worker/bootstrap.py");
+
+/// The line that holds the worker and its job.
+#[doc(hidden)]
+pub fn greeting(job: &Value) -> String {
+    let sources =
+        sources!("adapt", "devices", "inputs", "job", "models", "parallel", "serve", "session", "signature", "step");
+    json!({ "modules": serde_json::Map::from_iter(sources.map(|(name, text)| (name.into(), text.into()))), "job": job })
+        .to_string()
+}
+
+/// A worker for `job`.
+#[doc(hidden)]
+pub fn worker(python: Option<OsString>, job: &Value) -> Worker {
+    let python = python.or_else(|| std::env::var_os("BATCHFIT_PYTHON").filter(|path| !path.is_empty()));
+    let python = python.unwrap_or_else(|| if cfg!(windows) { "python" } else { "python3" }.into());
+    Worker::interpreted(python, &["-c", BOOTSTRAP], &greeting(job))
+}

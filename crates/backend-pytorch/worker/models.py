@@ -1,0 +1,156 @@
+"""Builds the model: from a config with random weights, from a factory, or from TorchScript."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .job import Job, UsageError, need
+
+AUTO_CLASSES = {
+    "causal-lm": "AutoModelForCausalLM",
+    "masked-lm": "AutoModelForMaskedLM",
+    "classification": "AutoModelForSequenceClassification",
+    "token-classification": "AutoModelForTokenClassification",
+    "question-answering": "AutoModelForQuestionAnswering",
+    "seq2seq": "AutoModelForSeq2SeqLM",
+    "image-classification": "AutoModelForImageClassification",
+    "audio-classification": "AutoModelForAudioClassification",
+    "speech-seq2seq": "AutoModelForSpeechSeq2Seq",
+    "ctc": "AutoModelForCTC",
+    "base": "AutoModel",
+}
+# For a config that names no class. BERT has a causal head too, and BART all three.
+LIKELY_TASKS = ["speech-seq2seq", "seq2seq", "masked-lm", "causal-lm", "image-classification", "ctc", "base"]
+WEIGHT_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "int8": torch.bfloat16, "int4": torch.bfloat16}
+
+
+def build(job: Job, factory: Any, device: torch.device) -> torch.nn.Module:
+    if job.config is not None:
+        return from_config(job, json.loads(job.config), device)
+    if job.task != "auto" or job.precision in ("int8", "int4"):
+        raise UsageError("a task and quantisation are chosen while a model is built; choose them in the factory")
+    if job.is_script:
+        model = torch.jit.load(existing(job.source or ""), map_location=device)
+    else:
+        factory = from_file(job.source) if job.source else factory
+        model = factory if isinstance(factory, torch.nn.Module) else factory()
+    if not isinstance(model, torch.nn.Module):
+        raise UsageError(f"the factory returned a {type(model).__name__}; return a torch.nn.Module")
+    if job.attention and hasattr(model, "set_attn_implementation"):
+        model.set_attn_implementation(job.attention)
+    if job.precision in WEIGHT_TYPES:
+        model = model.to(WEIGHT_TYPES[job.precision])
+    is_placed = len({weight.device for weight in model.parameters() if weight.device.type == "cuda"}) > 1
+    return model if is_placed or getattr(model, "hf_device_map", None) else model.to(device)
+
+
+def existing(file: str) -> Path:
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
+        raise UsageError(f"there is no file `{file}`; check the path")
+    return path
+
+
+def from_file(source: str) -> Any:
+    if source.endswith(".py"):
+        raise UsageError(f"name the function that returns the model, as in `{source}:build_model`")
+    file, _, name = source.rpartition(":")
+    path = existing(file)
+    sys.path.insert(0, str(path.parent))
+    spec: Any = importlib.util.spec_from_file_location(f"_{path.stem}" if path.stem in sys.modules else path.stem, path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.argv = [file]
+    spec.loader.exec_module(module)
+    if not callable(getattr(module, name, None)):
+        own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
+        raise UsageError(f"{file} has no function `{name}`; it defines {', '.join(own) or 'none'}")
+    return getattr(module, name)
+
+
+def from_config(job: Job, fields: dict[str, Any], device: torch.device) -> torch.nn.Module:
+    transformers = need("transformers", "a model from a config")
+    config = read_config(job, fields, transformers)
+    is_old = int(transformers.__version__.split(".")[0]) < 5
+    options = {
+        "torch_dtype" if is_old else "dtype": WEIGHT_TYPES.get(job.precision, torch.float32),
+        "attn_implementation": job.attention,
+    }
+    model_class = class_for(job, config, transformers)
+    is_auto = hasattr(model_class, "_model_mapping")
+    if is_auto:
+        options["trust_remote_code"] = job.trust_remote_code
+    if job.precision in ("int8", "int4") or fields.get("quantization_config"):
+        return quantised(job, model_class, {**options, "config": config, "device_map": {"": device}}, transformers)
+    with torch.device(device):
+        model = (model_class.from_config if is_auto else model_class._from_config)(config, **options)
+    head = model.get_output_embeddings()
+    if fields.get("tie_word_embeddings") is False and head and head.weight is model.get_input_embeddings().weight:
+        # transformers ties T5's head whatever the config says, until a checkpoint brings one of its own.
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
+    return model
+
+
+def read_config(job: Job, fields: dict[str, Any], transformers: Any) -> Any:
+    if job.trust_remote_code and "auto_map" in fields:
+        name, revision = repository(job)
+        config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=True)
+    elif fields["model_type"] in transformers.CONFIG_MAPPING:
+        config = transformers.AutoConfig.for_model(**without_code(fields))
+    else:
+        remedy = "allow its own code with --trust-remote-code" if "auto_map" in fields else "upgrade transformers"
+        raise UsageError(f"transformers {transformers.__version__} has no `{fields['model_type']}`; {remedy}")
+    text = config.get_text_config()
+    if getattr(text, "pad_token_id", None) is None and hasattr(text, "vocab_size"):
+        # A classifier refuses batches without one, and a real run takes the tokenizer's.
+        text.pad_token_id = 0
+    if getattr(config, "is_encoder_decoder", False) and getattr(config, "decoder_start_token_id", None) is None:
+        config.decoder_start_token_id = 0
+    return config
+
+
+def without_code(fields: dict[str, Any]) -> dict[str, Any]:
+    """A config can name code to download: classes in `auto_map`, and kernels as its implementations."""
+    kept = {name: value for name, value in fields.items() if name != "auto_map" and "_implementation" not in name}
+    return {name: without_code(value) if isinstance(value, dict) else value for name, value in kept.items()}
+
+
+def repository(job: Job) -> tuple[str, str | None]:
+    path = Path(job.source or "").expanduser()
+    if path.exists():
+        return str(path if path.is_dir() else path.parent), None
+    name, _, revision = (job.source or "").partition("@")
+    return name, revision or None
+
+
+def class_for(job: Job, config: Any, transformers: Any) -> Any:
+    remote = getattr(config, "auto_map", {})
+    if job.task == "auto" and not remote and config.architectures and hasattr(transformers, config.architectures[0]):
+        return getattr(transformers, config.architectures[0])
+    able = [
+        task
+        for task, name in AUTO_CLASSES.items()
+        if name in remote or type(config) in getattr(transformers, name)._model_mapping
+    ]
+    task = next((task for task in (LIKELY_TASKS if job.task == "auto" else [job.task]) if task in able), None)
+    if task is None:
+        raise UsageError(f"`{config.model_type}` has no head for the task {job.task}; use one of {', '.join(able)}")
+    return getattr(transformers, AUTO_CLASSES[task])
+
+
+def quantised(job: Job, model_class: Any, options: dict[str, Any], transformers: Any) -> torch.nn.Module:
+    """Weights are quantised as they load, so these are the real ones."""
+    name, revision = repository(job)
+    if "/" not in name and not Path(name).exists():
+        raise UsageError(f"{job.precision} needs real weights, and `{name}` has none; give a hub id or a folder")
+    if not getattr(options["config"], "quantization_config", None):
+        need("bitsandbytes", job.precision)
+        four_bits = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": torch.bfloat16}
+        bits = four_bits if job.precision == "int4" else {"load_in_8bit": True}
+        options["quantization_config"] = transformers.BitsAndBytesConfig(**bits)
+    return model_class.from_pretrained(name, revision=revision, **options)

@@ -1,0 +1,88 @@
+"""The worker's side of the protocol. Exceptions are sent as they are, and batchfit judges them."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import traceback
+from typing import Any
+
+from .job import Job, UsageError, need
+
+Message = dict[str, Any]
+LONGEST_MESSAGE = 20_000
+# Set by launchers. With them, a factory that sets up accelerate would join the caller's job as one of its ranks.
+RENDEZVOUS_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE")
+
+
+class Server:
+    def __init__(self, job: Message) -> None:
+        self.job = Job(**job)
+        self.session: Any = None
+
+    def load(self, parts: Message | None = None) -> Message:
+        # Importing makes a million objects and no garbage. Frozen, they do not slow the collection after each trial.
+        gc.disable()
+        try:
+            need("torch", "the pytorch backend")
+            from .session import Session
+
+            gc.freeze()
+            gc.enable()
+            self.session = Session(self.job, parts or self.job.unpickle())
+            return {"type": "ready", "protocol": 1, **self.session.describe()}
+        except Exception as error:
+            return {"type": "failed", **failure(error)}
+        finally:
+            gc.freeze()
+            gc.enable()
+
+    def answer(self, request: Message) -> Message | None:
+        if request["type"] == "budget":
+            self.session.devices.keep_within(request["memory"])
+        if request["type"] != "trial":
+            return None
+        try:
+            result = {"outcome": "fits", **self.session.run(request)}
+        except Exception as error:
+            result = failure(error)
+        # Only now has the traceback let go of the step's tensors.
+        self.session.clear(failed=result["outcome"] != "fits")
+        return {"type": "result", "id": request["id"], **result}
+
+    def close(self) -> None:
+        """Gives the memory back, in a process that goes on."""
+        devices, self.session = self.session and self.session.devices, None
+        gc.unfreeze()
+        gc.collect()
+        if devices:
+            devices.lift_limits()
+
+    def serve(self) -> None:
+        # A model may close or replace the standard streams.
+        requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+        def send(reply: Message) -> None:
+            replies.write(f"\n@batchfit {json.dumps(reply)}\n".encode())
+            replies.flush()
+
+        for name in RENDEZVOUS_VARIABLES:
+            os.environ.pop(name, None)
+        ready = self.load()
+        send(ready)
+        while ready["type"] == "ready" and self.session.is_sound and (line := requests.readline()):
+            if reply := self.answer(json.loads(line)):
+                send(reply)
+        # Tearing the interpreter down takes a second, and may wait for a device that will never answer.
+        os._exit(0)
+
+
+def failure(error: Exception) -> Message:
+    if isinstance(error, UsageError):
+        return {"outcome": "usage", "message": str(error)}
+    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    if len(text) > LONGEST_MESSAGE:
+        text = f"{text[: LONGEST_MESSAGE // 2]}\n…\n{text[-LONGEST_MESSAGE // 2 :]}"
+    return {"outcome": "exception", "message": text.encode(errors="replace").decode()}

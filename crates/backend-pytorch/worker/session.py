@@ -1,0 +1,122 @@
+"""A loaded model, and the trials that are run on it."""
+
+from __future__ import annotations
+
+import gc
+import json
+import time
+from typing import Any
+
+import torch
+
+from . import devices, inputs, models, parallel, signature
+from .adapt import adapt, optimizer_named
+from .job import Job, UsageError
+from .step import Step
+
+# A reply may be 1 MiB long.
+LONGEST_CONFIG = 500_000
+
+
+class Session:
+    def __init__(self, job: Job, parts: dict[str, Any]) -> None:
+        self.job, self.parts = job, parts
+        self.is_sound = True
+        device = devices.choose(job.device)
+        # FSDP moves the model a block at a time, so the whole of it never has to fit.
+        home = torch.device("cpu") if parallel.shards_weights(job) else device
+        model = adapt(job, models.build(job, self.parts.get("model"), home))
+        self.inner = signature.unwrap(model)
+        self.name = job.source or getattr(self.inner, "name_or_path", "") or type(self.inner).__name__
+        if job.mode == "generate" and not hasattr(model, "generate"):
+            raise UsageError(f"{type(self.inner).__name__} cannot generate; use the mode infer, or another task")
+        self.count = sum(weight.numel() for weight in model.parameters())
+        page_in(model)
+        self.signature = None if "make_batch" in self.parts else signature.describe(job, self.inner)
+        self.model = parallel.distribute(job, model, device) if parallel.is_parallel(job) else model
+        self.devices = devices.Devices(job, device, self.model)
+        self.step = Step(job, self.devices, self.model, self.inner, self.parts.get("loss"), self.parts.get("autocast"))
+        self.make_optimizer = self.parts["optimizer"] if "optimizer" in self.parts else optimizer_named(job.optimizer)
+        warm_up(with_optimizer=(job.mode == "train" or job.validates) and self.make_optimizer is not None)
+
+    def describe(self) -> dict[str, Any]:
+        description = {
+            "framework": f"pytorch {torch.__version__}",
+            "device": self.devices.name,
+            "model": self.name,
+            "parameters": self.count,
+            "memory": self.devices.pools(),
+            "signature": self.signature,
+        }
+        if signature.is_transformers(self.inner):
+            fields = {**self.inner.config.to_dict(), "architectures": [type(self.inner).__name__]}
+            config = json.dumps(fields, default=str)
+            description["config"] = config if len(config) < LONGEST_CONFIG else None
+        return description
+
+    def run(self, trial: dict[str, Any]) -> dict[str, Any]:
+        times = []
+        with self.devices.measuring():
+            if "loop" in self.parts:
+                self.parts["loop"](self.inner, lambda: self.batch(trial), trial["steps"], self.devices.main)
+                self.devices.finish()
+            else:
+                optimizer = self.optimizer()
+                for _ in range(trial["steps"]):
+                    batch, began = self.batch(trial), time.perf_counter()
+                    self.step.run(batch, optimizer)
+                    times.append(time.perf_counter() - began)
+                    del batch
+        return {"step_times": times[1:] or times, "memory": self.devices.peaks()}
+
+    def clear(self, failed: bool) -> None:
+        # DDP and FSDP keep the state of a step that broke off, and a CUDA error may spoil the context.
+        self.is_sound = not (failed and parallel.is_parallel(self.job))
+        try:
+            self.model.zero_grad(set_to_none=True)
+            gc.collect()
+            self.devices.finish()
+            self.devices.release()
+        except RuntimeError:
+            self.is_sound = False
+
+    def optimizer(self) -> Any:
+        """A new one for each trial, because running out of memory can leave its state half made."""
+        trained = [weight for weight in self.model.parameters() if weight.requires_grad]
+        if not (self.job.mode == "train" or self.job.validates) or self.make_optimizer is None or not trained:
+            return None
+        optimizer = parallel.share_state(self.job, self.make_optimizer)(trained)
+        if self.job.validates:
+            for weight in trained:
+                weight.grad = torch.zeros_like(weight)
+            optimizer.step()
+            self.model.zero_grad(set_to_none=True)
+        return optimizer
+
+    def batch(self, trial: dict[str, Any]) -> Any:
+        device, weights = self.devices.main, list(self.model.parameters())
+        if "make_batch" in self.parts:
+            batch = inputs.map_tensors(lambda tensor: tensor.to(device), self.parts["make_batch"](trial["size"]))
+        else:
+            floats = next((weight.dtype for weight in weights if weight.is_floating_point()), torch.float32)
+            batch = {described["name"]: inputs.make(described, device, floats) for described in trial["inputs"]}
+        if self.job.mode == "train" and not any(weight.requires_grad for weight in weights):
+            # With no weights to train, backward can only reach the inputs.
+            batch = inputs.map_tensors(lambda tensor: tensor.detach().requires_grad_(tensor.is_floating_point()), batch)
+        return batch
+
+
+def page_in(model: torch.nn.Module) -> None:
+    """Weights that are mapped from a file are not resident until they are read."""
+    for weight in model.parameters():
+        if weight.device.type == "cpu" and weight.is_floating_point() and not torch.nn.parameter.is_lazy(weight):
+            weight.detach().sum()
+
+
+def warm_up(with_optimizer: bool) -> None:
+    """Starts torch's threads and its lazy imports now: under a trial's limit, they could break off half done."""
+    with torch.enable_grad():
+        weight = torch.ones(256, 256, requires_grad=True)
+        (weight @ weight).sum().backward()
+    if with_optimizer:
+        torch.optim.SGD([weight], lr=0.0).step()

@@ -1,0 +1,73 @@
+"""One step of training, inference or generation."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .devices import Devices
+from .inputs import arguments, tensors_in
+from .job import Job, UsageError
+
+AUTOCAST_TYPES = {"amp-bf16": torch.bfloat16, "amp-fp16": torch.float16}
+
+
+@dataclass
+class Step:
+    job: Job
+    devices: Devices
+    # What is called, and the model inside it, whose forward names the inputs.
+    model: torch.nn.Module
+    inner: torch.nn.Module
+    loss: Callable[[Any, Any], torch.Tensor] | None
+    autocast: Any
+
+    def run(self, batch: Any, optimizer: Any) -> None:
+        args, kwargs = arguments(self.inner, batch, self.loss is not None)
+        if self.job.mode == "train":
+            self.train(batch, args, kwargs, optimizer)
+        else:
+            with torch.no_grad(), self.casting():
+                if self.job.mode == "generate":
+                    self.generate(args, kwargs)
+                else:
+                    self.model(*args, **kwargs)
+        self.devices.finish()
+
+    def train(self, batch: Any, args: list[Any], kwargs: dict[str, Any], optimizer: Any) -> None:
+        # The output, and so the logits, stay alive during backward, as they do in a plain loop.
+        with torch.enable_grad(), self.casting():
+            output = self.model(*args, **kwargs)
+            loss = self.loss(output, batch) if self.loss else loss_of(output)
+        self.devices.sample()
+        loss.backward()
+        del output
+        self.devices.sample()
+        # There is no GradScaler: it holds nothing, and would skip the steps that make the optimizer's state.
+        if optimizer is not None:
+            optimizer.step()
+        self.model.zero_grad(set_to_none=not self.job.accumulates)
+        loss.item()
+
+    def generate(self, args: list[Any], kwargs: dict[str, Any]) -> None:
+        prompt = {name: value for name, value in kwargs.items() if name not in ("labels", "decoder_input_ids")}
+        lengths = dict.fromkeys(("min_new_tokens", "max_new_tokens"), self.job.new_tokens or 1)
+        self.model.generate(*args, **prompt, **lengths, num_beams=self.job.beams, do_sample=False)
+
+    def casting(self) -> Any:
+        if callable(self.autocast):
+            return self.autocast()
+        dtype = self.autocast or AUTOCAST_TYPES.get(self.job.precision)
+        return torch.autocast(self.devices.main.type, dtype) if dtype else contextlib.nullcontext()
+
+
+def loss_of(output: Any) -> torch.Tensor:
+    own = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
+    parts = [tensor.sum() for tensor in tensors_in(output if own is None else own) if tensor.requires_grad]
+    if not parts:
+        raise UsageError("nothing in the model's output has a gradient; give a loss, or search inference instead")
+    return sum(parts[1:], parts[0])

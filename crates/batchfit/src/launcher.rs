@@ -1,0 +1,53 @@
+//! Starts the worker that runs a workload.
+
+use batchfit_backend::{BackendError, Device, TrialBackend};
+use batchfit_runner::{Budget, Worker, isolate, isolate_in_test};
+
+use crate::workload::Job;
+use crate::{Backend, Workload, pytorch};
+
+const WORKER_NAME: &str = "batchfit-workload";
+const WORKLOAD_VARIABLE: &str = "BATCHFIT_WORKLOAD";
+
+/// Starts workers for any [`Workload`]: copies of this program, or a Python for PyTorch.
+#[derive(Clone, Debug)]
+pub struct Launcher(Worker);
+
+impl Launcher {
+    /// Call it at the top of `main`, like [`isolate`]: in a worker it never returns.
+    pub fn register() -> Self {
+        Self(isolate(WORKER_NAME, load_sent_job))
+    }
+
+    /// [`register`](Self::register) for the top of a `#[test]` function.
+    pub fn register_in_test() -> Self {
+        Self(isolate_in_test(WORKER_NAME, load_sent_job))
+    }
+
+    /// A worker for `workload`, under `budget`. It starts when a search first needs it.
+    pub fn worker(&self, workload: &Workload, budget: Budget) -> Result<Worker, BackendError> {
+        let (job, backend) = (&workload.0, workload.backend());
+        let device = match job.settings.device() {
+            // Known now, the budget holds for the host while the weights load too.
+            Device::Auto if !backend.is_built_for_a_gpu() => Device::Cpu,
+            device => device,
+        };
+        let worker = match (backend, job.pytorch.what_needs_pytorch()) {
+            (Backend::PyTorch, _) => pytorch::worker(job),
+            (_, Some(setting)) => {
+                return Err(BackendError::usage(format!(
+                    "{backend} trials have no {setting}; use the pytorch backend"
+                )));
+            }
+            (_, None) => {
+                self.0.clone().with_env(WORKLOAD_VARIABLE, serde_json::to_string(job).map_err(BackendError::usage)?)
+            }
+        };
+        Ok(worker.with_budget(budget.with_device(device)))
+    }
+}
+
+fn load_sent_job() -> Result<Box<dyn TrialBackend>, BackendError> {
+    let job = std::env::var(WORKLOAD_VARIABLE).map_err(BackendError::workload)?;
+    serde_json::from_str::<Job>(&job).map_err(BackendError::workload)?.load()
+}

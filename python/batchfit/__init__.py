@@ -1,0 +1,35 @@
+"""Finds the largest batch that your model can run on your device.
+
+Importing this package imports neither torch nor transformers.
+"""
+
+from ._batch_finder import CONSTRAINTS_KEY, DEFAULT_FORWARD_PARAMS_CAUSAL_LM, FINDER_CONSTRAINTS_KEY, find_max_minibatch
+from ._core import __version__
+from ._errors import BatchfitError, NothingFitsError, UsageError, WorkloadError
+from ._estimate import estimate
+from ._find import find, find_command
+from ._launched import trial_step
+from ._lightning import fit_lightning
+from ._results import Estimate, Report, Trial
+from ._trainer import fit_training_arguments
+
+__all__ = [
+    "CONSTRAINTS_KEY",
+    "DEFAULT_FORWARD_PARAMS_CAUSAL_LM",
+    "FINDER_CONSTRAINTS_KEY",
+    "BatchfitError",
+    "Estimate",
+    "NothingFitsError",
+    "Report",
+    "Trial",
+    "UsageError",
+    "WorkloadError",
+    "__version__",
+    "estimate",
+    "find",
+    "find_command",
+    "find_max_minibatch",
+    "fit_lightning",
+    "fit_training_arguments",
+    "trial_step",
+]

@@ -1,0 +1,73 @@
+"""Calls the commands of the Rust core, with keywords for flags."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from . import _core
+from ._errors import UsageError, WorkloadError
+
+# These are on by default, so their flags start with `--no-`.
+NEGATED = ("cache", "confirm", "memory_guide")
+BAD_INPUT = 2
+Progress = bool | Callable[[str], object]
+
+
+def call(
+    command: str,
+    options: Mapping[str, Any],
+    operands: Sequence[str] = (),
+    *,
+    progress: Progress = True,
+    parts: Mapping[str, Any] | None = None,
+    start_in_process: Any = None,
+) -> tuple[dict[str, Any], str]:
+    """Returns the command's JSON and its summary. `parts` are fields of the PyTorch worker's job."""
+    show = progress if callable(progress) else print_now if progress else lambda text: None
+    args = [command, "--json", *flags(options), *(["--", *operands] if operands else [])]
+    code, result, summary, message, pending = _core.call(
+        args, show, None if parts is None else json.dumps(parts), start_in_process
+    )
+    if pending is not None:
+        if summary and isinstance(pending, KeyboardInterrupt):
+            show(summary)
+        raise pending
+    if message is not None:
+        raise UsageError(as_keywords(message)) if code == BAD_INPUT else WorkloadError(message)
+    return json.loads(result), as_keywords(summary.strip("\n"))
+
+
+def print_now(text: str) -> None:
+    # Looked up each time, because notebooks replace the stream.
+    print(as_keywords(text), file=sys.stderr, flush=True)
+
+
+def flags(options: Mapping[str, Any]) -> list[str]:
+    words = []
+    for name, value in options.items():
+        flag = name.replace("_", "-")
+        if name in NEGATED:
+            words += [f"--no-{flag}"] if value is False else []
+        elif value is True:
+            words.append(f"--{flag}")
+        elif value is not None and value is not False and (text := as_text(value)):
+            words.append(f"--{flag}={text}")
+    return words
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={item}" for name, item in value.items())
+    if isinstance(value, (list, tuple, set)):
+        return ",".join(map(str, value))
+    if isinstance(value, timedelta):
+        return str(value.total_seconds())
+    return str(os.fspath(value)) if isinstance(value, os.PathLike) else str(value).removeprefix("torch.")
+
+
+def as_keywords(message: str) -> str:
+    return re.sub(r"(?<![\w-])--([a-z][a-z0-9-]*)( <[^>]+>)?", lambda flag: flag[1].replace("-", "_"), message)

@@ -1,0 +1,46 @@
+"""`estimate`."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ._command import call
+from ._errors import UsageError
+from ._results import Estimate
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._options import EstimateOptions
+
+
+def estimate(model: Any = None, **options: Unpack[EstimateOptions]) -> Estimate:
+    """Predicts a run's memory and its largest batch, without running it.
+
+    `model` is a preset, a path, a hub id, a transformers config or model, or a config as a dict; or leave it out and
+    give `params`. The options are the flags of `batchfit estimate`, such as `seq_len=2048, gpu="a100-80gb"`.
+    """
+    if model is None or isinstance(model, (str, os.PathLike)):
+        return Estimate(*call("estimate", options, [] if model is None else [os.fspath(model)], progress=False))
+    fields = config_of(model)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "config.json")
+        path.write_text(json.dumps(fields, default=str), encoding="utf-8")
+        result, summary = call("estimate", options, [str(path)], progress=False)
+    name = fields.get("_name_or_path") or fields["model_type"]
+    return Estimate({**result, "model": name}, summary.replace(str(path), name))
+
+
+def config_of(model: Any) -> dict[str, Any]:
+    if isinstance(model, Mapping):
+        return dict(model)
+    config = getattr(model, "config", model)
+    if not hasattr(config, "to_dict"):
+        raise UsageError(f"a {type(model).__name__} has no transformers config to estimate from; measure it with find")
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    return {**config.to_dict(), **({} if config is model else {"architectures": [type(model).__name__]})}

@@ -1,0 +1,98 @@
+"""`find` and `find_command`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ._command import Progress, call
+from ._errors import UsageError
+from ._ranks import Ranks
+from ._results import Report
+from ._sending import pickled
+from ._shapes import Shapes, as_spec
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._options import CommandOptions, FindOptions
+
+
+def find(
+    model: Any,
+    shapes: Shapes | None = None,
+    *,
+    optimizer: str | Callable[[list[Any]], Any] | None = "adamw",
+    loss: Callable[[Any, Any], Any] | None = None,
+    autocast: Any = None,
+    make_batch: Callable[[int], Any] | None = None,
+    progress: Progress = True,
+    distributed: bool = True,
+    **options: Unpack[FindOptions],
+) -> Report:
+    """Measures the largest size that fits, by running real steps in a worker process.
+
+    Args:
+        model: A function that builds the model; a module, of which the worker makes a twin with random weights; or
+            what `--model` takes.
+        shapes: The inputs, such as `(-1, 3, 224, 224)`. A transformers model needs none.
+        optimizer: A name, a function of the list of weights to train, or None for no update.
+        loss: A function of the output and the batch. By default the output's `loss`, or else its sum.
+        autocast: A torch dtype, or a function that returns the context in which forward runs.
+        make_batch: A function of the size that returns a batch, in place of shapes.
+        progress: Whether to print each trial, or a function that takes the lines.
+        distributed: Whether, inside a distributed job, every rank makes this call and gets the tightest one's report.
+        options: The flags of `batchfit find`, such as `memory="20GiB", seq_len=512`.
+
+    Raises:
+        UsageError: If a setting is wrong.
+        WorkloadError: If the model fails for a reason other than its size.
+    """
+    if shapes is not None and make_batch is not None:
+        raise UsageError("shapes and make_batch both say what a batch is; give one of them")
+    parts = {"loss": loss, "autocast": autocast, "make_batch": make_batch}
+    parts = {name: part for name, part in parts.items() if part is not None}
+    settings: dict[str, Any] = {**options, "shapes": None if shapes is None else as_spec(shapes)}
+    (settings if isinstance(optimizer, str) else parts)["optimizer"] = optimizer
+    return search(model, settings, parts, progress=progress, ranks=Ranks.current() if distributed else None)
+
+
+def find_command(
+    command: Sequence[str | os.PathLike[str]], *, progress: Progress = True, **options: Unpack[CommandOptions]
+) -> Report:
+    """Searches a program, such as a `torchrun` launch. Each trial is one run, with `{batch}` replaced by the size."""
+    if isinstance(command, str) or not command:
+        raise UsageError("no shell reads the command, so give the program and its arguments as a list")
+    return Report(*call("find", options, [os.fspath(word) for word in command], progress=progress))
+
+
+def search(
+    model: Any,
+    options: Mapping[str, Any],
+    parts: Mapping[str, Any],
+    *,
+    job: Mapping[str, Any] | None = None,
+    progress: Progress,
+    ranks: Ranks | None,
+    start_in_process: Any = None,
+) -> Report:
+    """`parts` are pickled for the worker, and `job` holds plain fields of its job."""
+
+    def alone() -> Report:
+        settings = {"python": sys.executable, **(ranks.share_machine(options) if ranks else options)}
+        sent = dict(parts)
+        if isinstance(model, (str, os.PathLike)):
+            settings["model"] = os.fspath(model)
+        elif callable(model):
+            sent["model"] = model
+        else:
+            raise UsageError(f"a {type(model).__name__} is no model; give a function that returns a torch.nn.Module")
+        fields = {"path": [os.path.abspath(folder) for folder in sys.path], **(job or {})}
+        if sent and start_in_process is None:
+            fields["pickled"] = pickled(sent)
+        shown = progress if ranks is None or ranks.rank == 0 else False
+        return Report(*call("find", settings, progress=shown, parts=fields, start_in_process=start_in_process))
+
+    return ranks.tightest(alone) if ranks else alone()
