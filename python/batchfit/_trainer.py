@@ -69,7 +69,8 @@ def fit_training_arguments(
     train_size = size_from(trained, "training")
 
     eval_dataset = train_dataset if eval_dataset is None else eval_dataset
-    evaluation, job = {**for_evaluation(settings, length_of(eval_dataset)), "mode": "infer"}, {"validates": True}
+    evaluation = {**for_evaluation(settings, length_of(eval_dataset)), "mode": "infer"}
+    job: dict[str, Any] = {"validates": True}
     if getattr(given, "predict_with_generate", False):
         evaluation = {
             "new_tokens": given.generation_max_length or DEFAULT_GENERATION_LENGTH,

@@ -44,7 +44,7 @@ def blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
 def share_state(job: Job, make_optimizer: Callable[..., Any]) -> Callable[..., Any]:
     if not is_parallel(job) or job.sharding != "zero1":
         return make_optimizer
-    return partial(own_share, make_optimizer, job.gpus)
+    return partial(own_share, make_optimizer, job.gpus or 1)
 
 
 def own_share(make_optimizer: Callable[..., Any], ranks: int, weights: list[torch.Tensor]) -> Any:

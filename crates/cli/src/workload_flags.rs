@@ -149,7 +149,9 @@ impl WorkloadFlags {
             .with_mode(self.mode)
             .with_pytorch(self.pytorch.settings(&search))
             .given(self.backend, Workload::with_backend);
-        search.check(workload.signature().as_ref())?;
+        if workload.backend() != Backend::PyTorch {
+            search.check(workload.signature().as_ref())?;
+        }
         let mut budget = self.budget();
         if is_demo && self.memory.is_none() {
             let bytes = match (workload.backend(), self.device) {
