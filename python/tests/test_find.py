@@ -17,12 +17,12 @@ MIB = 1 << 20
 
 
 def test_a_real_limit_is_met_with_the_callers_own_parts_and_nothing_of_theirs_changes(tmp_path):
-    model = torch.nn.Sequential(torch.nn.Linear(1, 1 << 20), torch.nn.ReLU())
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1))
     before, states, lines = model[0].weight.clone(), (torch.get_rng_state(), random.getstate()), []
 
     def loss(output, batch):
         assert output.dtype == torch.bfloat16 and batch[1].shape == (len(output),)
-        return output.sum()
+        return (output.float().expand(-1, 4 * MIB) * 2).sum()
 
     def optimizer(weights):
         (tmp_path / "optimizer").touch()

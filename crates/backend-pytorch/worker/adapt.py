@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .job import Job, UsageError, need
+from .signature import first_of
 
 # Small enough that steps on random data leave the weights finite.
 LEARNING_RATE = 1e-7
@@ -16,9 +17,11 @@ LEARNING_RATE = 1e-7
 
 def adapt(job: Job, model: torch.nn.Module) -> torch.nn.Module:
     if job.checkpointing and job.mode == "train":
-        if not getattr(model, "supports_gradient_checkpointing", False):
+        # transformers is renaming it.
+        enable = first_of(model, "activation_checkpointing_enable", "gradient_checkpointing_enable")
+        if enable is None:
             raise UsageError(f"{type(model).__name__} has no switch for checkpointing; checkpoint in its forward")
-        model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
+        enable({"use_reentrant": False})
     if job.lora_rank:
         peft = need("peft", "LoRA")
         targets = "all-linear" if job.lora_targets == ["all-linear"] else job.lora_targets or None

@@ -24,7 +24,11 @@ def distribute(job: Job, model: torch.nn.Module, device: torch.device) -> torch.
 
     torch.distributed.init_process_group("fake", rank=0, world_size=job.gpus, store=FakeStore())
     if not shards_weights(job):
-        return torch.nn.parallel.DistributedDataParallel(model, init_sync=False, find_unused_parameters=True)
+        from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
+
+        model = torch.nn.parallel.DistributedDataParallel(model, init_sync=False, find_unused_parameters=True)
+        model.register_comm_hook(None, noop_hook)
+        return model
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
