@@ -40,6 +40,20 @@ pub(crate) fn longer_run(search: &Search, trials: &[TrialRecord], pools: &[Pool]
     (steps <= longest && steps < u32::MAX && creep.full_at <= f64::from(horizon)).then_some(steps)
 }
 
+/// Whether the host's fragmentation took more than half of the headroom in the last trial, a confirmation that passed.
+/// It differs from run to run, so such a pass is luck.
+pub(crate) fn ate_the_headroom(search: &Search, trials: &[TrialRecord], pools: &[Pool]) -> bool {
+    let judge = || {
+        let last = trials.last().filter(|last| last.purpose == Purpose::Confirm && search.headroom > 0.0)?;
+        let host = pools.iter().find(|pool| pool.name == Pool::HOST)?;
+        let used = |trial: &TrialRecord| Some(share(host, trial.outcome.measurement()?.peak_bytes(Pool::HOST)?));
+        let searched = &trials[..trials.partition_point(|trial| trial.purpose == Purpose::Search)];
+        let (now, (_, before)) = (used(last)?, in_a_shorter_run(searched, last, used)?);
+        Some(now - before > HOST_NOISE && now > 1.0 - search.headroom / 2.0)
+    };
+    judge().unwrap_or(false)
+}
+
 /// The steps of a shorter run and its share at the size of `long`: measured there, or between its neighbours.
 fn in_a_shorter_run(
     trials: &[TrialRecord],

@@ -169,7 +169,14 @@ impl Policy {
         }
         let usual_steps = search.confirm_steps.unwrap_or(search.steps.saturating_mul(creep::LONGER));
         let (size, steps) = match self.confirmed() {
-            Some(size) => (size, creep::longer_run(search, trials, &self.description.memory)?),
+            Some(size) => {
+                let pools = &self.description.memory;
+                let is_narrow = creep::ate_the_headroom(search, trials, pools);
+                match recommend::step_below(search, trials, size).filter(|_| is_narrow) {
+                    Some(smaller) => (smaller, last_confirmation?.steps),
+                    None => (size, creep::longer_run(search, trials, pools)?),
+                }
+            }
             None => (self.candidate()?, last_confirmation.map_or(usual_steps, |trial| trial.steps)),
         };
         search.confirm.then(|| Trial::new(size).with_steps(steps).with_purpose(Purpose::Confirm))

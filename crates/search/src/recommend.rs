@@ -36,6 +36,12 @@ pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], guide: &Guide, 
     (size <= ceiling).then_some(size)
 }
 
+/// The next size to confirm after `size` passed too narrowly, if a smaller one is allowed.
+pub(crate) fn step_below(search: &Search, trials: &[TrialRecord], size: u64) -> Option<u64> {
+    let smaller = allowed_up_to(search, below(size, search.headroom.max(SMALLEST_STEP_DOWN)))?;
+    (smaller >= Bounds::of(trials, search.min).floor).then_some(smaller)
+}
+
 /// Without a confirmation: the best size up to `target` that has passed.
 pub(crate) fn best_passed(search: &Search, trials: &[TrialRecord], target: u64) -> Option<u64> {
     let passes = trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size);

@@ -69,7 +69,10 @@ fn short_of_target(report: &Report, search: &Search, target: Option<u64>) -> Opt
 
 fn no_headroom(report: &Report, search: &Search) -> Option<String> {
     let failed = report.smallest_failed.filter(|_| report.limited_by == Some(LimitedBy::Memory))?;
-    let size = report.recommended.filter(|&size| size > recommend::below(failed, search.headroom))?;
+    // A step down is counted from the confirmation that failed, and the headroom from the last size before a failure.
+    let stepped_down = report.trials.iter().any(|trial| trial.size == failed && trial.purpose == Purpose::Confirm);
+    let limit = if stepped_down { failed } else { failed - 1 };
+    let size = report.recommended.filter(|&size| size > recommend::below(limit, search.headroom))?;
     Some(format!("{size} leaves less than the headroom, because no smaller size is allowed"))
 }
 

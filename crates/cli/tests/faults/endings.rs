@@ -50,7 +50,8 @@ fn nothing_outlives_a_parent_that_is_killed() {
         for (kill, signal) in [
             (Scene::signal as fn(&mut Scene, &str), "KILL"),
             (Scene::signal_group, "KILL"),
-            (Scene::signal_group, "HUP"),
+            // Not HUP, which is ignored if the tests run under nohup.
+            (Scene::signal_group, "USR1"),
         ] {
             let mut scene = hanging(start, "");
             kill(&mut scene, signal);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use batchfit_backend::{Accumulation, Measurement, Outcome, Purpose, Trial};
+use batchfit_backend::{Accumulation, Description, Measurement, Outcome, Pool, Purpose, Trial};
 use batchfit_search::{LimitedBy, Objective, Report, Search};
 
 use crate::devices::{exact, fits, full, gpu, linear, run, timed};
@@ -86,4 +86,17 @@ fn creep_makes_confirmation_longer_until_a_size_holds() {
     assert!(
         report.recommended == Some(648) && report.warnings.iter().any(|warning| warning.contains("full by step 178"))
     );
+}
+
+#[test]
+fn a_confirmation_that_fragmentation_leaves_no_room_steps_down() {
+    let host = Description::new().with_pool(Pool::new(Pool::HOST, 1000));
+    let report = run(&exact().with_confirm_steps(8), host, |trial| {
+        match 500 + 5 * trial.size + if trial.purpose == Purpose::Confirm { 40 } else { 0 } {
+            bytes @ ..=1000 => Outcome::Fits(Measurement::new().with_peak(Pool::HOST, bytes)),
+            _ => full(),
+        }
+    });
+    assert_eq!(confirmations(&report), [(90, 8, true), (81, 8, true)]);
+    assert_eq!((report.largest, report.recommended), (Some(100), Some(81)));
 }

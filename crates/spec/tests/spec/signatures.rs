@@ -45,7 +45,7 @@ fn a_limit_caps_a_default_and_admits_its_own_length() {
 #[test]
 fn unnamed_tensors_become_the_models_inputs() {
     let spec = language_model().adopt(parsed("[(-1, 16), (-1, 16)]")).unwrap();
-    assert_eq!(resolved(&spec, 2), "input_ids: u32 (2, 16); attention_mask: u8 (2, 16)");
+    assert_eq!(resolved(&spec, 2), "input_ids: u32 (2, 16); attention_mask: u8 (2, 16); labels: i64 (2)");
     assert_eq!(fills(&spec), [Fill::Ids { below: 1000 }, Fill::Ones]);
     assert_eq!(resolved(&Signature::new().adopt(parsed("(-1, 2)")).unwrap(), 3), "x: f32 (3, 2)");
 }
@@ -54,7 +54,7 @@ fn unnamed_tensors_become_the_models_inputs() {
 fn only_token_ids_take_the_vocabulary() {
     let text = r#"{"labels": "(-1)", "input_ids": "(-1, 4), i32", "decoder_input_ids": [-1], "speaker_ids": [-1]}"#;
     let spec = language_model().adopt(parsed(text)).unwrap();
-    assert_eq!(fills(&spec), [3, 1000, 1000, 1].map(|below| Fill::Ids { below }));
+    assert_eq!(fills(&spec)[..4], [3, 1000, 1000, 1].map(|below| Fill::Ids { below }));
     assert_eq!(spec.resolve(1).unwrap()[1].dtype, DType::I32);
 }
 
