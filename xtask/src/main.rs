@@ -3,6 +3,8 @@
 mod bench;
 mod downstream;
 mod gpu_check;
+mod layers;
+mod release;
 mod test;
 mod tools;
 
@@ -19,6 +21,9 @@ enum Task {
     /// Run a benchmark
     #[command(subcommand)]
     Bench(bench::Bench),
+    /// Check a release
+    #[command(subcommand)]
+    Release(release::Release),
     /// Run cargo with libtorch at hand, installing it if it is missing: `cargo xtask libtorch build --features tch`
     Libtorch {
         /// Cargo's arguments; with none, print libtorch's folder
@@ -44,6 +49,7 @@ fn main() -> anyhow::Result<()> {
             Ok(cmd!(shell, "cargo {cargo...}").run()?)
         }
         Task::Bench(bench) => bench::run(&bench),
+        Task::Release(task) => release::run(&shell, &task),
         Task::GpuCheck => gpu_check::pack(&shell),
     }
 }

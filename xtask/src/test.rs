@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::bench::{self, Bench};
-use crate::{downstream, tools};
+use crate::{downstream, layers, tools};
 
 /// One set for every row that needs the frameworks, because each change of features rebuilds them.
 pub(crate) const EVERY_BACKEND: [&str; 3] = ["--workspace", "--features", "batchfit-cli/tch,batchfit-cli/burn"];
@@ -27,6 +27,7 @@ struct Row {
 
 const ROWS: &[Row] = &[
     Row { name: "format", check: format, on_request: None },
+    Row { name: "layers", check: layers::check, on_request: None },
     Row { name: "python-lint", check: python_lint, on_request: None },
     Row { name: "clippy", check: clippy, on_request: None },
     Row { name: "default", check: default_features, on_request: None },
@@ -104,13 +105,9 @@ fn every_backend(shell: &Shell) -> Result<()> {
 /// Tests the wheel as it is installed, not the source folder.
 fn python(shell: &Shell) -> Result<()> {
     let python = tools::python_with(shell, "python")?;
-    let (wheels, installed) = (tools::cache()?.join("wheels"), tools::cache()?.join("wheel"));
-    shell.remove_path(&wheels)?;
+    let (wheel, installed) = (tools::wheel(shell)?, tools::cache()?.join("wheel"));
     shell.remove_path(&installed)?;
-    let build = ["build", "--locked", "--profile=dev", "--auditwheel=skip", "--compression-method=stored"];
-    cmd!(shell, "{python} -m maturin {build...} --out {wheels}").run()?;
-    let wheel = shell.read_dir(&wheels)?;
-    cmd!(shell, "{python} -m pip install --quiet --no-deps --target {installed} {wheel...}").run()?;
+    cmd!(shell, "{python} -m pip install --quiet --no-deps --target {installed} {wheel}").run()?;
     Ok(cmd!(shell, "{python} -m pytest --quiet --numprocesses=2").env("PYTHONPATH", installed).run()?)
 }
 

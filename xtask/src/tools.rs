@@ -34,6 +34,15 @@ pub(crate) fn python_with(shell: &Shell, name: &str) -> Result<PathBuf> {
     Ok(python)
 }
 
+/// Builds the wheel, unoptimised, and returns its path.
+pub(crate) fn wheel(shell: &Shell) -> Result<PathBuf> {
+    let (python, folder) = (python_with(shell, "python")?, cache()?.join("wheels"));
+    shell.remove_path(&folder)?;
+    let build = ["build", "--locked", "--profile=dev", "--auditwheel=skip", "--compression-method=stored"];
+    cmd!(shell, "{python} -m maturin {build...} --out {folder}").run()?;
+    shell.read_dir(&folder)?.pop().context("maturin made no wheel")
+}
+
 /// Points the builds at libtorch: `$LIBTORCH` if it is set, or else the one inside PyPI's torch, installed if missing.
 pub(crate) fn use_libtorch(shell: &Shell) -> Result<()> {
     if shell.var_os("LIBTORCH").is_none() {

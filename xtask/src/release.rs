@@ -1,0 +1,85 @@
+//! What is checked before a release: each way to install, and the API against an earlier release.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+use crate::tools;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Release {
+    /// Install the last commit from git, from packaged crates and as a wheel, and search with each outside the checkout
+    Installs,
+    /// Compare the Rust API with that of a release, with cargo-semver-checks
+    Semver {
+        /// The release's tag or commit
+        baseline: String,
+    },
+}
+
+pub(crate) fn run(shell: &Shell, task: &Release) -> Result<()> {
+    shell.set_var("CARGO_TARGET_DIR", tools::target(shell));
+    let Release::Semver { baseline } = task else { return installs(shell) };
+    cmd!(shell, "cargo semver-checks --version").read().context("run `cargo install --locked cargo-semver-checks`")?;
+    tools::use_libtorch(shell)?;
+    // Its default is every feature, and `cuda` and `metal` do not build together.
+    let check = ["semver-checks", "--baseline-rev", baseline, "--default-features", "--release-type", "minor"];
+    Ok(cmd!(shell, "cargo {check...} --workspace").run()?)
+}
+
+fn installs(shell: &Shell) -> Result<()> {
+    let folder = shell.create_temp_dir()?;
+    let ways = [("git", from_git as fn(&Shell, &Path) -> _), ("crates", from_crates), ("wheel", from_wheel)];
+    for (name, install) in ways {
+        let root = shell.create_dir(folder.path().join(name))?;
+        let program = install(&shell.clone(), &root)?;
+        let _outside = shell.push_dir(&root);
+        let report: Value = serde_json::from_str(&cmd!(shell, "{program} find --json --no-cache").read()?)?;
+        ensure!(report["confirmed"] == true, "installed from {name}, the default search gave {report}");
+        println!("{name}: recommends {}", report["recommended"]);
+    }
+    Ok(())
+}
+
+/// Unoptimised, so that what the tests have built is used again.
+fn from_git(shell: &Shell, root: &Path) -> Result<PathBuf> {
+    let url = format!("file://{}", shell.current_dir().display());
+    cmd!(shell, "cargo install --locked --debug --git {url} batchfit-cli --root {root}").run()?;
+    Ok(root.join("bin/batchfit"))
+}
+
+fn from_crates(shell: &Shell, root: &Path) -> Result<PathBuf> {
+    let packages = tools::target(shell).join("package");
+    shell.remove_path(&packages)?;
+    let unpublished = ["xtask", "custom-backend", "batchfit-python"].map(|name| format!("--exclude={name}"));
+    cmd!(shell, "cargo package --workspace {unpublished...} --no-verify").run()?;
+    // Until they are published, the crates find each other through a patch.
+    let mut patches = String::from("[patch.crates-io]\n");
+    for archive in shell.read_dir(&packages)?.iter().filter(|path| path.extension().is_some_and(|end| end == "crate")) {
+        let stem = archive.file_stem().and_then(|stem| stem.to_str()).context("a package has no name")?;
+        let name = stem.rsplit_once('-').map_or(stem, |(name, _version)| name);
+        let unpacked = shell.create_dir(root.join(name))?;
+        cmd!(shell, "tar --extract --file {archive} --strip-components 1 --directory {unpacked}").run()?;
+        patches += &format!("{name} = {{ path = {unpacked:?} }}\n");
+    }
+    let workspace = shell.read_file("Cargo.toml")?;
+    let profiles = workspace.find("[profile.dev]").map_or("", |start| &workspace[start..]);
+    shell.write_file(root.join("batchfit-cli/.cargo/config.toml"), patches + profiles)?;
+    shell.copy_file("Cargo.lock", root.join("batchfit-cli/Cargo.lock"))?;
+    shell.change_dir(root.join("batchfit-cli"));
+    cmd!(shell, "cargo install --debug --path . --root {root}").run()?;
+    Ok(root.join("bin/batchfit"))
+}
+
+/// The new environment borrows torch and transformers, which take minutes to install.
+fn from_wheel(shell: &Shell, root: &Path) -> Result<PathBuf> {
+    let (python, wheel) = (tools::python_with(shell, "python")?, tools::wheel(shell)?);
+    cmd!(shell, "{python} -m venv {root}").run()?;
+    let (own, locate) = (root.join("bin/python"), "import site; print(site.getsitepackages()[0])");
+    cmd!(shell, "{own} -m pip install --quiet {wheel}").run()?;
+    let link = Path::new(&cmd!(shell, "{own} -c {locate}").read()?).join("borrowed.pth");
+    shell.write_file(link, cmd!(shell, "{python} -c {locate}").read()?)?;
+    Ok(root.join("bin/batchfit"))
+}
