@@ -1,0 +1,170 @@
+//! Recognises which tool a config is for, and where it keeps its sizes.
+
+mod axolotl;
+mod keys;
+mod llama_factory;
+mod soup;
+mod tool;
+mod transformers;
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::document::excerpt;
+use crate::{BatchSize, ConfigError, Document, Key, Reading, Run};
+use keys::Keys;
+use tool::Tool;
+
+const ACCUMULATION: &str = "gradient_accumulation_steps";
+/// What other tools call it.
+const ACCUMULATION_NAMES: [&str; 6] =
+    [ACCUMULATION, "accumulate_grad_batches", "accumulation_steps", "grad_accum_steps", "grad_accum", "update_freq"];
+
+/// The tool that a config is written for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Layout {
+    /// Soup CLI.
+    Soup,
+    /// transformers' `TrainingArguments`, with TRL's additions.
+    Transformers,
+    /// LLaMA-Factory.
+    LlamaFactory,
+    /// Axolotl.
+    Axolotl,
+    /// None of these.
+    Other,
+}
+
+/// Where a config keeps its sizes. A key need not be in it yet.
+#[derive(Clone, Debug)]
+pub struct Sizes {
+    /// The tool.
+    pub layout: Layout,
+    /// The training batch, unless the config only evaluates.
+    pub batch: Option<(Key, BatchSize)>,
+    /// The evaluation batch, if it has one.
+    pub evaluation: Option<(Key, BatchSize)>,
+    /// The table that holds the tool's batch size.
+    home: Key,
+}
+
+impl Document {
+    /// Finds the sizes. `key` names the training batch, instead of the layout's own.
+    pub fn sizes(&self, key: Option<&str>) -> Result<Sizes, ConfigError> {
+        let chosen = key.map(Key::new);
+        let (layout, home) = self.recognise(chosen.as_ref())?;
+        let size_at = |key: Key| Ok::<_, ConfigError>(self.batch_size(&key)?.map(|size| (key, size)));
+        let tool = layout.tool();
+        let evaluation = tool.and_then(Tool::evaluation).map(|name| size_at(home.join(name))).transpose()?.flatten();
+        let batch = match (&chosen, tool) {
+            (Some(key), _) if evaluation.as_ref().is_some_and(|(own, _)| own == key) => None,
+            (Some(key), _) => Some(size_at(key.clone())?.ok_or_else(|| self.no_size(&format!("there is no `{key}`")))?),
+            (None, Some(tool)) => {
+                let key = home.join(tool.batch());
+                size_at(key.clone())?.or((layout == Layout::Soup).then_some((key, BatchSize::Auto)))
+            }
+            (None, None) => {
+                return Err(self.no_size("this is no config of Soup, transformers, LLaMA-Factory or Axolotl"));
+            }
+        };
+        if let (None, None, Some(tool)) = (&batch, &evaluation, tool) {
+            return Err(self.error(format!("this {layout} config has no `{}`; add it, as auto", tool.batch())));
+        }
+        Ok(Sizes { layout, batch, evaluation, home })
+    }
+
+    /// Where the accumulation goes. `key` names it, instead of the layout's own.
+    pub fn accumulation_key(&self, sizes: &Sizes, key: Option<&str>) -> Result<Key, ConfigError> {
+        let total = Key::new("batch_size");
+        match (key, sizes.layout) {
+            (Some(key), _) => Ok(Key::new(key)),
+            (None, Layout::Axolotl) if self.get(&total).is_some() => Err(self.error(format!(
+                "Axolotl takes `{total}` or `{ACCUMULATION}`, not both; remove `{total}` to set an effective batch"
+            ))),
+            (None, Layout::Other) => {
+                let keys = self.search(|name, _| ACCUMULATION_NAMES.contains(&name));
+                let is_beside =
+                    |key: &&Key| sizes.batch.as_ref().is_some_and(|(batch, _)| batch.parent() == key.parent());
+                keys.iter().find(is_beside).or(keys.first().filter(|_| keys.len() == 1)).cloned().ok_or_else(|| {
+                    self.error("an effective batch needs a place for the accumulation; name one with accumulation-key")
+                })
+            }
+            (None, _) => Ok(sizes.home.join(ACCUMULATION)),
+        }
+    }
+
+    /// The run that the config describes. What is set in `given` overrides it, and is not read at all.
+    pub fn read(&self, sizes: &Sizes, given: &Run) -> Result<Reading, ConfigError> {
+        let tool = sizes.layout.tool().unwrap_or(&tool::Unknown);
+        let tables = match sizes.layout {
+            Layout::Transformers => transformers::tables(self, &sizes.home),
+            _ => vec![Key::default()],
+        };
+        tool::read(tool, &Keys::new(self, tables), given)
+    }
+
+    fn recognise(&self, chosen: Option<&Key>) -> Result<(Layout, Key), ConfigError> {
+        let root = Keys::new(self, vec![Key::default()]);
+        let is_text = |name| self.get(&Key::new(name)).is_some_and(|node| node.scalar().is_some());
+        let mut homes = self.search(|name, _| name == transformers::BATCH);
+        if homes.is_empty() {
+            homes = self.search(|name, _| name == transformers::EVALUATION);
+        }
+        let homes: Vec<_> = homes.iter().map(Key::parent).collect();
+        let layout = match homes.as_slice() {
+            [] if is_text("base") && root.any(&["training", "data.train", "data.max_length"]) => Layout::Soup,
+            _ if root.any(&["micro_batch_size"])
+                && (is_text("base_model") || (chosen.is_none() && homes.is_empty())) =>
+            {
+                Layout::Axolotl
+            }
+            [] if is_text("base_model") && root.any(&["sequence_len"]) => Layout::Axolotl,
+            _ if is_text("model_name_or_path") && root.any(&llama_factory::OWN_KEYS) => Layout::LlamaFactory,
+            [] => Layout::Other,
+            [home] => return Ok((Layout::Transformers, home.clone())),
+            _ => {
+                let home = chosen.map(Key::parent).ok_or_else(|| self.no_size("it has several batch sizes"))?;
+                return Ok((Layout::Transformers, home));
+            }
+        };
+        Ok((layout, Key::new(if layout == Layout::Soup { "training" } else { "" })))
+    }
+
+    fn no_size(&self, problem: &str) -> ConfigError {
+        let is_auto = |text: &str| text.eq_ignore_ascii_case("auto");
+        let keys = self.search(|name, node| {
+            node.scalar().is_some_and(|text| is_auto(text) || name.to_ascii_lowercase().contains("batch"))
+        });
+        let names: Vec<_> =
+            keys.iter().map(|key| key.0.iter().map(|name| excerpt(name)).collect::<Vec<_>>().join(".")).collect();
+        let hint = if names.is_empty() { String::new() } else { format!(", such as {}", names.join(" or ")) };
+        self.error(format!("{problem}; name the batch size with --key{hint}"))
+    }
+}
+
+impl Layout {
+    fn tool(self) -> Option<&'static dyn Tool> {
+        match self {
+            Self::Soup => Some(&soup::Soup),
+            Self::Transformers => Some(&transformers::Transformers),
+            Self::LlamaFactory => Some(&llama_factory::LlamaFactory),
+            Self::Axolotl => Some(&axolotl::Axolotl),
+            Self::Other => None,
+        }
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Soup => "Soup",
+            Self::Transformers => "transformers",
+            Self::LlamaFactory => "LLaMA-Factory",
+            Self::Axolotl => "Axolotl",
+            Self::Other => "other",
+        })
+    }
+}

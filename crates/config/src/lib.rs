@@ -1,0 +1,32 @@
+//! Reads training configs in YAML, TOML and JSON, and replaces single values, leaving every other byte alone.
+//!
+//! batchfit's crates share these types and are released together. The stable ones are those that `batchfit` exports.
+
+mod batch_size;
+mod document;
+mod edit;
+mod encoding;
+mod file;
+mod key;
+mod layout;
+mod node;
+mod run;
+mod syntax;
+
+pub use batch_size::{BatchSize, Strategy};
+pub use document::Document;
+pub use file::ConfigFile;
+pub use key::Key;
+pub use layout::{Layout, Sizes};
+pub use run::{Reading, Run, Setting, Source};
+
+/// A config that cannot be read, understood or changed. The message names the cause and the next step.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    fn new(message: impl std::fmt::Display) -> Self {
+        Self(message.to_string())
+    }
+}
