@@ -18,7 +18,7 @@ def batchfit(flags: str) -> Any:
 def main() -> None:
     counts = []
     for backend in batchfit("devices")["devices"][0]["backends"]:
-        find = f"find --no-confirm --device cpu --backend {backend}"
+        find = f"find --no-cache --no-confirm --device cpu --backend {backend}"
         loaded = batchfit(f"{find} --memory 1GiB --max 1")["memory"][0]["loaded_bytes"]
         for model in MODELS:
             for mode, length, room in SETTINGS:

@@ -63,7 +63,7 @@ def run(check: Check, seconds: float, reports: Path) -> str:
         return f"skipped: no {check.device} device"
 
     limits = ("--host-memory", "4GiB", "--time-limit", f"{seconds:.0f}s")
-    search = batchfit(check.binary, "find", "--device", check.device, *limits, *check.flags)
+    search = batchfit(check.binary, "find", "--no-cache", "--device", check.device, *limits, *check.flags)
     (reports / f"{check.name}.log").write_text(search.stderr + search.stdout)
     if search.returncode != 0:
         return f"FAILED with exit code {search.returncode}: {search.stderr.strip()[-400:]}"

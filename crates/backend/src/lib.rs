@@ -68,6 +68,12 @@ pub trait TrialBackend {
     fn needs_restart(&self) -> bool {
         false
     }
+
+    /// Text that tells this workload and its budget from others, so that its results can be remembered. Only the first
+    /// line is stored and shown; the rest is hashed.
+    fn identity(&self) -> Option<String> {
+        None
+    }
 }
 
 impl<B: TrialBackend + ?Sized> TrialBackend for Box<B> {
@@ -85,5 +91,9 @@ impl<B: TrialBackend + ?Sized> TrialBackend for Box<B> {
 
     fn needs_restart(&self) -> bool {
         (**self).needs_restart()
+    }
+
+    fn identity(&self) -> Option<String> {
+        (**self).identity()
     }
 }

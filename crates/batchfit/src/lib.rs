@@ -33,15 +33,20 @@
 //! | A program that speaks the worker protocol | [`Worker`] |
 //! | Another framework | Implement [`TrialBackend`] |
 //!
-//! To predict instead of measuring, run an [`Estimator`] on a [`Model`].
+//! To predict instead of measuring, run an [`Estimator`] on a [`Model`]. To write `auto` in a config, give it a
+//! [`BatchSize`] and call a [`Resolver`]. A [`Cache`] makes a repeated search short.
 
+mod auto;
 mod backends;
+mod cache;
 mod devices;
 mod first_guess;
+mod given;
 mod launcher;
 mod pytorch;
 mod workload;
 
+pub use auto::{Edit, Resolution, ResolveError, ResolvedConfig, Resolver};
 pub use backends::Backend;
 pub use batchfit_backend::{
     Accumulation, BackendError, Deadlines, Description, Device, ErrorKind, Failure, Interrupt, Measurement, Mode,
@@ -54,6 +59,7 @@ pub use batchfit_backend_burn as burn;
 pub use batchfit_backend_candle as candle;
 #[cfg(feature = "tch")]
 pub use batchfit_backend_tch as tch;
+pub use batchfit_config::{BatchSize, ConfigError, Layout, Setting, Source, Strategy};
 pub use batchfit_estimate::{
     Attention, Breakdown, Card, Change, CurvePoint, Estimate, EstimateError, Estimator, KvDtype, Phase, Sharding,
 };
@@ -64,7 +70,10 @@ pub use batchfit_search::{
     Event, LimitedBy, Objective, Policy, Report, Search, SearchError, Stopped, Throughput, TooMuch, TrialRecord,
 };
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
+pub use cache::{Cache, CacheEntry};
 pub use devices::{DeviceInfo, devices, first_gpu};
+#[doc(hidden)]
+pub use given::Given;
 pub use launcher::Launcher;
 pub use pytorch::{PyTorchSettings, Task};
 pub use workload::Workload;

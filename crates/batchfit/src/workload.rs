@@ -54,16 +54,21 @@ impl Workload {
 
     /// Training what `--model` would name: `file.py:factory`, a TorchScript file, or whatever [`ModelConfig::load`] takes.
     pub fn load(source: &str) -> Result<Self, ModelError> {
+        match Self::unconfigured(source) {
+            Some(workload) => Ok(workload),
+            None => ModelConfig::load(source).map(Self::new),
+        }
+    }
+
+    /// The workload, if `source` names a model that has no config.
+    pub(crate) fn unconfigured(source: &str) -> Option<Self> {
         if source.rsplit_once(':').is_some_and(|(file, _)| file.ends_with(".py")) || source.ends_with(".py") {
-            return Ok(Self::of(Model::Factory(source.to_owned())));
+            return Some(Self::of(Model::Factory(source.to_owned())));
         }
         let path = Path::new(source);
         let is_pytorch =
             |ending: &std::ffi::OsStr| PYTORCH_EXTENSIONS.iter().any(|known| ending.eq_ignore_ascii_case(known));
-        if path.extension().is_some_and(is_pytorch) && !path.is_dir() {
-            return Ok(Self::torchscript(path));
-        }
-        ModelConfig::load(source).map(Self::new)
+        (path.extension().is_some_and(is_pytorch) && !path.is_dir()).then(|| Self::torchscript(path))
     }
 
     fn of(model: Model) -> Self {

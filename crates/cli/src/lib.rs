@@ -2,6 +2,7 @@
 //!
 //! This is a library only so that the Python wheel can hold the command. It has no API to rely on: use `batchfit`.
 
+mod cache;
 mod caller;
 mod devices;
 mod error;
@@ -9,8 +10,10 @@ mod estimate;
 mod find;
 mod given;
 mod output;
+mod program_flags;
 mod progress;
 mod pytorch_flags;
+mod resolve;
 mod search_flags;
 mod shapes;
 mod signals;
@@ -43,6 +46,8 @@ struct Cli {
 enum Command {
     Find(Box<find::Args>),
     Estimate(Box<estimate::Args>),
+    Resolve(Box<resolve::Args>),
+    Cache(cache::Args),
     Shapes(shapes::Args),
     Devices(devices::Args),
 }
@@ -58,6 +63,8 @@ impl Cli {
         match self.command {
             Command::Find(args) => find::run(&args, launcher, self.json),
             Command::Estimate(args) => estimate::run(&args, self.json),
+            Command::Resolve(args) => resolve::run(&args, launcher, self.json),
+            Command::Cache(args) => cache::run(&args, self.json),
             Command::Shapes(args) => shapes::run(&args, self.json),
             Command::Devices(_) => devices::run(self.json),
         }

@@ -1,7 +1,7 @@
 //! Results go to stdout, and everything else to stderr.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use crate::caller;
 use crate::error::Error;
@@ -13,7 +13,20 @@ pub(crate) fn result(text: impl Display) -> Result<(), Error> {
         caller.result(&text);
         return Ok(());
     }
-    match writeln!(io::stdout(), "{text}") {
+    delivered(writeln!(io::stdout(), "{text}"))
+}
+
+/// Prints a file's own bytes, unless they would reach a terminal. That gets `text`.
+pub(crate) fn verbatim(bytes: &[u8], text: &str) -> Result<(), Error> {
+    let mut stdout = io::stdout();
+    if stdout.is_terminal() {
+        return result(format_args!("\n{}", text.trim_end()));
+    }
+    delivered(stdout.write_all(bytes).and_then(|()| stdout.flush()))
+}
+
+fn delivered(written: io::Result<()>) -> Result<(), Error> {
+    match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::bad_input(format!("cannot write the result: {error}")))
         }

@@ -10,14 +10,14 @@ use crate::units::{parse_duration, parse_share};
 const SEARCH: &str = "The search";
 const ANSWER: &str = "The answer";
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub(crate) struct SearchFlags {
     /// The smallest size to try [default: 1]
     #[arg(long, value_name = "N", help_heading = SEARCH)]
-    min: Option<u64>,
+    pub min: Option<u64>,
     /// The largest size to try [default: 16777216]
     #[arg(long, value_name = "N", help_heading = SEARCH)]
-    max: Option<u64>,
+    pub max: Option<u64>,
     /// The first size to try [default: estimated for a model with a config, or else 4]
     #[arg(long, value_name = "N", help_heading = SEARCH)]
     start: Option<u64>,
@@ -63,16 +63,16 @@ pub(crate) struct SearchFlags {
     max_step_time: Option<Duration>,
     /// Recommend a micro-batch and an accumulation that make exactly this batch
     #[arg(long, value_name = "N", help_heading = ANSWER)]
-    effective_batch: Option<u64>,
+    pub effective_batch: Option<u64>,
     /// How many GPUs share the effective batch; PyTorch's trials then hold one rank's buffers too [default: 1]
     #[arg(long, value_name = "N", help_heading = ANSWER)]
-    gpus: Option<u64>,
+    pub gpus: Option<u64>,
     /// How far below the limit the recommended size lies [default: 10%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = ANSWER)]
-    headroom: Option<f64>,
+    pub headroom: Option<f64>,
     /// Recommend only a multiple of this
     #[arg(long, value_name = "N", help_heading = ANSWER)]
-    multiple_of: Option<u64>,
+    pub multiple_of: Option<u64>,
     /// Do not run the recommended size in a fresh process; choose it among those that passed
     #[arg(long, help_heading = ANSWER)]
     no_confirm: bool,

@@ -1,17 +1,15 @@
 //! The flags that say what a trial runs, and under which budget.
 
-use std::ffi::OsString;
-use std::time::Duration;
-
 use batchfit::{
-    Backend, Budget, Command, Device, Launcher, Mode, Optimizer, Precision, Search, ShapeSpec, StepSettings,
-    TrialBackend, Worker, Workload,
+    Backend, Budget, Device, Launcher, Mode, Optimizer, Precision, Search, ShapeSpec, StepSettings, TrialBackend,
+    Workload,
 };
 
 use crate::error::Error;
 use crate::given::Given;
+use crate::program_flags::ProgramFlags;
 use crate::pytorch_flags::PyTorchFlags;
-use crate::units::{self, parse_assignment, parse_budget, parse_bytes, parse_duration};
+use crate::units::{self, parse_assignment, parse_budget, parse_bytes};
 use crate::{caller, output};
 
 const DEMO_MODEL: &str = "tiny-gpt2";
@@ -25,7 +23,6 @@ const DEMO_PYTORCH_EXTRA: u64 = 1024 << 20;
 const TRIAL: &str = "What a trial runs";
 const SEARCHED: &str = "What is searched";
 const MEMORY: &str = "Memory";
-const PROGRAMS: &str = "Your own program";
 
 #[derive(clap::Args)]
 pub(crate) struct WorkloadFlags {
@@ -80,22 +77,8 @@ pub(crate) struct WorkloadFlags {
     #[arg(long, value_name = "SIZE", value_parser = parse_budget, help_heading = MEMORY)]
     host_memory: Option<u64>,
 
-    /// The program speaks the worker protocol, and stays warm between trials
-    #[arg(long, requires = "command", help_heading = PROGRAMS)]
-    worker: bool,
-    /// Pass a trial, and end the program, when a line of its output matches
-    #[arg(long, value_name = "REGEX", requires = "command", conflicts_with = "worker", help_heading = PROGRAMS)]
-    ok_pattern: Option<String>,
-    /// Pass a trial, and end the program, after this long without a failure (after the --ok-pattern, if any)
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    #[arg(requires = "command", conflicts_with = "worker", help_heading = PROGRAMS)]
-    ok_after: Option<Duration>,
-    /// Count a line of output that matches as running out of memory
-    #[arg(long, value_name = "REGEX", requires = "command", help_heading = PROGRAMS)]
-    oom_pattern: Option<String>,
-    /// The program and its arguments, in which {batch} becomes the size. No shell reads them
-    #[arg(last = true, help_heading = PROGRAMS)]
-    command: Vec<OsString>,
+    #[command(flatten)]
+    program: ProgramFlags,
 }
 
 impl WorkloadFlags {
@@ -113,17 +96,24 @@ impl WorkloadFlags {
             .given(self.axis.as_deref(), Search::with_axis)
             .given(self.seq_len, |search, length| search.with_fixed("seq_len", length))
             .given(self.target_len, |search, length| search.with_fixed("target_len", length));
-        let backend: Box<dyn TrialBackend> = match self.command.split_first() {
-            Some((program, args)) if self.worker => Box::new(self.worker(program, args)?),
-            Some((program, args)) => Box::new(self.command(program, args)?),
-            None => return self.built_in(launcher, search),
+        let has_inputs = self.shapes.is_some() || self.axis.is_some() || self.seq_len.is_some() || !self.set.is_empty();
+        let backend: Box<dyn TrialBackend> = match (self.program.worker()?, self.program.command()?) {
+            (Some(worker), _) => Box::new(worker.with_budget(self.budget())),
+            (_, Some(_)) if has_inputs => {
+                return Err(Error::bad_input(
+                    "a command makes its own inputs, so shapes and axes do not reach it; put {batch} where the \
+                     searched size belongs, or add --worker if it speaks the worker protocol",
+                ));
+            }
+            (_, Some(command)) => Box::new(command.with_budget(self.budget())),
+            (None, None) => return self.built_in(launcher, search),
         };
         Ok((backend, search))
     }
 
     /// Whether each trial is a whole run of a program, whose steps cannot be told apart.
     pub(crate) fn is_command(&self) -> bool {
-        !self.command.is_empty() && !self.worker
+        self.program.is_command()
     }
 
     fn budget(&self) -> Budget {
@@ -168,31 +158,5 @@ impl WorkloadFlags {
             None => Box::new(launcher.worker(&workload, budget)?),
         };
         Ok((backend, workload.guide(search)))
-    }
-
-    fn worker(&self, program: &OsString, args: &[OsString]) -> Result<Worker, Error> {
-        let mut worker = Worker::new(program, args).with_budget(self.budget());
-        if let Some(pattern) = &self.oom_pattern {
-            worker = worker.with_oom_pattern(pattern)?;
-        }
-        Ok(worker)
-    }
-
-    fn command(&self, program: &OsString, args: &[OsString]) -> Result<Command, Error> {
-        if self.shapes.is_some() || self.axis.is_some() || self.seq_len.is_some() || !self.set.is_empty() {
-            return Err(Error::bad_input(
-                "a command makes its own inputs, so shapes and axes do not reach it; put {batch} where the searched \
-                 size belongs, or add --worker if it speaks the worker protocol",
-            ));
-        }
-        let mut command =
-            Command::new(program, args).with_budget(self.budget()).given(self.ok_after, Command::with_ok_after);
-        if let Some(pattern) = &self.ok_pattern {
-            command = command.with_ok_pattern(pattern)?;
-        }
-        if let Some(pattern) = &self.oom_pattern {
-            command = command.with_oom_pattern(pattern)?;
-        }
-        Ok(command)
     }
 }

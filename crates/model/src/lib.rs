@@ -37,6 +37,8 @@ mod stored;
 pub use blueprint::{Activation, Blueprint, Head, Norm, Positions};
 pub use config::ModelConfig;
 pub use error::ModelError;
+#[doc(hidden)]
+pub use hub::settings::cache_folder;
 pub use model::Model;
 #[doc(hidden)]
 pub use model::Stored;

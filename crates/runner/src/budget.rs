@@ -10,8 +10,6 @@ use crate::gpus::Gpus;
 use crate::launch::Launch;
 use crate::meter::{CPU_POOL, GpuLimit, History, Limits, WithoutGpu};
 
-/// Leaves the rest of the machine room to breathe.
-const DEFAULT_HOST_SHARE: f64 = 0.8;
 /// What a backend declares for a device that does not tell its size.
 const UNKNOWN_CAPACITY: u64 = u64::MAX;
 
@@ -27,6 +25,10 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// Leaves the rest of the machine room to breathe.
+    #[doc(hidden)]
+    pub const DEFAULT_HOST_SHARE: f64 = 0.8;
+
     /// The default budget.
     pub fn new() -> Self {
         Self::default()
@@ -156,7 +158,7 @@ impl Allowance {
             return Err(BackendError::usage("this system does not report its memory; check that /proc is mounted"));
         }
         let asked = self.asked_of_host(on_host).filter(|&asked| asked <= available);
-        let capacity = asked.unwrap_or((available as f64 * DEFAULT_HOST_SHARE) as u64);
+        let capacity = asked.unwrap_or((available as f64 * Budget::DEFAULT_HOST_SHARE) as u64);
         if on_host { self.less_reserve(capacity) } else { Ok(capacity) }
     }
 

@@ -184,6 +184,10 @@ impl TrialBackend for Command {
     fn set_deadlines(&mut self, deadlines: Deadlines) {
         self.deadlines = deadlines;
     }
+
+    fn identity(&self) -> Option<String> {
+        Some(format!("{} {:?}", self.launch.identity(), (&self.budget, &self.patterns, self.ok_after)))
+    }
 }
 
 /// Whether a logged failure counts although the program goes on, as one does that skips the batch.

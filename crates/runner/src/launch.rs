@@ -30,6 +30,19 @@ impl Launch {
         set_here.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
     }
 
+    /// The program and its script, and on a second line all that tells one launch from another. Any other argument may
+    /// be a secret, and so stays off the first.
+    pub(crate) fn identity(&self) -> String {
+        let is_script = |arg: &&OsString| std::path::Path::new(arg).is_file();
+        let script = self.args.iter().find(is_script).map(|script| format!(" {}", script.display()));
+        format!(
+            "{}{}\n{self:?} in {:?}",
+            self.program.display(),
+            script.unwrap_or_default(),
+            std::env::current_dir().ok()
+        )
+    }
+
     pub(crate) fn cannot_start(&self, error: &io::Error) -> BackendError {
         let program = self.program.display();
         let next_step = match error.kind() {

@@ -196,6 +196,12 @@ impl TrialBackend for Worker {
     fn set_deadlines(&mut self, deadlines: Deadlines) {
         self.deadlines = deadlines;
     }
+
+    fn identity(&self) -> Option<String> {
+        // A copy of this program is told its workload apart from the arguments, which are this run's own flags.
+        let launch = if self.is_own { Launch { args: Vec::new(), ..self.launch.clone() } } else { self.launch.clone() };
+        Some(format!("{} {:?}", launch.identity(), (&self.budget, &self.patterns, &self.greeting)))
+    }
 }
 
 impl Clone for Worker {

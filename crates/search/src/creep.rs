@@ -12,6 +12,10 @@ const NOISE: f64 = 0.005;
 /// The host's allocator holds on to freed memory for the first few steps, and then settles.
 const HOST_NOISE: f64 = 0.03;
 
+pub(crate) fn noise(pool: &str) -> f64 {
+    if pool == Pool::HOST { HOST_NOISE } else { NOISE }
+}
+
 /// Growth that a confirmation showed, against a shorter run at its size.
 pub(crate) struct Creep<'a> {
     pub pool: &'a Pool,
@@ -26,8 +30,7 @@ pub(crate) fn seen<'a>(trials: &[TrialRecord], pools: &'a [Pool]) -> Option<Cree
         let used = |trial: &TrialRecord| Some(share(pool, trial.outcome.measurement()?.peak_bytes(&pool.name)?));
         let (now, (steps, before)) = (used(last)?, in_a_shorter_run(earlier, last, used)?);
         let pace = (now - before) / f64::from(last.steps - steps);
-        let noise = if pool.name == Pool::HOST { HOST_NOISE } else { NOISE };
-        (now - before > noise).then(|| Creep { pool, full_at: f64::from(last.steps) + (1.0 - now) / pace })
+        (now - before > noise(&pool.name)).then(|| Creep { pool, full_at: f64::from(last.steps) + (1.0 - now) / pace })
     };
     pools.iter().filter_map(in_pool).min_by(|a, b| a.full_at.total_cmp(&b.full_at))
 }

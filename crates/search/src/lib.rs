@@ -9,6 +9,7 @@ mod drive;
 mod error;
 mod first_guess;
 mod guide;
+mod hint;
 mod policy;
 mod recommend;
 mod report;
@@ -19,6 +20,8 @@ mod warnings;
 
 pub use drive::Event;
 pub use error::SearchError;
+#[doc(hidden)]
+pub use hint::Hint;
 pub use policy::Policy;
 pub use report::{LimitedBy, Report, Stopped, Throughput, TooMuch, TrialRecord};
 pub use settings::{Objective, Search};

@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use crate::bounds::Bounds;
 use crate::guide::{Guide, share};
 use crate::{
-    LimitedBy, Objective, Report, Search, SearchError, Stopped, TooMuch, TrialRecord, creep, recommend, step,
+    Hint, LimitedBy, Objective, Report, Search, SearchError, Stopped, TooMuch, TrialRecord, creep, recommend, step,
     throughput, warnings,
 };
 
@@ -47,7 +47,9 @@ impl Policy {
     /// Starts a search of the backend that gave `description`.
     pub fn new(search: &Search, description: Description) -> Result<Self, SearchError> {
         let shapes = search.check(description.signature.as_ref())?;
-        Ok(Self { shapes, ..Self::without_inputs(search, description) })
+        let mut policy = Self { shapes, ..Self::without_inputs(search, description) };
+        policy.search.hint = search.recall.as_ref().and_then(|recall| (recall.0)(&policy.description));
+        Ok(policy)
     }
 
     pub(crate) fn without_inputs(search: &Search, description: Description) -> Self {
@@ -130,7 +132,13 @@ impl Policy {
             stopped,
             limited_by,
             too_much: (stopped == Stopped::NothingFits && limited_by == Some(LimitedBy::Memory))
-                .then_some(TooMuch::FirstSample),
+                .then_some(TooMuch::FirstSample)
+                .filter(|_| self.search.required.is_none()),
+            cached: self.search.hint.is_some(),
+            hint: self
+                .searched
+                .filter(|_| self.search_end() != Some(Stopped::MaxTrials))
+                .map(|searched| Hint::of(&self.search, &self.trials, searched, self.guide().size_at(1.0).is_some())),
             accumulation: self.search.effective_batch.zip(recommended).and_then(|(batch, size)| {
                 Accumulation::ways_to(batch, self.search.gpus).into_iter().find(|way| way.micro_batch == size)
             }),
@@ -153,10 +161,15 @@ impl Policy {
     /// First the limit is found, then sizes are timed if speed is the objective, and then one is confirmed.
     fn next(&self) -> Option<Trial> {
         let (search, trials, bounds) = (&self.search, &self.trials, self.bounds());
+        let usual_steps = search.confirm_steps.unwrap_or(search.steps.saturating_mul(creep::LONGER));
+        if let Some(size) = search.required {
+            return trials.is_empty().then(|| Trial::new(size).with_steps(usual_steps).with_purpose(Purpose::Confirm));
+        }
         if self.searched.is_none() {
-            let size = match trials.is_empty() {
-                true => self.first_size(),
-                false => step::next_size(search, trials, bounds, &self.guide(), self.max()),
+            let size = match search.hint.and_then(|hint| hint.next_size(search, trials, bounds, self.max())) {
+                Some(size) => size,
+                None if trials.is_empty() => self.first_size(),
+                None => step::next_size(search, trials, bounds, &self.guide(), self.max()),
             };
             return Some(Trial::new(size).with_steps(search.steps));
         }
@@ -167,7 +180,6 @@ impl Policy {
                 return Some(Trial::new(size).with_steps(search.steps.max(throughput::STEPS)));
             }
         }
-        let usual_steps = search.confirm_steps.unwrap_or(search.steps.saturating_mul(creep::LONGER));
         let (size, steps) = match self.confirmed() {
             Some(size) => {
                 let pools = &self.description.memory;

@@ -23,6 +23,11 @@ pub struct Report {
     pub limited_by: Option<LimitedBy>,
     /// What memory could not hold, when nothing fits.
     pub too_much: Option<TooMuch>,
+    /// Whether the search started from a remembered result.
+    pub cached: bool,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub hint: Option<crate::Hint>,
     /// How `recommended` makes the effective batch, if one was asked for.
     pub accumulation: Option<Accumulation>,
     /// The speed at each size that was timed, the smallest first.

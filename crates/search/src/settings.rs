@@ -8,6 +8,7 @@ use batchfit_spec::{Input, ShapeSpec, Signature};
 
 use crate::SearchError;
 use crate::first_guess::FirstGuess;
+use crate::hint::{Hint, Recall};
 
 const DEFAULT_MAX: u64 = 1 << 24;
 /// Sizes go through floating point, which holds whole numbers exactly up to here.
@@ -56,6 +57,9 @@ pub struct Search {
     pub(crate) effective_batch: Option<u64>,
     pub(crate) gpus: u64,
     pub(crate) first_guess: Option<FirstGuess>,
+    pub(crate) required: Option<u64>,
+    pub(crate) recall: Option<Recall>,
+    pub(crate) hint: Option<Hint>,
     pub(crate) interrupt: Interrupt,
 }
 
@@ -90,6 +94,9 @@ impl Default for Search {
             effective_batch: None,
             gpus: 1,
             first_guess: None,
+            required: None,
+            recall: None,
+            hint: None,
             interrupt: Interrupt::new(),
         }
     }
@@ -247,6 +254,13 @@ impl Search {
         Self { first_guess: Some(FirstGuess(Arc::new(predict))), ..self }
     }
 
+    /// Only checks that this size fits, in one confirmation, in place of the sizes that were allowed so far. It fits if
+    /// the report is `confirmed`.
+    pub fn with_require(self, size: u64) -> Self {
+        let only = Self { min: size, max: Some(size), start: None, multiple_of: 1, effective_batch: None, ..self };
+        Self { required: Some(size), ..only }
+    }
+
     /// Lets another thread or a signal handler end the search.
     pub fn with_interrupt(self, interrupt: Interrupt) -> Self {
         Self { interrupt, ..self }
@@ -285,7 +299,8 @@ impl Search {
         };
         match shapes.max_size() {
             Some(limit) if limit < self.min => Err(SearchError::Settings(format!(
-                "the model takes no size above {limit}, but min is {}; lower it",
+                "the model takes no size above {limit}, but {} is {}; lower it",
+                if self.required.is_some() { "the required size" } else { "min" },
                 self.min
             ))),
             _ => Ok(Some(shapes)),

@@ -7,7 +7,7 @@ use crate::{LimitedBy, Objective, Report, Search, Stopped, creep, recommend, thr
 
 pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Option<u64>) -> Vec<String> {
     let checks = [
-        never_failed(report, guide),
+        never_failed(report, guide).filter(|_| !search.readings_grew()),
         suspected_limit(report),
         stepped_down(report),
         still_creeping(report),
@@ -25,7 +25,7 @@ fn never_failed(report: &Report, guide: &Guide) -> Option<String> {
         return None;
     }
     let mut searched = report.trials.iter().filter(|trial| trial.purpose == Purpose::Search);
-    searched.nth(1)?;
+    searched.nth(usize::from(!report.cached))?;
     let evidence = if guide.has_readings() { " and no reading of memory grew" } else { "" };
     Some(format!(
         "nothing failed up to {}{evidence}: the size may not reach the model. If it does, raise max",

@@ -18,6 +18,9 @@ pub(super) struct RunFlags {
     /// The batch on each GPU [default: 1]
     #[arg(long, value_name = "N", help_heading = RUN)]
     batch: Option<u64>,
+    /// Check that this batch fits the device; the exit code is 1 if not
+    #[arg(long, value_name = "N", conflicts_with = "effective_batch", help_heading = RUN)]
+    pub require: Option<u64>,
     /// The length of a sequence or a prompt [default: 2048, or the model's limit]
     #[arg(long, value_name = "N", help_heading = RUN)]
     seq_len: Option<u64>,
@@ -100,7 +103,7 @@ impl RunFlags {
         let detected = (self.gpu.is_none() && self.memory.is_none()).then(batchfit::first_gpu).flatten();
         Estimator::new()
             .with_mode(self.mode)
-            .given(self.batch, Estimator::with_batch)
+            .given(self.require.or(self.batch), Estimator::with_batch)
             .given(self.seq_len, Estimator::with_seq_len)
             .given(self.target_len, Estimator::with_target_len)
             .given(self.image_size, Estimator::with_image_size)

@@ -67,6 +67,9 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
         )?,
     };
     let estimate = args.run.estimator().run(&model)?;
+    if args.run.require.is_some() && estimate.fits.is_none() {
+        return Err(Error::bad_input("--require needs a device to check against; give --gpu NAME or --memory SIZE"));
+    }
     output::warnings(&estimate.warnings);
     output::answer(json, &estimate, &summary::of(&estimate))?;
     Ok(if estimate.fits == Some(false) { Status::NoAnswer } else { Status::Answer })

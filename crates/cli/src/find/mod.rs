@@ -1,11 +1,13 @@
 //! `batchfit find`.
 
 mod plot;
-mod summary;
+pub(crate) mod summary;
 
 use batchfit::{Launcher, Report, Search, Stopped};
 
+use crate::cache::CacheFlag;
 use crate::error::{Error, Status};
+use crate::given::Given;
 use crate::progress::Progress;
 use crate::search_flags::SearchFlags;
 use crate::workload_flags::WorkloadFlags;
@@ -26,6 +28,11 @@ pub(crate) struct Args {
     workload: WorkloadFlags,
     #[command(flatten)]
     search: SearchFlags,
+    /// Only check, in one trial, that this size still fits; the exit code is 1 if not
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "The answer")]
+    require: Option<u64>,
+    #[command(flatten)]
+    cache: CacheFlag,
 }
 
 pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status, Error> {
@@ -36,15 +43,18 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status
         ));
     }
     let (mut backend, search) = args.workload.prepare(launcher, args.search.apply(Search::new()))?;
-    let search = search.with_interrupt(signals::interrupt()?);
+    let search = search.given(args.require, Search::with_require).with_interrupt(signals::interrupt()?);
     let progress = Progress::start();
-    let result = search.run_with(&mut backend, |event| progress.show(&event));
+    let result = args.cache.cache().run_with(&search, &mut backend, |event| progress.show(&event));
     drop((backend, progress));
 
     let report = result?;
     output::warnings(&report.warnings);
-    summary::no_answer(&report).filter(|_| json).into_iter().for_each(output::progress);
-    output::answer(json, &report, &summary::of(&report))?;
+    let text = args.require.map_or_else(|| summary::of(&report), |size| summary::of_required(&report, size));
+    if json && report.largest.is_none() {
+        output::progress(&text);
+    }
+    output::answer(json, &report, &text)?;
     Ok(status(&report, args.search.confirms()))
 }
 

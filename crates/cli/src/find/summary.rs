@@ -27,8 +27,17 @@ pub(super) fn of(report: &Report) -> String {
     sections.into_iter().flatten().map(|section| format!("\n{section}")).collect::<Vec<_>>().join("\n")
 }
 
+/// Whether the size of `--require` fits.
+pub(super) fn of_required(report: &Report, size: u64) -> String {
+    match report.trials.last() {
+        Some(trial) if trial.fits() => format!("{size} fits  (confirmed in a fresh process{})", peak(trial)),
+        Some(trial) if trial.outcome.failure().is_some() => format!("{size} does not fit  ({})", cause(trial)),
+        _ => no_answer(report).unwrap_or_default(),
+    }
+}
+
 /// Why there is no size to give, if there is none.
-pub(super) fn no_answer(report: &Report) -> Option<String> {
+pub(crate) fn no_answer(report: &Report) -> Option<String> {
     const SMALLER: &str = "a lower precision, a smaller model or more memory";
     if report.largest.is_some() {
         return None;
@@ -107,12 +116,13 @@ fn measured(report: &Report) -> String {
     };
     let searched = report.trials.iter().filter(|trial| trial.purpose == Purpose::Search).count();
     format!(
-        "{} for {what}{}{}{}, in {searched} search trial{} and {:.1} s",
+        "{} for {what}{}{}{}, in {searched} search trial{}{} and {:.1} s",
         report.axis.as_deref().unwrap_or("the size"),
         phrase("of", &report.model),
         phrase("with", &report.framework),
         phrase("on", &report.device),
         if searched == 1 { "" } else { "s" },
+        if report.cached { " from a remembered result" } else { "" },
         report.trials.iter().map(|trial| trial.seconds).sum::<f64>(),
     )
 }

@@ -2,9 +2,11 @@
 
 #[cfg(any(feature = "candle", feature = "tch", feature = "burn"))]
 mod backends;
+mod cache;
 mod commands;
 mod estimates;
 mod messages;
 mod models;
+mod resolve;
 mod support;
 mod workers;

@@ -8,7 +8,9 @@ use crate::support::batchfit;
 #[cfg(unix)]
 fn help() {
     insta::assert_snapshot!(
-        ["--help", "find --help", "estimate --help"].map(|words| batchfit(words, &[]).stdout).join("\n")
+        ["--help", "find --help", "estimate --help", "resolve --help", "cache --help"]
+            .map(|words| batchfit(words, &[]).stdout)
+            .join("\n")
     );
 }
 

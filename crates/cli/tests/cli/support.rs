@@ -62,7 +62,8 @@ pub(crate) fn command(words: &str, more: &[&str]) -> Command {
         .args(words.split_whitespace())
         .args(more)
         .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs"));
-    command.env("HF_HUB_OFFLINE", "1").env("BATCHFIT_CACHE_DIR", env!("CARGO_TARGET_TMPDIR"));
+    // No folder can be made inside a file, so no test starts from another's result.
+    command.env("HF_HUB_OFFLINE", "1").env("BATCHFIT_CACHE_DIR", env!("CARGO_BIN_EXE_batchfit"));
     command
 }
 

@@ -3,7 +3,7 @@
 mod cache;
 mod id;
 mod range;
-mod settings;
+pub(crate) mod settings;
 #[cfg(test)]
 mod tests;
 

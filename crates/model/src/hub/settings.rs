@@ -13,15 +13,26 @@ use crate::source::expand_home;
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_TIMEOUT_SECONDS: f64 = 3600.0;
+const CACHE_VARIABLE: &str = "BATCHFIT_CACHE_DIR";
+
+/// The folder of all that batchfit caches.
+#[doc(hidden)]
+pub fn cache_folder() -> Option<PathBuf> {
+    own_cache(std::env::var(CACHE_VARIABLE).ok().and_then(|value| non_blank(&value)), platform_cache())
+}
+
+fn own_cache(chosen: Option<String>, platform_cache: Option<PathBuf>) -> Option<PathBuf> {
+    chosen.map(|folder| expand_home(&folder)).or_else(|| Some(platform_cache?.join("batchfit")))
+}
+
+fn platform_cache() -> Option<PathBuf> {
+    etcetera::base_strategy::choose_native_strategy().ok().map(|folders| folders.cache_dir())
+}
 
 impl Hub {
     pub(crate) fn from_env() -> Self {
-        let platform = etcetera::base_strategy::choose_native_strategy().ok();
-        let settings = Self::from_variables(
-            |name| std::env::var(name).ok(),
-            etcetera::home_dir().ok(),
-            platform.map(|folders| folders.cache_dir()),
-        );
+        let settings =
+            Self::from_variables(|name| std::env::var(name).ok(), etcetera::home_dir().ok(), platform_cache());
         Self { proxy: ureq::Proxy::try_from_env(), ..settings }
     }
 
@@ -43,7 +54,7 @@ impl Hub {
             let file = path("HF_TOKEN_PATH").or_else(|| in_hf_home("token"))?;
             non_blank(&String::from_utf8_lossy(&json::read_file(&file).ok()?))
         };
-        let own_cache = path("BATCHFIT_CACHE_DIR").or_else(|| Some(platform_cache?.join("batchfit")));
+        let own_cache = own_cache(variable(CACHE_VARIABLE), platform_cache);
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
         Self {
             endpoint: endpoint.trim_end_matches('/').to_owned(),

@@ -3,3 +3,4 @@
 mod devices;
 mod limit;
 mod recommending;
+mod remembering;

@@ -1,0 +1,229 @@
+//! Resolves the sizes in a config file. The JSON form is `batchfit resolve --json`.
+
+use std::path::Path;
+
+use batchfit_backend::Accumulation;
+use batchfit_config::{BatchSize, ConfigError, ConfigFile, Document, Key, Layout, Setting, Sizes, Strategy};
+use batchfit_search::Event;
+use serde::{Serialize, Serializer};
+
+use super::question::Question;
+use super::{Resolution, ResolveError, Resolver, model};
+use crate::Backend;
+
+/// A config file with `auto` replaced. The file itself is as it was until [`write`](Self::write).
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ResolvedConfig {
+    schema: u32,
+    /// The tool that the config is for.
+    pub layout: Layout,
+    /// The training batch; `None` if nothing fits, or the config only evaluates.
+    pub batch_size: Option<u64>,
+    /// The evaluation batch, if the config has one.
+    pub eval_batch_size: Option<u64>,
+    /// How the training batch makes the effective batch, if one was asked for.
+    pub accumulation: Option<Accumulation>,
+    /// The strategy that ran; `None` if nothing was `auto`.
+    pub strategy: Option<Strategy>,
+    /// Why that one.
+    pub reason: String,
+    /// What was read, assumed and given.
+    pub settings: Vec<Setting>,
+    /// The values that differ from the file's.
+    pub edits: Vec<Edit>,
+    /// What to know before relying on the sizes.
+    pub warnings: Vec<String>,
+    /// How the training batch was found, if it was `auto`.
+    pub training: Option<Resolution>,
+    /// How the evaluation batch was found, if it was `auto`.
+    pub evaluation: Option<Resolution>,
+    #[serde(rename = "config", serialize_with = "as_text")]
+    resolved: Option<Document>,
+    #[serde(skip)]
+    file: ConfigFile,
+}
+
+/// One value that was set.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Edit {
+    /// Its path, such as `training.batch_size`.
+    pub key: String,
+    /// What it now is.
+    pub value: u64,
+}
+
+impl Resolver {
+    /// Resolves a YAML, TOML or JSON config of Soup, transformers, TRL, LLaMA-Factory or Axolotl, or with
+    /// [`with_key`](Self::with_key) of anything else.
+    pub fn resolve_file(&self, path: impl AsRef<Path>) -> Result<ResolvedConfig, ResolveError> {
+        self.resolve_file_with(path, |_| {})
+    }
+
+    /// Like [`resolve_file`](Self::resolve_file), and tells `observe` of a probe's progress.
+    pub fn resolve_file_with(
+        &self,
+        path: impl AsRef<Path>,
+        mut observe: impl FnMut(Event<'_>),
+    ) -> Result<ResolvedConfig, ResolveError> {
+        self.check()?;
+        let file = ConfigFile::read(path.as_ref())?;
+        let document = file.document();
+        let sizes = document.sizes(self.key.as_deref())?;
+        let accumulation_key = self.effective_batch.and(sizes.batch.as_ref());
+        let accumulation_key =
+            accumulation_key.map(|_| document.accumulation_key(&sizes, self.accumulation_key.as_deref()));
+        let places = Places { sizes: &sizes, accumulation: accumulation_key.transpose()? };
+        // What cannot be written is refused before the slow part.
+        places.fill(document, Some(1), Some(1), Some(u64::MAX))?;
+
+        let mut config = ResolvedConfig::of(&file, sizes.layout);
+        if let Some(size) = fixed(&sizes.batch) {
+            config.take_training(&self.left_alone(size)?);
+        }
+        config.eval_batch_size = fixed(&sizes.evaluation);
+        if auto(&sizes.batch).or(auto(&sizes.evaluation)).is_some() {
+            self.work_out(self.question(path.as_ref(), document, &sizes)?, &sizes, &mut config, &mut observe)?;
+        }
+        if config.training.iter().chain(&config.evaluation).all(|resolution| resolution.batch_size.is_some()) {
+            let steps = config.accumulation.map(|accumulation| accumulation.steps);
+            let (resolved, edits) = places.fill(document, config.batch_size, config.eval_batch_size, steps)?;
+            (config.resolved, config.edits) = (Some(resolved), edits);
+        }
+        Ok(config)
+    }
+
+    fn question(&self, path: &Path, document: &Document, sizes: &Sizes) -> Result<Question<'_>, ResolveError> {
+        let mut given = self.run.clone();
+        // The file's accumulation is about to be replaced, so it may be anything.
+        given.accumulation = given.accumulation.or(self.effective_batch);
+        let mut reading = document.read(sizes, &given)?;
+        reading.settings.retain(|setting| match setting.name {
+            "accumulation" => self.effective_batch.is_none(),
+            "model" => self.rough.is_none(),
+            _ => true,
+        });
+        if self.run.model.is_none() {
+            reading.run.model = reading.run.model.map(|source| model::near(path, &source));
+        }
+        Question::new(self, reading, (sizes.layout != Layout::Other).then_some(Backend::PyTorch))
+    }
+
+    fn work_out(
+        &self,
+        mut question: Question<'_>,
+        sizes: &Sizes,
+        config: &mut ResolvedConfig,
+        observe: &mut dyn FnMut(Event<'_>),
+    ) -> Result<(), ResolveError> {
+        if auto(&sizes.batch).is_some() {
+            let training = question.training(observe)?;
+            config.take_training(&training);
+            config.training = Some(training);
+        }
+        if auto(&sizes.evaluation).is_some() && (sizes.batch.is_none() || config.batch_size.is_some()) {
+            let evaluation = question.evaluation(config.batch_size, observe)?;
+            config.eval_batch_size = evaluation.batch_size;
+            if config.training.is_none() {
+                (config.strategy, config.reason) = (evaluation.strategy, evaluation.reason.clone());
+            }
+            config.evaluation = Some(evaluation);
+        }
+        let found = config.training.iter().chain(&config.evaluation).flat_map(|resolution| resolution.warnings.clone());
+        for warning in question.reading.warnings.into_iter().chain(found) {
+            config.warnings.extend((!config.warnings.contains(&warning)).then_some(warning));
+        }
+        // A program reads the config for itself.
+        if question.model.is_some() || self.probe.program.is_none() {
+            config.settings = question.reading.settings;
+        }
+        Ok(())
+    }
+}
+
+/// The keys that may be written.
+struct Places<'a> {
+    sizes: &'a Sizes,
+    accumulation: Option<Key>,
+}
+
+impl Places<'_> {
+    fn fill(
+        &self,
+        document: &Document,
+        batch: Option<u64>,
+        evaluation: Option<u64>,
+        steps: Option<u64>,
+    ) -> Result<(Document, Vec<Edit>), ConfigError> {
+        let beside = self.sizes.batch.as_ref().map(|(key, _)| key.clone()).unwrap_or_default();
+        let values = [
+            auto(&self.sizes.batch).zip(batch),
+            auto(&self.sizes.evaluation).zip(evaluation),
+            self.accumulation.as_ref().zip(steps),
+        ];
+        let (mut document, mut edits) = (document.clone(), Vec::new());
+        for (key, value) in values.into_iter().flatten() {
+            if document.batch_size(key) != Ok(Some(BatchSize::Fixed(value))) {
+                document = document.with_number(key, value, &beside)?;
+                edits.push(Edit { key: key.to_string(), value });
+            }
+        }
+        Ok((document, edits))
+    }
+}
+
+fn auto(size: &Option<(Key, BatchSize)>) -> Option<&Key> {
+    size.as_ref().filter(|(_, size)| *size == BatchSize::Auto).map(|(key, _)| key)
+}
+
+fn fixed(size: &Option<(Key, BatchSize)>) -> Option<u64> {
+    if let Some((_, BatchSize::Fixed(size))) = size { Some(*size) } else { None }
+}
+
+impl ResolvedConfig {
+    /// The resolved config, without a byte-order mark; `None` if a size could not be found.
+    pub fn text(&self) -> Option<&str> {
+        self.resolved.as_ref().map(Document::text)
+    }
+
+    /// The same in the file's own encoding, as [`write`](Self::write) would leave it.
+    pub fn to_bytes(&self) -> Option<Vec<u8>> {
+        self.resolved.as_ref().map(Document::to_bytes)
+    }
+
+    /// Replaces the file atomically, keeping its permissions, and says whether there was anything to change. It is an
+    /// error if the file has been changed since it was read.
+    pub fn write(&self) -> Result<bool, ConfigError> {
+        let changed = self.resolved.as_ref().filter(|_| !self.edits.is_empty());
+        Ok(changed.map(|changed| self.file.replace(changed)).transpose()?.is_some())
+    }
+
+    fn of(file: &ConfigFile, layout: Layout) -> Self {
+        Self {
+            schema: 1,
+            layout,
+            batch_size: None,
+            eval_batch_size: None,
+            accumulation: None,
+            strategy: None,
+            reason: "no batch size is auto".to_owned(),
+            settings: Vec::new(),
+            edits: Vec::new(),
+            warnings: Vec::new(),
+            training: None,
+            evaluation: None,
+            resolved: None,
+            file: file.clone(),
+        }
+    }
+
+    fn take_training(&mut self, training: &Resolution) {
+        (self.batch_size, self.accumulation) = (training.batch_size, training.accumulation);
+        (self.strategy, self.reason) = (training.strategy, training.reason.clone());
+    }
+}
+
+fn as_text<S: Serializer>(document: &Option<Document>, serializer: S) -> Result<S::Ok, S::Error> {
+    document.as_ref().map(Document::text).serialize(serializer)
+}

@@ -1,0 +1,199 @@
+//! One run whose batch is wanted, and the way from it to a size.
+
+use batchfit_backend::{Accumulation, ErrorKind, Mode};
+use batchfit_config::{BatchSize, Reading, Strategy};
+use batchfit_model::Model;
+use batchfit_search::{Event, SearchError};
+
+use super::target::Target;
+use super::{Resolution, ResolveError, Resolver, model};
+use crate::{Backend, Workload};
+
+pub(super) type Observer<'a> = &'a mut dyn FnMut(Event<'_>);
+
+pub(super) struct Question<'a> {
+    pub resolver: &'a Resolver,
+    pub reading: Reading,
+    pub target: Target,
+    /// A factory or a program has none, and can only be probed.
+    pub model: Option<Model>,
+    /// The framework that the run will be trained with, if that is known.
+    pub framework: Option<Backend>,
+    strategy: Strategy,
+    reason: String,
+}
+
+/// What differs between the training batch and the evaluation batch.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub mode: Mode,
+    pub max: Option<u64>,
+    pub effective_batch: Option<u64>,
+    /// What the real run holds and the step itself does not.
+    pub held_bytes: u64,
+}
+
+impl Resolver {
+    /// The number for `batch_size`. One that is a number already is left alone, and nothing is read or run for it.
+    pub fn resolve(&self, batch_size: BatchSize) -> Result<Resolution, ResolveError> {
+        self.resolve_with(batch_size, |_| {})
+    }
+
+    /// Like [`resolve`](Self::resolve), and tells `observe` of a probe's progress.
+    pub fn resolve_with(
+        &self,
+        batch_size: BatchSize,
+        mut observe: impl FnMut(Event<'_>),
+    ) -> Result<Resolution, ResolveError> {
+        self.check()?;
+        if let BatchSize::Fixed(size) = batch_size {
+            return self.left_alone(size);
+        }
+        let mut question = Question::new(self, Reading { run: self.run.clone(), ..Reading::default() }, None)?;
+        let mut resolution = question.training(&mut observe)?;
+        resolution.warnings.splice(0..0, question.reading.warnings);
+        Ok(resolution)
+    }
+
+    pub(super) fn left_alone(&self, size: u64) -> Result<Resolution, ResolveError> {
+        let accumulation = self.effective_batch.map(|batch| {
+            self.accumulation_of(size, batch).ok_or_else(|| {
+                ResolveError::Settings(format!(
+                    "no accumulation makes an effective batch of {batch} from a batch size of {size} on {} GPU(s); \
+                     set the batch size to auto, or to a divisor",
+                    self.gpus()
+                ))
+            })
+        });
+        let reason = "the batch size is a number already, and is left alone".to_owned();
+        Ok(Resolution {
+            batch_size: Some(size),
+            accumulation: accumulation.transpose()?,
+            reason,
+            ..Resolution::default()
+        })
+    }
+
+    pub(super) fn accumulation_of(&self, size: u64, effective_batch: u64) -> Option<Accumulation> {
+        Accumulation::ways_to(effective_batch, self.gpus()).into_iter().find(|way| way.micro_batch == size)
+    }
+
+    /// A factory, TorchScript, or an object that the Python package sends.
+    fn has_no_config(&self, source: Option<&str>) -> bool {
+        self.probe.from_python.is_some() || source.and_then(Workload::unconfigured).is_some()
+    }
+
+    pub(super) fn gpus(&self) -> u64 {
+        self.gpus.unwrap_or(1)
+    }
+
+    /// Both strategies take the sizes that a search would.
+    pub(super) fn check(&self) -> Result<(), ResolveError> {
+        let part = Part { mode: Mode::Train, max: self.max, effective_batch: self.effective_batch, held_bytes: 0 };
+        self.allowing(batchfit_search::Search::new(), part, 1).check(None)?;
+        if self.effective_batch.is_some() && self.run.accumulation.is_some() {
+            return Err(ResolveError::Settings("give effective-batch or accumulation, not both".into()));
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Question<'a> {
+    pub(super) fn new(
+        resolver: &'a Resolver,
+        mut reading: Reading,
+        framework: Option<Backend>,
+    ) -> Result<Self, ResolveError> {
+        let (target, asked) = (Target::of(resolver), reading.run.strategy.unwrap_or_default());
+        let (mut strategy, mut reason) = target.choose(resolver, asked)?;
+        let model = match (&resolver.rough, reading.run.model.clone()) {
+            (Some(rough), _) => Some(Model::rough(rough)?),
+            _ if strategy == Strategy::Probe && resolver.probe.program.is_some() => None,
+            (None, source) if resolver.has_no_config(source.as_deref()) => {
+                if asked == Strategy::Static || resolver.card.is_some() {
+                    let problem = "the model has no config to estimate from; use the strategy probe, on this machine";
+                    return Err(ResolveError::Settings(problem.into()));
+                }
+                (strategy, reason) = (Strategy::Probe, "the model has no config to estimate from".to_owned());
+                None
+            }
+            (None, Some(source)) => Some(model::load(&source, &mut reading)?),
+            (None, None) => {
+                let problem = "no model is named; give one, such as --model gpt2, or a program to probe";
+                return Err(ResolveError::Settings(problem.into()));
+            }
+        };
+        // Lengths that the caller gave are meant as they are.
+        if let (Some(model), None, None) = (&model, resolver.run.seq_len, resolver.run.target_len) {
+            model::fit_lengths(model, &mut reading);
+        }
+        Ok(Self { resolver, reading, target, model, framework, strategy, reason })
+    }
+
+    pub(super) fn training(&mut self, observe: Observer<'_>) -> Result<Resolution, ResolveError> {
+        let Resolver { mode, max, effective_batch, .. } = *self.resolver;
+        let total = self.reading.total_batch.map(|total| total.saturating_mul(self.resolver.gpus()));
+        let part = Part { mode, max, effective_batch: effective_batch.or(total), held_bytes: self.reference_bytes()? };
+        let mut resolution = self.answer(part, observe)?;
+        let asked = resolution.batch_size.zip(effective_batch);
+        resolution.accumulation = asked.and_then(|(size, batch)| self.resolver.accumulation_of(size, batch));
+        Ok(resolution)
+    }
+
+    /// Evaluation runs between training steps, beside the optimizer's state, and computes a loss. It does less than a
+    /// training step, so the training batch is one that it takes.
+    pub(super) fn evaluation(
+        &mut self,
+        training: Option<u64>,
+        observe: Observer<'_>,
+    ) -> Result<Resolution, ResolveError> {
+        let as_in_training =
+            |reason: &str| Resolution { batch_size: training, reason: reason.into(), ..Resolution::default() };
+        let part = match self.evaluation_part(training.is_some())? {
+            None if training.is_some() => {
+                return Ok(as_in_training("what evaluation holds is not known, so it takes the training batch"));
+            }
+            None => Part { mode: Mode::Infer, max: self.resolver.max, effective_batch: None, held_bytes: 0 },
+            Some(part) => part,
+        };
+        let least = self.resolver.min.unwrap_or(1).next_multiple_of(self.resolver.multiple_of.unwrap_or(1));
+        let resolution = if part.max.is_some_and(|max| max < least) {
+            Resolution { reason: "the estimate leaves no room".into(), ..Resolution::default() }
+        } else {
+            self.answer(part, observe)?
+        };
+        let is_no_larger = training.is_some() && resolution.batch_size <= training && !resolution.was_interrupted();
+        Ok(if is_no_larger {
+            as_in_training("no more than the training batch fits beside training")
+        } else {
+            resolution
+        })
+    }
+
+    fn answer(&mut self, part: Part, observe: Observer<'_>) -> Result<Resolution, ResolveError> {
+        if self.strategy == Strategy::Probe {
+            let may_estimate = self.model.is_some() && self.reading.run.strategy.unwrap_or_default() == Strategy::Auto;
+            match self.probe(part, observe) {
+                Err(ResolveError::Search(SearchError::Backend { error, .. }))
+                    if may_estimate && error.kind() == ErrorKind::Usage =>
+                {
+                    (self.strategy, self.reason) = (Strategy::Static, format!("auto could not probe: {error}"));
+                }
+                probed => return Ok(Resolution { reason: self.reason.clone(), ..probed? }),
+            }
+        }
+        Ok(Resolution { reason: self.reason.clone(), ..self.estimate(part)? })
+    }
+
+    /// How many sequences a sample of the config's batch is.
+    pub(super) fn sequences(&self) -> u64 {
+        if self.reading.in_pairs { 2 } else { 1 }
+    }
+}
+
+impl Resolution {
+    /// Whether it has no size because its probe was interrupted.
+    pub fn was_interrupted(&self) -> bool {
+        self.report.as_ref().is_some_and(|report| report.stopped == batchfit_search::Stopped::Interrupted)
+    }
+}

@@ -1,0 +1,55 @@
+//! What became of one batch size.
+
+use batchfit_backend::{Accumulation, BackendError};
+use batchfit_config::{ConfigError, Strategy};
+use batchfit_estimate::{Estimate, EstimateError};
+use batchfit_model::ModelError;
+use batchfit_search::{Report, SearchError};
+use serde::Serialize;
+
+/// A batch size, and how it was found.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Resolution {
+    /// The size to use; `None` if nothing fits, or a probe was interrupted.
+    pub batch_size: Option<u64>,
+    /// How that size makes the effective batch, if one was asked for.
+    pub accumulation: Option<Accumulation>,
+    /// The strategy that ran, [`Static`](Strategy::Static) or [`Probe`](Strategy::Probe); `None` if none had to.
+    pub strategy: Option<Strategy>,
+    /// Why that one.
+    pub reason: String,
+    /// The estimate, if the size comes from one.
+    pub estimate: Option<Estimate>,
+    /// The probe's report, if the size comes from one.
+    pub report: Option<Report>,
+    /// What to know before relying on the size.
+    pub warnings: Vec<String>,
+}
+
+/// Why a batch size could not be resolved. That nothing fits is never one.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ResolveError {
+    /// A setting is missing, or contradicts another.
+    #[error("{0}")]
+    Settings(String),
+    /// The config cannot be read, understood or changed.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The model cannot be read.
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    /// The run cannot be estimated.
+    #[error(transparent)]
+    Estimate(#[from] EstimateError),
+    /// The probe failed, and not for lack of memory.
+    #[error(transparent)]
+    Search(#[from] SearchError),
+}
+
+impl From<BackendError> for ResolveError {
+    fn from(error: BackendError) -> Self {
+        Self::Search(error.into())
+    }
+}

@@ -1,0 +1,191 @@
+//! The settings with which `auto` is resolved.
+
+use std::ffi::OsString;
+
+use batchfit_backend::{Device, Mode, Optimizer, Precision};
+use batchfit_config::{Run, Strategy};
+use batchfit_estimate::{Attention, Card, Sharding};
+use batchfit_model::RoughModel;
+use batchfit_runner::{Command, Worker};
+use batchfit_search::Search;
+use batchfit_spec::ShapeSpec;
+
+use crate::{Backend, Cache, Launcher, Task};
+
+/// Turns a [`BatchSize`](crate::BatchSize) of `auto` into a number, in a config struct or in a file.
+///
+/// ```
+/// use batchfit::{BatchSize, Resolver, Strategy};
+///
+/// #[derive(serde::Deserialize)]
+/// struct Training {
+///     batch_size: BatchSize,
+///     #[serde(default)]
+///     strategy: Strategy,
+/// }
+///
+/// let training: Training = serde_json::from_str(r#"{"batch_size": "auto", "strategy": "static"}"#)?;
+/// let resolver = Resolver::new().with_model("gpt2").with_seq_len(512).with_memory(16 << 30);
+/// let resolution = resolver.with_strategy(training.strategy).resolve(training.batch_size)?;
+/// assert!(resolution.batch_size > Some(4));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Whatever is set here overrides a file.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Resolver {
+    pub(super) run: Run,
+    pub(super) rough: Option<RoughModel>,
+    pub(super) mode: Mode,
+    pub(super) image_size: Option<u64>,
+    pub(super) device: Device,
+    pub(super) card: Option<Card>,
+    pub(super) memory: Option<u64>,
+    pub(super) reserve: Option<u64>,
+    pub(super) host_memory: Option<u64>,
+    pub(super) overhead: Option<u64>,
+    pub(super) gpus: Option<u64>,
+    pub(super) sharding: Sharding,
+    pub(super) min: Option<u64>,
+    pub(super) max: Option<u64>,
+    pub(super) multiple_of: Option<u64>,
+    pub(super) headroom: Option<f64>,
+    pub(super) effective_batch: Option<u64>,
+    pub(super) probe: Probe,
+    pub(super) key: Option<String>,
+    pub(super) accumulation_key: Option<String>,
+}
+
+/// What only a probe needs.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Probe {
+    pub backend: Option<Backend>,
+    pub launcher: Option<Launcher>,
+    pub program: Option<Program>,
+    pub search: Search,
+    pub shapes: Option<ShapeSpec>,
+    pub cache: Cache,
+    pub python: Option<OsString>,
+    pub task: Task,
+    pub trust_remote_code: bool,
+    pub from_python: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Program {
+    Worker(Box<Worker>),
+    Command(Box<Command>),
+}
+
+/// Declares setters that each store their argument in one field.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $name:ident($argument:ident: $type:ty) $($field:ident).+ = $value:expr;)+) => {
+        $(
+            $(#[$doc])*
+            pub fn $name(mut self, $argument: $type) -> Self {
+                self.$($field).+ = $value;
+                self
+            }
+        )+
+    };
+}
+
+impl Resolver {
+    /// Training on the best device, with the strategy [`Auto`](Strategy::Auto) and the default [`Cache`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// Sets how `auto` becomes a number.
+        with_strategy(strategy: Strategy) run.strategy = Some(strategy);
+        /// The model: whatever [`Model::load`](crate::Model::load) takes, or for a probe
+        /// [`Workload::load`](crate::Workload::load).
+        with_model(source: impl Into<String>) run.model = Some(source.into());
+        /// A model of which only the size is known. It can only be estimated.
+        with_rough_model(rough: RoughModel) rough = Some(rough);
+        /// Whether the step trains, as it does by default.
+        with_mode(mode: Mode) mode = mode;
+        /// The length of a sequence: by default 2048, or the model's limit.
+        with_seq_len(seq_len: u64) run.seq_len = Some(seq_len);
+        /// The length of an encoder-decoder's target: the source's by default.
+        with_target_len(target_len: u64) run.target_len = Some(target_len);
+        /// The side of a convolutional model's images: 224 by default.
+        with_image_size(image_size: u64) image_size = Some(image_size);
+        /// By default the checkpoint's own type and quantisation, or else fp32.
+        with_precision(precision: Precision) run.precision = Some(precision);
+        /// Sets the optimizer: AdamW by default.
+        with_optimizer(optimizer: Optimizer) run.optimizer = Some(optimizer);
+        /// Sets how attention is computed.
+        with_attention(attention: Attention) run.attention = Some(attention);
+        /// Whether each block is computed again in backward.
+        with_checkpointing(checkpointing: bool) run.checkpointing = Some(checkpointing);
+        /// Trains LoRA adapters of this rank; at 0, all the weights.
+        with_lora_rank(rank: u64) run.lora_rank = Some(rank);
+        /// The layers that LoRA adapts, as peft names them, or `all-linear`.
+        with_lora_targets(targets: impl IntoIterator<Item: Into<String>>)
+            run.lora_targets = Some(targets.into_iter().map(Into::into).collect());
+        /// The run accumulates over so many micro-batches, and so holds its gradients meanwhile.
+        with_accumulation(steps: u64) run.accumulation = Some(steps);
+
+        /// The device of this machine to answer for: by default its accelerator, or else the CPU.
+        with_device(device: Device) device = device;
+        /// Answers for this card instead, which can only be estimated.
+        with_card(card: Card) card = Some(card);
+        /// Answers for a device of this size. It is a probe's budget.
+        with_memory(bytes: u64) memory = Some(bytes);
+        /// Keeps this much of the device free.
+        with_reserve(bytes: u64) reserve = Some(bytes);
+        /// The most that a probe may use of the host, wherever it runs.
+        with_host_memory(bytes: u64) host_memory = Some(bytes);
+        /// Replaces an estimate's allowance for the CUDA context and fragmentation.
+        with_overhead(bytes: u64) overhead = Some(bytes);
+        /// Training is data-parallel over so many GPUs. The size is for one.
+        with_gpus(gpus: u64) gpus = Some(gpus);
+        /// Sets what training splits among the GPUs.
+        with_sharding(sharding: Sharding) sharding = sharding;
+
+        /// The smallest size that will do: 1 by default.
+        with_min(min: u64) min = Some(min);
+        /// The largest size to give.
+        with_max(max: u64) max = Some(max);
+        /// Gives only a multiple of this.
+        with_multiple_of(multiple_of: u64) multiple_of = Some(multiple_of);
+        /// The share to leave free, of the device in an estimate and of the largest size in a probe: 0.1 by default.
+        with_headroom(headroom: f64) headroom = Some(headroom);
+        /// Gives a size and an accumulation that, on all GPUs, make exactly this batch.
+        with_effective_batch(effective_batch: u64) effective_batch = Some(effective_batch);
+
+        /// The framework of a probe: by default that of the file's tool, or else [`Workload`](crate::Workload)'s.
+        with_backend(backend: Backend) probe.backend = Some(backend);
+        /// Starts the probes of a named model in a Rust framework. PyTorch needs none.
+        with_launcher(launcher: Launcher) probe.launcher = Some(launcher);
+        /// Probes this worker, such as the one from [`isolate`](crate::isolate), instead of a named model. Any memory,
+        /// reserve or device that is set here replaces its budget.
+        with_worker(worker: Worker) probe.program = Some(Program::Worker(Box::new(worker)));
+        /// Like [`with_worker`](Self::with_worker), for a command.
+        with_command(command: Command) probe.program = Some(Program::Command(Box::new(command)));
+        /// The inputs of a probe, where the model does not tell them.
+        with_shapes(shapes: ShapeSpec) probe.shapes = Some(shapes);
+        /// How a probe searches: its tolerance, time limits and interrupt. It always confirms its size, and takes the
+        /// sizes that are allowed from this resolver.
+        with_search(search: Search) probe.search = search;
+        /// Where probes are remembered.
+        with_cache(cache: Cache) probe.cache = cache;
+        /// The interpreter of a probe in PyTorch.
+        with_python(python: impl Into<OsString>) probe.python = Some(python.into());
+        /// The model's head in a probe in PyTorch.
+        with_task(task: Task) probe.task = task;
+        /// Whether a probe may run the code that a model's repository brings. Never by default, whatever a file says.
+        with_trust_remote_code(trust_remote_code: bool) probe.trust_remote_code = trust_remote_code;
+        /// For the Python package: the model to probe, as [`Workload::from_python`](crate::Workload::from_python) takes it.
+        #[doc(hidden)]
+        with_python_model(parts: serde_json::Value) probe.from_python = Some(parts);
+
+        /// The path to a file's batch size, such as `trainer.batch_size`, where its layout is not known.
+        with_key(path: impl Into<String>) key = Some(path.into());
+        /// The path to a file's accumulation, likewise.
+        with_accumulation_key(path: impl Into<String>) accumulation_key = Some(path.into());
+    }
+}

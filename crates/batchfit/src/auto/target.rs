@@ -1,0 +1,75 @@
+//! The device that the answer is for, and the strategy that suits it.
+
+use batchfit_backend::Device;
+use batchfit_config::Strategy;
+use batchfit_memory::{HostMemory, gpus};
+use batchfit_runner::Budget;
+use bytesize::ByteSize;
+
+use super::{ResolveError, Resolver};
+
+pub(super) struct Target {
+    /// The device of this machine that a probe would run on.
+    pub device: Device,
+    /// All of its memory.
+    total_bytes: Option<u64>,
+    /// What an estimate is for, and its size less the reserve.
+    pub room: Option<(String, u64)>,
+}
+
+impl Target {
+    pub(super) fn of(resolver: &Resolver) -> Self {
+        let gpu = match resolver.device {
+            Device::Auto => gpus().into_iter().next(),
+            Device::Cuda(index) => gpus().into_iter().find(|gpu| gpu.index == index),
+            _ => None,
+        };
+        let device = match (resolver.device, &gpu) {
+            (_, Some(gpu)) => Device::Cuda(gpu.index),
+            (Device::Auto, _) if cfg!(all(target_os = "macos", target_arch = "aarch64")) => Device::Metal,
+            (Device::Auto, _) => Device::Cpu,
+            (device, _) => device,
+        };
+        let host = matches!(device, Device::Cpu | Device::Metal).then(HostMemory::read);
+        let of_host = |host: &HostMemory| {
+            let usual = (host.available_bytes as f64 * Budget::DEFAULT_HOST_SHARE) as u64;
+            ("this machine's host memory".to_owned(), resolver.host_memory.unwrap_or(usual))
+        };
+        let room = (resolver.memory.map(|bytes| ("a device".to_owned(), bytes)))
+            .or(resolver.card.map(|card| (card.name.to_owned(), card.usable_bytes)))
+            .or(gpu.as_ref().map(|gpu| (format!("what is free of {}", gpu.name), gpu.free_bytes)))
+            .or(host.as_ref().map(of_host))
+            .map(|(name, bytes)| (name, bytes.saturating_sub(resolver.reserve.unwrap_or(0))));
+        Self { device, total_bytes: gpu.map(|gpu| gpu.total_bytes).or(host.map(|host| host.total_bytes)), room }
+    }
+
+    /// The strategy to run, and why. `asked` is the caller's, or else the file's.
+    pub(super) fn choose(&self, resolver: &Resolver, asked: Strategy) -> Result<(Strategy, String), ResolveError> {
+        let is_callers = resolver.run.strategy.is_some_and(|strategy| strategy != Strategy::Auto);
+        let only_estimated = match resolver.card {
+            Some(card) => Some(format!("the card {} is named, not present", card.name)),
+            None => resolver.rough.as_ref().map(|_| "only the model's size is known".to_owned()),
+        };
+        let is_larger = |bytes: &u64| self.total_bytes.is_some_and(|total| *bytes > total);
+        Ok(match (asked, only_estimated) {
+            (Strategy::Probe, Some(why)) if is_callers => {
+                return Err(ResolveError::Settings(format!("nothing can be probed: {why}; use the strategy static")));
+            }
+            (Strategy::Auto | Strategy::Probe, Some(why)) => {
+                (Strategy::Static, format!("nothing can be probed: {why}"))
+            }
+            _ if is_callers => (asked, "it was asked for".into()),
+            _ if resolver.probe.program.is_some() && resolver.run.model.is_none() => {
+                (Strategy::Probe, "a program was given, which can only be run".into())
+            }
+            (Strategy::Static | Strategy::Probe, _) => (asked, "the config asks for it".into()),
+            _ if self.device == Device::Cpu => (Strategy::Static, "auto estimates where the device is a CPU".into()),
+            _ => match resolver.memory.filter(is_larger) {
+                Some(bytes) => (Strategy::Static, format!("{} is more than {} has", ByteSize(bytes), self.device)),
+                None => {
+                    (Strategy::Probe, format!("auto probes where the device is an accelerator, as {} is", self.device))
+                }
+            },
+        })
+    }
+}

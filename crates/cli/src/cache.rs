@@ -1,0 +1,84 @@
+//! `batchfit cache`.
+
+use std::time::{Duration, SystemTime};
+
+use batchfit::{Cache, CacheEntry};
+use serde_json::json;
+
+use crate::error::{Error, Status};
+use crate::{output, units};
+
+const EXAMPLES: &str = "\
+Examples:
+  batchfit cache list                       what find and resolve start from
+  batchfit cache clear                      forget all of it
+  BATCHFIT_CACHE_DIR=.cache batchfit find   keep the cache elsewhere";
+
+/// List or clear the remembered results
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the remembered results, the newest first
+    List,
+    /// Forget them all
+    Clear,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct CacheFlag {
+    /// Neither start from a remembered result, nor remember this one
+    #[arg(long, help_heading = "The search")]
+    no_cache: bool,
+}
+
+impl CacheFlag {
+    pub(crate) fn cache(&self) -> Cache {
+        if self.no_cache { Cache::disabled() } else { Cache::new() }
+    }
+}
+
+pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
+    let cache = Cache::new();
+    let folder = cache.folder().map(|folder| folder.display().to_string());
+    let place = folder.as_deref().unwrap_or("the cache, which has no folder; set BATCHFIT_CACHE_DIR");
+    match args.action {
+        Action::List => match cache.list() {
+            entries if json => output::json(&json!({ "schema": 1, "folder": folder, "entries": entries }))?,
+            entries if entries.is_empty() => output::result(format_args!("Nothing is remembered in {place}."))?,
+            entries => {
+                let heading =
+                    ["largest", "workload", "mode", "inputs", "with", "memory", "last run"].map(str::to_owned);
+                output::result(output::table([heading].into_iter().chain(entries.iter().map(row))))?;
+            }
+        },
+        Action::Clear => {
+            let refuse = |error| Error::bad_input(format!("cannot clear {place}: {error}; check its permissions"));
+            match cache.clear().map_err(refuse)? {
+                removed if json => output::json(&json!({ "schema": 1, "folder": folder, "removed": removed }))?,
+                removed => output::result(format_args!("Results removed from {place}: {removed}"))?,
+            }
+        }
+    }
+    Ok(Status::Answer)
+}
+
+fn row(entry: &CacheEntry) -> [String; 7] {
+    const YEAR_9999: u64 = 253_402_300_799;
+    let pool = entry.memory.iter().min_by_key(|pool| pool.name == batchfit::Pool::HOST);
+    let saved_at = SystemTime::UNIX_EPOCH + Duration::from_secs(entry.saved_at.min(YEAR_9999));
+    [
+        entry.largest.map_or("none".to_owned(), |size| size.to_string()),
+        entry.workload.clone(),
+        entry.mode.to_string(),
+        entry.shapes.clone().unwrap_or_default(),
+        entry.framework.clone().unwrap_or_default(),
+        pool.map(|pool| format!("{} of {}", units::bytes(pool.capacity_bytes), pool.name)).unwrap_or_default(),
+        humantime::format_rfc3339_seconds(saved_at).to_string(),
+    ]
+}

@@ -1,0 +1,87 @@
+//! Starting from an earlier search, and checking one size.
+
+use batchfit_backend::{Failure, Outcome, Purpose, Trial};
+use batchfit_search::{Hint, Report, Search};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::devices::{exact, fits, full, gpu, linear, run, sizes};
+
+fn after(search: &Search, hint: Option<Hint>, device: impl Fn(&Trial) -> Outcome) -> Report {
+    run(&search.clone().with_recall(move |_| hint), gpu(), device)
+}
+
+fn answer(report: &Report) -> (Option<u64>, Option<u64>, Option<u64>, &[String]) {
+    (report.largest, report.smallest_failed, report.recommended, &report.warnings)
+}
+
+/// Full at size 1000 in two steps, and `pace` fuller with each further step.
+fn creeping(pace: f64) -> impl Fn(&Trial) -> Outcome {
+    move |trial| match trial.size as f64 / 1000.5 + pace * f64::from(trial.steps - 2) {
+        share if share <= 1.0 => fits(share),
+        _ => full(),
+    }
+}
+
+#[test]
+fn each_kind_of_ending_is_reached_again_in_two_trials() {
+    let capped =
+        |trial: &Trial| if trial.size > 70 { Outcome::SizeLimit(Failure::new("cap")) } else { linear(900)(trial) };
+    let devices: [&dyn Fn(&Trial) -> Outcome; 5] = [&linear(333), &linear(0), &linear(90_000), &|_| fits(0.5), &capped];
+    let search = Search::new().with_max(5000);
+    for device in devices {
+        let first = run(&search, gpu(), device);
+        let second = after(&search, first.hint, device);
+        let third = after(&search, second.hint, device);
+        assert_eq!([&second, &third].map(|report| report.recommended), [first.recommended; 2]);
+        assert_eq!([&second, &third].map(|report| report.warnings.len()), [first.warnings.len(); 2]);
+        assert!(sizes(&first).len() > 2 && sizes(&third).len() <= 2, "{:?}", sizes(&third));
+    }
+}
+
+#[test]
+fn a_limit_that_moved_by_noise_takes_one_more_trial_at_most() {
+    let hint = run(&exact(), gpu(), linear(500)).hint;
+    assert_eq!(sizes(&after(&exact(), hint, linear(499))), [500, 499]);
+    assert_eq!(sizes(&after(&exact(), hint, linear(501))), [500, 501, 502]);
+}
+
+#[test]
+fn creep_is_caught_whether_it_was_there_before_or_not() {
+    let fresh = run(&exact(), gpu(), creeping(0.002));
+    for before in [0.0, 0.002] {
+        let again = after(&exact(), run(&exact(), gpu(), creeping(before)).hint, creeping(0.002));
+        assert_eq!((sizes(&again).len(), again.recommended), (2, fresh.recommended), "{before}");
+    }
+}
+
+#[test]
+fn an_unfinished_search_leaves_no_hint() {
+    assert_eq!(run(&exact().with_max_trials(2), gpu(), linear(5000)).hint, None);
+}
+
+#[test]
+fn a_required_size_is_one_confirmation() {
+    for (limit, recommended) in [(64, Some(64)), (63, None)] {
+        let report = run(&Search::new().with_multiple_of(5).with_max(9).with_require(64), gpu(), linear(limit));
+        let tried: Vec<_> = report.trials.iter().map(|trial| (trial.size, trial.purpose)).collect();
+        assert_eq!(tried, [(64, Purpose::Confirm)]);
+        assert_eq!((report.recommended, report.confirmed, report.too_much), (recommended, recommended.is_some(), None));
+        assert_eq!(report.warnings, [""; 0]);
+    }
+}
+
+fn any_size() -> impl Strategy<Value = Option<u64>> {
+    proptest::option::of(prop_oneof![0..5_u64, 0..3000_u64, Just(u64::MAX)])
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_hint_changes_the_answer(limit in 0..3000_u64, passed in any_size(), failed in any_size(), steps: Option<u32>) {
+        let hint = Hint { passed, failed, readings_grew: true, confirmation: passed.zip(Some(0.0)), failing_steps: steps };
+        let (fresh, hinted) = (run(&exact(), gpu(), linear(limit)), after(&exact(), Some(hint), linear(limit)));
+        prop_assert_eq!(answer(&hinted), answer(&fresh));
+    }
+}
