@@ -10,6 +10,7 @@ from ._estimate import estimate
 from ._find import find, find_command
 from ._launched import trial_step
 from ._lightning import fit_lightning
+from ._resolve import Resolution, ResolvedConfig, resolve, resolve_file
 from ._results import Estimate, Report, Trial
 from ._trainer import fit_training_arguments
 
@@ -21,6 +22,8 @@ __all__ = [
     "Estimate",
     "NothingFitsError",
     "Report",
+    "Resolution",
+    "ResolvedConfig",
     "Trial",
     "UsageError",
     "WorkloadError",
@@ -31,5 +34,7 @@ __all__ = [
     "find_max_minibatch",
     "fit_lightning",
     "fit_training_arguments",
+    "resolve",
+    "resolve_file",
     "trial_step",
 ]

@@ -75,6 +75,8 @@ def find_max_minibatch(
         "time_limit_after_loading": time_limit_seconds is not None,
         "tolerance": 0,
         "headroom": 0,
+        # A remembered result would stand in for `initial_value`.
+        "cache": False,
     }
     job = {
         "guess_shapes": True,

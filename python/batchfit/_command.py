@@ -22,13 +22,20 @@ def call(
     options: Mapping[str, Any],
     operands: Sequence[str] = (),
     *,
+    argument: str | None = None,
     progress: Progress = True,
     parts: Mapping[str, Any] | None = None,
     start_in_process: Any = None,
 ) -> tuple[dict[str, Any], str]:
     """Returns the command's JSON and its summary. `parts` are fields of the PyTorch worker's job."""
     show = progress if callable(progress) else print_now if progress else lambda text: None
-    args = [command, "--json", *flags(options), *(["--", *operands] if operands else [])]
+    args = [
+        command,
+        *([argument] if argument else []),
+        "--json",
+        *flags(options),
+        *(["--", *operands] if operands else []),
+    ]
     code, result, summary, message, pending = _core.call(
         args, show, None if parts is None else json.dumps(parts), start_in_process
     )

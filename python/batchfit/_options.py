@@ -1,4 +1,4 @@
-"""The keywords of `find` and `estimate`. Each is the command's flag of that name, and takes the same values."""
+"""The keywords of `find`, `estimate` and `resolve`. Each is the command's flag of that name, with its values."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -27,14 +27,12 @@ class StepOptions(TypedDict, total=False):
     effective_batch: int
 
 
-class FindOptions(StepOptions, total=False):
+class SearchOptions(StepOptions, total=False):
     device: Any
     task: str
     trust_remote_code: bool
     python: str | os.PathLike[str]
     steps: int
-    axis: str
-    set: Mapping[str, int]
     reserve: Size
     host_memory: Size
     min: int
@@ -53,8 +51,32 @@ class FindOptions(StepOptions, total=False):
     objective: str
     max_step_time: Duration
     multiple_of: int
-    confirm: bool
     confirm_steps: int
+    cache: bool
+
+
+class FindOptions(SearchOptions, total=False):
+    axis: str
+    set: Mapping[str, int]
+    confirm: bool
+    require: int
+
+
+class ResolveOptions(SearchOptions, total=False):
+    strategy: str
+    optimizer: str
+    accumulation: int
+    image_size: int
+    gpu: str
+    overhead: Size
+    params: int | str
+
+
+class ResolveFileOptions(ResolveOptions, total=False):
+    write: bool
+    model: str | os.PathLike[str]
+    key: str
+    accumulation_key: str
 
 
 class CommandOptions(FindOptions, total=False):
@@ -66,6 +88,7 @@ class CommandOptions(FindOptions, total=False):
 
 class EstimateOptions(StepOptions, total=False):
     batch: int
+    require: int
     image_size: int
     optimizer: str
     keep_outputs: bool

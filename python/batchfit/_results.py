@@ -54,6 +54,7 @@ class Report(Result):
     stopped: str
     limited_by: str | None
     too_much: str | None
+    cached: bool
     accumulation: dict[str, int] | None
     throughput: list[dict[str, Any]]
     axis: str | None

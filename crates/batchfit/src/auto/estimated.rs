@@ -53,6 +53,7 @@ impl Question<'_> {
             .given(run.seq_len, Estimator::with_seq_len)
             .given(run.target_len, Estimator::with_target_len)
             .given(resolver.image_size, Estimator::with_image_size)
+            .given(resolver.new_tokens, Estimator::with_new_tokens)
             .given(run.precision, Estimator::with_precision)
             .given(run.attention, Estimator::with_attention)
             .given(run.lora_rank.filter(|&rank| rank > 0), Estimator::with_lora_rank)

@@ -76,6 +76,7 @@ impl Question<'_> {
         let (resolver, run) = (self.resolver, &self.reading.run);
         let settings = PyTorchSettings::new()
             .given(resolver.probe.python.clone(), PyTorchSettings::with_python)
+            .given(resolver.new_tokens, PyTorchSettings::with_new_tokens)
             .with_task(resolver.probe.task)
             .with_trust_remote_code(resolver.probe.trust_remote_code)
             // transformers chooses a fused kernel by itself, where the model has one.

@@ -39,6 +39,7 @@ pub struct Resolver {
     pub(super) rough: Option<RoughModel>,
     pub(super) mode: Mode,
     pub(super) image_size: Option<u64>,
+    pub(super) new_tokens: Option<u64>,
     pub(super) device: Device,
     pub(super) card: Option<Card>,
     pub(super) memory: Option<u64>,
@@ -113,6 +114,8 @@ impl Resolver {
         with_target_len(target_len: u64) run.target_len = Some(target_len);
         /// The side of a convolutional model's images: 224 by default.
         with_image_size(image_size: u64) image_size = Some(image_size);
+        /// In generation, how many tokens follow the prompt.
+        with_new_tokens(new_tokens: u64) new_tokens = Some(new_tokens);
         /// By default the checkpoint's own type and quantisation, or else fp32.
         with_precision(precision: Precision) run.precision = Some(precision);
         /// Sets the optimizer: AdamW by default.

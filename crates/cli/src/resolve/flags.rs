@@ -36,6 +36,9 @@ pub(super) struct RunFlags {
     /// The side of a ResNet's images
     #[arg(long, value_name = "N", help_heading = RUN)]
     image_size: Option<u64>,
+    /// With --mode generate, the tokens generated after the prompt
+    #[arg(long, value_name = "N", help_heading = RUN)]
+    new_tokens: Option<u64>,
     /// fp32, fp16, bf16, amp-bf16, amp-fp16, int8 or int4
     #[arg(long, help_heading = RUN)]
     precision: Option<Precision>,
@@ -114,6 +117,7 @@ impl RunFlags {
             .given(self.seq_len, Resolver::with_seq_len)
             .given(self.target_len, Resolver::with_target_len)
             .given(self.image_size, Resolver::with_image_size)
+            .given(self.new_tokens, Resolver::with_new_tokens)
             .given(self.precision, Resolver::with_precision)
             .given(self.optimizer, Resolver::with_optimizer)
             .given(self.attention, Resolver::with_attention)
