@@ -33,8 +33,8 @@ pub struct Reading {
     pub in_pairs: bool,
     /// Whether a frozen copy of the model is held too.
     pub has_reference_model: bool,
-    /// Whether the tool uses autocast only on a GPU.
-    pub autocast_needs_gpu: bool,
+    /// Whether the tool quantises and uses autocast only on a GPU.
+    pub precision_needs_gpu: bool,
     /// A batch that the tool makes by accumulating, and that the micro-batch must so divide.
     pub total_batch: Option<u64>,
     /// Where each setting came from.

@@ -75,6 +75,7 @@ impl Question<'_> {
                 self.target.device
             ))
         })?;
+        let name = if held_bytes > 0 { format!("what the rest of the run leaves of {name}") } else { name.clone() };
         Ok(estimator
             .with_device(name, bytes.saturating_sub(held_bytes).max(1))
             .given(self.resolver.headroom, Estimator::with_headroom)

@@ -1,6 +1,6 @@
 //! The probe strategy: a search of the run's own step.
 
-use batchfit_backend::{Device, Mode, Precision, StepSettings, TrialBackend};
+use batchfit_backend::{Device, Mode, StepSettings, TrialBackend};
 use batchfit_config::Strategy;
 use batchfit_estimate::Attention;
 use batchfit_runner::{Budget, Command, Worker};
@@ -41,10 +41,7 @@ impl Question<'_> {
     fn workload(&self, part: Part, search: Search) -> Result<(Workload, Search), ResolveError> {
         let (resolver, run) = (self.resolver, &self.reading.run);
         let estimate = self.model.as_ref().map(|model| self.estimator(part.mode).run(model)).transpose()?;
-        let precision = match estimate.as_ref().map(|estimate| estimate.precision).or(run.precision) {
-            Some(Precision::AmpBf16) if self.reading.autocast_needs_gpu && self.target.device == Device::Cpu => None,
-            precision => precision,
-        };
+        let precision = estimate.as_ref().map(|estimate| estimate.precision).or(run.precision);
         let settings = StepSettings::new()
             .with_device(resolver.device)
             .given(precision, StepSettings::with_precision)

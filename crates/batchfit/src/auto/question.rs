@@ -1,6 +1,6 @@
 //! One run whose batch is wanted, and the way from it to a size.
 
-use batchfit_backend::{Accumulation, ErrorKind, Mode};
+use batchfit_backend::{Accumulation, Device, ErrorKind, Mode, Precision};
 use batchfit_config::{BatchSize, Reading, Strategy};
 use batchfit_model::Model;
 use batchfit_search::{Event, SearchError};
@@ -127,6 +127,10 @@ impl<'a> Question<'a> {
         if let (Some(model), None, None) = (&model, resolver.run.seq_len, resolver.run.target_len) {
             model::fit_lengths(model, &mut reading);
         }
+        let is_for_this_machine = strategy == Strategy::Probe || (resolver.memory.is_none() && resolver.card.is_none());
+        if is_for_this_machine && target.device == Device::Cpu && reading.precision_needs_gpu {
+            drop_gpu_precision(&mut reading);
+        }
         Ok(Self { resolver, reading, target, model, framework, strategy, reason })
     }
 
@@ -189,6 +193,18 @@ impl<'a> Question<'a> {
     pub(super) fn sequences(&self) -> u64 {
         if self.reading.in_pairs { 2 } else { 1 }
     }
+}
+
+fn drop_gpu_precision(reading: &mut Reading) {
+    let (asked, on_cpu, name) = match reading.run.precision {
+        Some(asked @ (Precision::Int4 | Precision::Int8)) => (asked, None, "the checkpoint's type"),
+        Some(asked @ Precision::AmpBf16) => (asked, Some(Precision::Fp32), "fp32"),
+        _ => return,
+    };
+    reading.run.precision = on_cpu;
+    reading
+        .warnings
+        .push(format!("on a CPU this tool trains in {name} and not in {asked}, so that is what is counted"));
 }
 
 impl Resolution {

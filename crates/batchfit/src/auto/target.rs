@@ -35,7 +35,7 @@ impl Target {
             let usual = (host.available_bytes as f64 * Budget::DEFAULT_HOST_SHARE) as u64;
             ("this machine's host memory".to_owned(), resolver.host_memory.unwrap_or(usual))
         };
-        let room = (resolver.memory.map(|bytes| ("a device".to_owned(), bytes)))
+        let room = (resolver.memory.map(|bytes| ("the memory given".to_owned(), bytes)))
             .or(resolver.card.map(|card| (card.name.to_owned(), card.usable_bytes)))
             .or(gpu.as_ref().map(|gpu| (format!("what is free of {}", gpu.name), gpu.free_bytes)))
             .or(host.as_ref().map(of_host))

@@ -5,6 +5,7 @@ mod backends;
 mod cache;
 mod commands;
 mod estimates;
+mod library;
 mod messages;
 mod models;
 mod resolve;

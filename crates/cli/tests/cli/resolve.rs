@@ -143,6 +143,14 @@ fn the_configs_model_and_length_are_made_usable() {
 }
 
 #[test]
+fn soup_does_not_quantise_on_a_cpu() {
+    let precision = |flags| {
+        resolved("base: tiny-llama\ndata: {max_length: 8}\n", flags)["training"]["estimate"]["precision"].clone()
+    };
+    assert_eq!([precision("--device cpu --host-memory 1GiB"), precision("--memory 1GiB")], ["fp32", "int4"]);
+}
+
+#[test]
 fn any_other_layout_takes_a_key_and_a_model_or_a_program() {
     let config = Config::new(OWN);
     config.resolve("").failed_saying(2, "--key, such as");

@@ -87,7 +87,7 @@ impl Tool for Soup {
 
     fn remark(&self, keys: &Keys<'_>, reading: &mut Reading) -> Result<(), ConfigError> {
         let is_given = |name| reading.settings.iter().any(|set| set.name == name && set.source == Source::Given);
-        reading.autocast_needs_gpu = !is_given("precision");
+        reading.precision_needs_gpu = !is_given("precision");
         if let Some(tier) = partial_checkpointing(keys).filter(|_| !is_given("checkpointing")) {
             reading
                 .warnings

@@ -1,0 +1,46 @@
+//! `auto` in a user's own config struct. It stands here because the library's own tests need Candle.
+
+use batchfit::{
+    BackendError, BatchSize, Cache, Description, Failure, Measurement, Outcome, Purpose, Resolution, Resolver,
+    Strategy, Trial, TrialBackend,
+};
+
+#[derive(serde::Deserialize)]
+struct Training {
+    batch_size: BatchSize,
+    #[serde(default)]
+    strategy: Strategy,
+}
+
+struct FullAt(u64);
+
+impl TrialBackend for FullAt {
+    fn describe(&mut self) -> Result<Description, BackendError> {
+        Ok(Description::new())
+    }
+
+    fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
+        Ok(if trial.size < self.0 {
+            Outcome::Fits(Measurement::new())
+        } else {
+            Outcome::OutOfMemory(Failure::new("full"))
+        })
+    }
+}
+
+#[test]
+fn one_call_resolves_a_struct_with_a_model_of_ones_own() {
+    let worker = batchfit::isolate_in_test("full", || Ok(FullAt(41)));
+    let folder = tempfile::tempdir().unwrap();
+    let resolver = Resolver::new().with_worker(worker).with_memory(1 << 30).with_cache(Cache::in_folder(&folder));
+    let resolve = |json: &str| -> Resolution {
+        let training: Training = serde_json::from_str(json).unwrap();
+        resolver.clone().with_strategy(training.strategy).resolve(training.batch_size).unwrap()
+    };
+    let (first, second) =
+        (resolve(r#"{"batch_size": "auto"}"#), resolve(r#"{"batch_size": "auto", "strategy": "probe"}"#));
+    assert_eq!((first.batch_size, first.strategy, second.batch_size), (Some(36), Some(Strategy::Probe), Some(36)));
+    assert_eq!(second.report.unwrap().trials.iter().filter(|trial| trial.purpose == Purpose::Search).count(), 2);
+    let fixed = resolve(r#"{"batch_size": 500, "strategy": "static"}"#);
+    assert_eq!((fixed.batch_size, fixed.strategy), (Some(500), None));
+}
