@@ -36,7 +36,7 @@ def search(tool: str, model: str) -> Any:
         return find_max_minibatch(get_model, input_shapes=shapes, **axes)
     import batchfit
 
-    options: Any = {"memory": LIMIT} if shapes else {"memory": LIMIT, "seq_len": 32}
+    options: Any = {"memory": LIMIT, "cache": False, "seq_len": None if shapes else 32}
     if tool == "same work":
         return batchfit.find(get_model, shapes, optimizer=None, steps=1, confirm=False, tolerance=0, **options).largest
     return batchfit.find(get_model, shapes, **options).recommended

@@ -15,7 +15,7 @@ CURVES = {
 
 
 def peak(batchfit: str, flags: str, size: int) -> int:
-    fixed = f"find --json --device cpu --memory 4GiB --no-confirm --min {size} --max {size} {flags}"
+    fixed = f"find --json --no-cache --device cpu --memory 4GiB --no-confirm --min {size} --max {size} {flags}"
     report = json.loads(subprocess.run([batchfit, *fixed.split()], capture_output=True, check=True).stdout)
     return int(report["trials"][0]["peak_bytes"])
 

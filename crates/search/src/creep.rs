@@ -12,10 +12,6 @@ const NOISE: f64 = 0.005;
 /// The host's allocator holds on to freed memory for the first few steps, and then settles.
 const HOST_NOISE: f64 = 0.03;
 
-pub(crate) fn noise(pool: &str) -> f64 {
-    if pool == Pool::HOST { HOST_NOISE } else { NOISE }
-}
-
 /// Growth that a confirmation showed, against a shorter run at its size.
 pub(crate) struct Creep<'a> {
     pub pool: &'a Pool,
@@ -24,20 +20,21 @@ pub(crate) struct Creep<'a> {
 }
 
 /// The most pressing growth in the last trial, if that is a confirmation that passed.
-pub(crate) fn seen<'a>(trials: &[TrialRecord], pools: &'a [Pool]) -> Option<Creep<'a>> {
+pub(crate) fn seen<'a>(search: &Search, trials: &[TrialRecord], pools: &'a [Pool]) -> Option<Creep<'a>> {
     let (last, earlier) = trials.split_last().filter(|(last, _)| last.purpose == Purpose::Confirm)?;
     let in_pool = |pool: &'a Pool| {
         let used = |trial: &TrialRecord| Some(share(pool, trial.outcome.measurement()?.peak_bytes(&pool.name)?));
-        let (now, (steps, before)) = (used(last)?, in_a_shorter_run(earlier, last, used)?);
+        let (now, (steps, before)) = (used(last)?, in_a_shorter_run(search, earlier, last, used)?);
         let pace = (now - before) / f64::from(last.steps - steps);
-        (now - before > noise(&pool.name)).then(|| Creep { pool, full_at: f64::from(last.steps) + (1.0 - now) / pace })
+        let noise = if pool.name == Pool::HOST { HOST_NOISE } else { NOISE };
+        (now - before > noise).then(|| Creep { pool, full_at: f64::from(last.steps) + (1.0 - now) / pace })
     };
     pools.iter().filter_map(in_pool).min_by(|a, b| a.full_at.total_cmp(&b.full_at))
 }
 
 /// The steps of a longer confirmation, if the last one showed growth that such a run could meet the end of.
 pub(crate) fn longer_run(search: &Search, trials: &[TrialRecord], pools: &[Pool]) -> Option<u32> {
-    let creep = seen(trials, pools).filter(|_| search.confirm_steps.is_none())?;
+    let creep = seen(search, trials, pools).filter(|_| search.confirm_steps.is_none())?;
     let (steps, longest) = (trials.last()?.steps.saturating_mul(LONGER), search.steps.saturating_mul(LONGER.pow(3)));
     let horizon = if creep.pool.name == Pool::HOST { steps } else { longest };
     (steps <= longest && steps < u32::MAX && creep.full_at <= f64::from(horizon)).then_some(steps)
@@ -51,7 +48,7 @@ pub(crate) fn ate_the_headroom(search: &Search, trials: &[TrialRecord], pools: &
         let host = pools.iter().find(|pool| pool.name == Pool::HOST)?;
         let used = |trial: &TrialRecord| Some(share(host, trial.outcome.measurement()?.peak_bytes(Pool::HOST)?));
         let searched = &trials[..trials.partition_point(|trial| trial.purpose == Purpose::Search)];
-        let (now, (_, before)) = (used(last)?, in_a_shorter_run(searched, last, used)?);
+        let (now, (_, before)) = (used(last)?, in_a_shorter_run(search, searched, last, used)?);
         Some(now - before > HOST_NOISE && now > 1.0 - search.headroom / 2.0)
     };
     judge().unwrap_or(false)
@@ -59,6 +56,7 @@ pub(crate) fn ate_the_headroom(search: &Search, trials: &[TrialRecord], pools: &
 
 /// The steps of a shorter run and its share at the size of `long`: measured there, or between its neighbours.
 fn in_a_shorter_run(
+    search: &Search,
     trials: &[TrialRecord],
     long: &TrialRecord,
     used: impl Fn(&TrialRecord) -> Option<f64>,
@@ -69,7 +67,10 @@ fn in_a_shorter_run(
     }
     let searched = || shorter().filter(|trial| trial.purpose == Purpose::Search);
     let above = searched().filter(|trial| trial.size > long.size).min_by_key(|trial| trial.size)?;
-    let below = searched().filter(|trial| trial.size < long.size).max_by_key(|trial| trial.size).unwrap_or(above);
-    let part = (above.size - long.size) as f64 / (above.size - below.size).max(1) as f64;
+    let Some(below) = searched().filter(|trial| trial.size < long.size).max_by_key(|trial| trial.size) else {
+        let slope = search.remembered_slope().filter(|_| used(above) == above.peak_share).unwrap_or(0.0);
+        return Some((above.steps, used(above)? - slope * (above.size - long.size) as f64));
+    };
+    let part = (above.size - long.size) as f64 / (above.size - below.size) as f64;
     Some((above.steps, used(above)? + (used(below)? - used(above)?) * part))
 }

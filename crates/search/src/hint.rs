@@ -3,11 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use batchfit_backend::{Description, Purpose};
+use batchfit_backend::Description;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::Bounds;
-use crate::{Search, TrialRecord, creep, step};
+use crate::guide::Guide;
+use crate::{Search, TrialRecord, recommend, step};
+
+const WIDE_GAP: f64 = 0.1;
 
 /// The end of an earlier search, for `batchfit::Cache` alone.
 #[doc(hidden)]
@@ -16,12 +19,9 @@ use crate::{Search, TrialRecord, creep, step};
 pub struct Hint {
     pub passed: Option<u64>,
     pub failed: Option<u64>,
-    /// Whether the readings rose with the size, which two trials cannot show.
-    pub readings_grew: bool,
-    /// The size of the first confirmation, and the share of memory that it took.
-    pub confirmation: Option<(u64, f64)>,
-    /// How long a confirmation had to be before one failed.
-    pub failing_steps: Option<u32>,
+    /// The share of the fullest pool that each further sample took, if the readings rose. Two trials at the limit cannot
+    /// show it, and creep and headroom are judged by it.
+    pub slope: Option<f64>,
 }
 
 type Lookup = dyn Fn(&Description) -> Option<Hint> + Send + Sync;
@@ -31,18 +31,18 @@ type Lookup = dyn Fn(&Description) -> Option<Hint> + Send + Sync;
 pub(crate) struct Recall(pub Arc<Lookup>);
 
 impl Hint {
-    /// What `trials` showed, of which the first `searched` found the limit.
-    pub(crate) fn of(search: &Search, trials: &[TrialRecord], searched: usize, readings_grew: bool) -> Self {
-        let Bounds { passed, failed, .. } = Bounds::of(&trials[..searched], search.min);
-        let confirmations = || trials.iter().filter(|trial| trial.purpose == Purpose::Confirm);
-        let failures = confirmations().filter(|trial| trial.outcome.failure().is_some());
-        Self {
-            passed,
-            failed,
-            readings_grew: readings_grew || search.readings_grew(),
-            confirmation: confirmations().next().and_then(|trial| Some((trial.size, trial.peak_share?))),
-            failing_steps: failures.map(|trial| trial.steps).max(),
-        }
+    /// What the trials that found the limit showed.
+    pub(crate) fn of(search: &Search, trials: &[TrialRecord], guide: &Guide) -> Self {
+        let Bounds { passed, failed, .. } = Bounds::of(trials, search.min);
+        let readings =
+            || trials.iter().filter(|trial| trial.fits()).filter_map(|trial| Some((trial.size, trial.peak_share?)));
+        let slope_from = |gap: f64| {
+            let top = readings().find(|(size, _)| Some(*size) == passed).filter(|_| guide.size_at(1.0).is_some())?;
+            let lower = readings().filter(|(size, _)| *size < top.0 && *size <= recommend::below(top.0, gap));
+            lower.max_by_key(|(size, _)| *size).map(|(size, share)| (top.1 - share).max(0.0) / (top.0 - size) as f64)
+        };
+        // Readings that lie close together differ mostly by noise.
+        Self { passed, failed, slope: slope_from(WIDE_GAP).or(search.remembered_slope()).or_else(|| slope_from(0.0)) }
     }
 
     /// The two remembered bounds, and after a surprise one step past it, since a limit mostly moves by noise.
@@ -60,22 +60,6 @@ impl Hint {
         };
         let lowest = bounds.passed.map_or(bounds.floor, |passed| passed + 1);
         (lowest..=bounds.failed.map_or(max, |failed| failed - 1)).contains(&size).then_some(size)
-    }
-
-    /// The steps of the first confirmation: enough to fail again, if one failed before.
-    pub(crate) fn confirm_steps(&self, usual: u32) -> u32 {
-        self.failing_steps.map_or(usual, |steps| steps.clamp(usual, usual.saturating_mul(creep::LONGER.pow(2))))
-    }
-
-    /// The steps of a longer confirmation, if the first took more than it once did. Without smaller trials to compare it
-    /// with, that is the only sign that memory has begun to creep.
-    pub(crate) fn longer_run(&self, trials: &[TrialRecord]) -> Option<u32> {
-        let (size, before) = self.confirmation?;
-        let mut confirmations = trials.iter().filter(|trial| trial.purpose == Purpose::Confirm);
-        let (Some(only), None) = (confirmations.next(), confirmations.next()) else { return None };
-        let pool = only.outcome.measurement()?.memory.iter().find(|peak| Some(peak.peak_bytes) == only.peak_bytes)?;
-        let has_grown = only.size == size && only.peak_share? - before > creep::noise(&pool.pool);
-        has_grown.then(|| only.steps.saturating_mul(creep::LONGER))
     }
 }
 
@@ -95,8 +79,8 @@ impl Search {
         self.required.is_none().then(|| format!("{steering:?}"))
     }
 
-    pub(crate) fn readings_grew(&self) -> bool {
-        self.hint.is_some_and(|hint| hint.readings_grew)
+    pub(crate) fn remembered_slope(&self) -> Option<f64> {
+        self.hint?.slope
     }
 }
 

@@ -135,10 +135,8 @@ impl Policy {
                 .then_some(TooMuch::FirstSample)
                 .filter(|_| self.search.required.is_none()),
             cached: self.search.hint.is_some(),
-            hint: self
-                .searched
-                .filter(|_| self.search_end() != Some(Stopped::MaxTrials))
-                .map(|searched| Hint::of(&self.search, &self.trials, searched, self.guide().size_at(1.0).is_some())),
+            hint: (self.search_end().filter(|&end| end != Stopped::MaxTrials))
+                .map(|_| Hint::of(&self.search, self.search_trials(), &self.guide())),
             accumulation: self.search.effective_batch.zip(recommended).and_then(|(batch, size)| {
                 Accumulation::ways_to(batch, self.search.gpus).into_iter().find(|way| way.micro_batch == size)
             }),

@@ -71,7 +71,7 @@ fn with_headroom(search: &Search, trials: &[TrialRecord], guide: &Guide, bounds:
     let at = |size: u64| trials.iter().find(|trial| trial.size == size);
     let hard_limit = bounds.failed.and_then(at).is_none_or(|trial| matches!(trial.outcome, Outcome::SizeLimit(_)));
     // Readings that do not grow with the size are not of the memory that it fills.
-    let grows = guide.size_at(1.0).is_some() || search.readings_grew();
+    let grows = guide.size_at(1.0).is_some() || search.remembered_slope().is_some();
     let roomy = grows && at(largest)?.peak_share.is_some_and(|share| share <= 1.0 - search.headroom);
     Some(if hard_limit && roomy { largest } else { below(largest, search.headroom) })
 }

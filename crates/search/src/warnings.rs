@@ -7,10 +7,10 @@ use crate::{LimitedBy, Objective, Report, Search, Stopped, creep, recommend, thr
 
 pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Option<u64>) -> Vec<String> {
     let checks = [
-        never_failed(report, guide).filter(|_| !search.readings_grew()),
+        never_failed(report, guide).filter(|_| search.remembered_slope().is_none()),
         suspected_limit(report),
         stepped_down(report),
-        still_creeping(report),
+        still_creeping(report, search),
         short_of_target(report, search, target),
         no_headroom(report, search),
         untimed(report, search),
@@ -76,8 +76,8 @@ fn no_headroom(report: &Report, search: &Search) -> Option<String> {
     Some(format!("{size} leaves less than the headroom, because no smaller size is allowed"))
 }
 
-fn still_creeping(report: &Report) -> Option<String> {
-    let creep = creep::seen(&report.trials, &report.memory).filter(|creep| creep.pool.name != Pool::HOST)?;
+fn still_creeping(report: &Report, search: &Search) -> Option<String> {
+    let creep = creep::seen(search, &report.trials, &report.memory).filter(|creep| creep.pool.name != Pool::HOST)?;
     Some(format!(
         "{} was still filling from step to step; at that pace it is full by step {:.0}",
         creep.pool.name, creep.full_at

@@ -1,6 +1,6 @@
 //! Starting from an earlier search, and checking one size.
 
-use batchfit_backend::{Failure, Outcome, Purpose, Trial};
+use batchfit_backend::{Description, Failure, Measurement, Outcome, Pool, Purpose, Trial};
 use batchfit_search::{Hint, Report, Search};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -11,8 +11,8 @@ fn after(search: &Search, hint: Option<Hint>, device: impl Fn(&Trial) -> Outcome
     run(&search.clone().with_recall(move |_| hint), gpu(), device)
 }
 
-fn answer(report: &Report) -> (Option<u64>, Option<u64>, Option<u64>, &[String]) {
-    (report.largest, report.smallest_failed, report.recommended, &report.warnings)
+fn answer(report: &Report) -> [Option<u64>; 3] {
+    [report.largest, report.smallest_failed, report.recommended]
 }
 
 /// Full at size 1000 in two steps, and `pace` fuller with each further step.
@@ -56,6 +56,21 @@ fn creep_is_caught_whether_it_was_there_before_or_not() {
 }
 
 #[test]
+fn fragmentation_is_seen_again() {
+    let host = || Description::new().with_pool(Pool::new(Pool::HOST, 1000));
+    let device = |trial: &Trial| match 500 + 5 * trial.size + if trial.purpose == Purpose::Confirm { 40 } else { 0 } {
+        bytes @ ..=1000 => Outcome::Fits(Measurement::new().with_peak(Pool::HOST, bytes)),
+        _ => full(),
+    };
+    let mut hint = None;
+    for _ in 0..3 {
+        let report = run(&exact().with_confirm_steps(8).with_recall(move |_| hint), host(), device);
+        assert_eq!(answer(&report), [100, 101, 81].map(Some));
+        hint = report.hint;
+    }
+}
+
+#[test]
 fn an_unfinished_search_leaves_no_hint() {
     assert_eq!(run(&exact().with_max_trials(2), gpu(), linear(5000)).hint, None);
 }
@@ -79,8 +94,8 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_hint_changes_the_answer(limit in 0..3000_u64, passed in any_size(), failed in any_size(), steps: Option<u32>) {
-        let hint = Hint { passed, failed, readings_grew: true, confirmation: passed.zip(Some(0.0)), failing_steps: steps };
+    fn no_hint_changes_the_answer(limit in 0..3000_u64, passed in any_size(), failed in any_size(), slope: Option<f64>) {
+        let hint = Hint { passed, failed, slope };
         let (fresh, hinted) = (run(&exact(), gpu(), linear(limit)), after(&exact(), Some(hint), linear(limit)));
         prop_assert_eq!(answer(&hinted), answer(&fresh));
     }
