@@ -42,10 +42,13 @@ pub(crate) fn step_below(search: &Search, trials: &[TrialRecord], size: u64) -> 
     (smaller >= Bounds::of(trials, search.min).floor).then_some(smaller)
 }
 
-/// Without a confirmation: the best size up to `target` that has passed.
+/// Without a confirmation: the best size up to `target` that has passed. If none was asked for and no size that low has
+/// run, as after a hit in the cache, the nearest above it.
 pub(crate) fn best_passed(search: &Search, trials: &[TrialRecord], target: u64) -> Option<u64> {
-    let passes = trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size);
-    passes.filter(|&size| size <= target && allowed_from(search, size) == Some(size)).max()
+    let largest = Bounds::of(trials, search.min).passed;
+    let is_allowed = |&size: &u64| Some(size) <= largest && allowed_from(search, size) == Some(size);
+    let passes = || trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size).filter(is_allowed);
+    passes().filter(|&size| size <= target).max().or_else(|| passes().min().filter(|_| !search.confirm))
 }
 
 /// The micro-batches that make the effective batch, the largest first.

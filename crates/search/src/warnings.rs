@@ -68,7 +68,7 @@ fn short_of_target(report: &Report, search: &Search, target: Option<u64>) -> Opt
 }
 
 fn no_headroom(report: &Report, search: &Search) -> Option<String> {
-    let failed = report.smallest_failed.filter(|_| report.limited_by == Some(LimitedBy::Memory))?;
+    let failed = report.smallest_failed.filter(|_| report.confirmed && report.limited_by == Some(LimitedBy::Memory))?;
     // A step down is counted from the confirmation that failed, and the headroom from the last size before a failure.
     let stepped_down = report.trials.iter().any(|trial| trial.size == failed && trial.purpose == Purpose::Confirm);
     let limit = if stepped_down { failed } else { failed - 1 };

@@ -100,3 +100,11 @@ proptest! {
         prop_assert_eq!(answer(&hinted), answer(&fresh));
     }
 }
+
+#[test]
+fn without_a_confirmation_a_hit_recommends_the_size_that_ran_and_says_so() {
+    let search = exact().with_confirm(false);
+    let second = after(&search, run(&search, gpu(), linear(100)).hint, linear(100));
+    assert_eq!(answer(&second), [Some(100), Some(101), Some(100)]);
+    assert!(second.warnings[0].starts_with("90 would be the size to use"), "{:?}", second.warnings);
+}
