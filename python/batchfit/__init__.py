@@ -7,9 +7,14 @@ from ._batch_finder import CONSTRAINTS_KEY, DEFAULT_FORWARD_PARAMS_CAUSAL_LM, FI
 from ._core import __version__
 from ._errors import BatchfitError, NothingFitsError, UsageError, WorkloadError
 from ._estimate import estimate
+from ._fallback import Fallback
 from ._find import find, find_command
+from ._generate import generate
 from ._launched import trial_step
 from ._lightning import fit_lightning
+from ._plan import Plan, PlanSummary, plan
+from ._plan_trainer import plan_trainer
+from ._profile import Profile, profile
 from ._resolve import Resolution, ResolvedConfig, resolve, resolve_file
 from ._results import Estimate, Report, Trial
 from ._trainer import fit_training_arguments
@@ -20,7 +25,11 @@ __all__ = [
     "FINDER_CONSTRAINTS_KEY",
     "BatchfitError",
     "Estimate",
+    "Fallback",
     "NothingFitsError",
+    "Plan",
+    "PlanSummary",
+    "Profile",
     "Report",
     "Resolution",
     "ResolvedConfig",
@@ -34,6 +43,10 @@ __all__ = [
     "find_max_minibatch",
     "fit_lightning",
     "fit_training_arguments",
+    "generate",
+    "plan",
+    "plan_trainer",
+    "profile",
     "resolve",
     "resolve_file",
     "trial_step",

@@ -81,18 +81,30 @@ def search(
     """`parts` are pickled for the worker, and `job` holds plain fields of its job."""
 
     def alone() -> Report:
-        settings = {"python": sys.executable, **(ranks.share_machine(options) if ranks else options)}
-        sent = dict(parts)
-        if isinstance(model, (str, os.PathLike)):
-            settings["model"] = os.fspath(model)
-        elif callable(model):
-            sent["model"] = model
-        else:
-            raise UsageError(f"a {type(model).__name__} is no model; give a function that returns a torch.nn.Module")
-        fields = {"path": [os.path.abspath(folder) for folder in sys.path], **(job or {})}
-        if sent and start_in_process is None:
-            fields["pickled"] = pickled(sent)
+        settings = ranks.share_machine(options) if ranks else options
         shown = progress if ranks is None or ranks.rank == 0 else False
-        return Report(*call("find", settings, progress=shown, parts=fields, start_in_process=start_in_process))
+        return Report(*call_on_model("find", model, settings, parts, job, shown, start_in_process))
 
     return ranks.tightest(alone) if ranks else alone()
+
+
+def call_on_model(
+    command: str,
+    model: Any,
+    options: Mapping[str, Any],
+    parts: Mapping[str, Any],
+    job: Mapping[str, Any] | None,
+    progress: Progress,
+    start_in_process: Any = None,
+) -> tuple[dict[str, Any], str]:
+    settings, sent = {"python": sys.executable, **options}, dict(parts)
+    if isinstance(model, (str, os.PathLike)):
+        settings["model"] = os.fspath(model)
+    elif callable(model):
+        sent["model"] = model
+    else:
+        raise UsageError(f"a {type(model).__name__} is no model; give a function that returns a torch.nn.Module")
+    fields = {"path": [os.path.abspath(folder) for folder in sys.path], **(job or {})}
+    if sent and start_in_process is None:
+        fields["pickled"] = pickled(sent)
+    return call(command, settings, progress=progress, parts=fields, start_in_process=start_in_process)

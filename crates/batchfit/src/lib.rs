@@ -35,11 +35,13 @@
 //!
 //! To predict instead of measuring, run an [`Estimator`] on a [`Model`]. To write `auto` in a config, give it a
 //! [`BatchSize`] and call a [`Resolver`]. A [`Cache`] makes a repeated search short.
+//! To vary the batch with the length, give a [`Planner`] what [`Search::profile`] measured.
 
 mod auto;
 mod backends;
 mod cache;
 mod devices;
+mod estimated_limit;
 mod first_guess;
 mod given;
 mod launcher;
@@ -63,8 +65,13 @@ pub use batchfit_config::{BatchSize, ConfigError, Layout, Setting, Source, Strat
 pub use batchfit_estimate::{
     Attention, Breakdown, Card, Change, CurvePoint, Estimate, EstimateError, Estimator, KvDtype, Phase, Sharding,
 };
+pub use batchfit_lengths::{LengthsError, LengthsFile, LengthsFormat, LengthsReader};
 pub use batchfit_memory::CountingAllocator;
 pub use batchfit_model::{Model, ModelConfig, ModelError, RoughModel};
+pub use batchfit_plan::{
+    Batch, Batches, Epoch, Fallback, Fit, FixedBatch, HistogramBar, Lengths, Limit, LongExample, Part, Plan, PlanError,
+    PlanSummary, Planner, Profile, ProfilePoint, ProfileTrial, TooLong,
+};
 pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test};
 pub use batchfit_search::{
     Event, LimitedBy, Objective, Policy, Report, Search, SearchError, Stopped, Throughput, TooMuch, TrialRecord,
@@ -72,6 +79,7 @@ pub use batchfit_search::{
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
 pub use cache::{Cache, CacheEntry};
 pub use devices::{DeviceInfo, devices, first_gpu};
+pub use estimated_limit::estimated_limit;
 #[doc(hidden)]
 pub use given::Given;
 pub use launcher::Launcher;

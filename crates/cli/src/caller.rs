@@ -38,11 +38,7 @@ pub(crate) fn current() -> Option<Rc<dyn Caller>> {
 /// Runs the command in `args`, and returns its exit code, with its message if it failed.
 pub fn call(args: Vec<String>, launcher: &Launcher, caller: Rc<dyn Caller>) -> (u8, Option<String>) {
     let outer = CURRENT.replace(Some(caller));
-    let parsed = Cli::try_parse_from(["batchfit".to_owned()].into_iter().chain(args)).map_err(|error| {
-        let text = error.to_string();
-        let cause = text.split("\n\nUsage:").next().and_then(|text| text.split("\n\nFor more").next());
-        Error::bad_input(cause.unwrap_or_default().trim_start_matches("error: "))
-    });
+    let parsed = Cli::try_parse_from(["batchfit".to_owned()].into_iter().chain(args)).map_err(Error::from);
     let result = parsed.and_then(|cli| cli.run(launcher));
     CURRENT.set(outer);
     let (status, message) = match result {

@@ -53,6 +53,15 @@ impl From<SearchError> for Error {
     }
 }
 
+impl From<clap::Error> for Error {
+    /// For a caller in this process, who has no use for the usage.
+    fn from(error: clap::Error) -> Self {
+        let text = error.to_string();
+        let cause = text.split("\n\nUsage:").next().and_then(|text| text.split("\n\nFor more").next());
+        Self::bad_input(cause.unwrap_or_default().trim_start_matches("error: "))
+    }
+}
+
 impl From<ModelError> for Error {
     fn from(error: ModelError) -> Self {
         Self::bad_input(error)

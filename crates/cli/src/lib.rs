@@ -10,6 +10,8 @@ mod estimate;
 mod find;
 mod given;
 mod output;
+mod plan;
+mod profile;
 mod program_flags;
 mod progress;
 mod pytorch_flags;
@@ -29,6 +31,8 @@ use clap::{Parser, Subcommand};
 pub use caller::{Caller, call};
 use error::{Error, Status};
 #[doc(hidden)]
+pub use plan::{describe_plan, make_plan};
+#[doc(hidden)]
 pub use units::parse_budget;
 
 /// Finds how large a batch your model can run on your device
@@ -46,6 +50,8 @@ struct Cli {
 enum Command {
     Find(Box<find::Args>),
     Estimate(Box<estimate::Args>),
+    Profile(Box<profile::Args>),
+    Plan(Box<plan::Args>),
     Resolve(Box<resolve::Args>),
     Cache(cache::Args),
     Shapes(shapes::Args),
@@ -63,6 +69,8 @@ impl Cli {
         match self.command {
             Command::Find(args) => find::run(&args, launcher, self.json),
             Command::Estimate(args) => estimate::run(&args, self.json),
+            Command::Profile(args) => profile::run(&args, launcher, self.json),
+            Command::Plan(args) => plan::run(&args, self.json),
             Command::Resolve(args) => resolve::run(&args, launcher, self.json),
             Command::Cache(args) => cache::run(&args, self.json),
             Command::Shapes(args) => shapes::run(&args, self.json),

@@ -64,7 +64,7 @@ pub(crate) struct WorkloadFlags {
     #[arg(long, value_name = "N", help_heading = SEARCHED)]
     seq_len: Option<u64>,
     /// Short for --set target_len=N, for an encoder-decoder [default: --seq-len]
-    #[arg(long, value_name = "N", conflicts_with_all = ["shapes", "command"], help_heading = SEARCHED)]
+    #[arg(long, value_name = "N", conflicts_with = "shapes", help_heading = SEARCHED)]
     target_len: Option<u64>,
 
     /// A budget below the device's own [default on the CPU: 80% of what is available]
@@ -96,7 +96,10 @@ impl WorkloadFlags {
             .given(self.axis.as_deref(), Search::with_axis)
             .given(self.seq_len, |search, length| search.with_fixed("seq_len", length))
             .given(self.target_len, |search, length| search.with_fixed("target_len", length));
-        let has_inputs = self.shapes.is_some() || self.axis.is_some() || self.seq_len.is_some() || !self.set.is_empty();
+        let has_inputs = self.shapes.is_some()
+            || self.axis.is_some()
+            || self.seq_len.or(self.target_len).is_some()
+            || !self.set.is_empty();
         let backend: Box<dyn TrialBackend> = match (self.program.worker()?, self.program.command()?) {
             (Some(worker), _) => Box::new(worker.with_budget(self.budget())),
             (_, Some(_)) if has_inputs => {

@@ -12,6 +12,7 @@
 //! ```
 
 mod answer;
+mod capacity;
 mod cards;
 mod changes;
 mod footprint;

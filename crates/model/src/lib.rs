@@ -33,6 +33,7 @@ mod rough;
 mod signature;
 mod source;
 mod stored;
+mod tokenizer;
 
 pub use blueprint::{Activation, Blueprint, Head, Norm, Positions};
 pub use config::ModelConfig;
@@ -43,3 +44,5 @@ pub use model::Model;
 #[doc(hidden)]
 pub use model::Stored;
 pub use rough::RoughModel;
+#[doc(hidden)]
+pub use tokenizer::tokenizer_file;

@@ -2,6 +2,7 @@
 
 mod caller;
 mod in_process;
+mod plan;
 
 use std::ffi::OsString;
 
@@ -24,6 +25,7 @@ fn parse_size(text: &str) -> PyResult<u64> {
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    plan::register(module)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(parse_size, module)?)?;
     module.add_function(wrap_pyfunction!(caller::call, module)?)

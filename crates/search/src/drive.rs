@@ -21,7 +21,9 @@ pub enum Event<'a> {
     },
     /// A trial begins.
     Trying(&'a Trial),
-    /// A trial has ended.
+    /// A profile's trial has ended.
+    Profiled(&'a batchfit_plan::ProfileTrial),
+    /// A search's trial has ended.
     #[non_exhaustive]
     Tried {
         /// What it showed.
@@ -81,7 +83,7 @@ impl Search {
     }
 
     /// The deadlines for a trial of `steps` steps.
-    fn deadlines(&self, began: Instant, steps: u32) -> Deadlines {
+    pub(crate) fn deadlines(&self, began: Instant, steps: u32) -> Deadlines {
         let mut deadlines = Deadlines::default();
         deadlines.search_end = self.time_limit.and_then(|limit| began.checked_add(limit));
         deadlines.trial_timeout = self.trial_timeout.map(|timeout| timeout.saturating_mul(steps.div_ceil(self.steps)));
@@ -89,7 +91,7 @@ impl Search {
         deadlines
     }
 
-    fn why_cancelled(&self) -> Stopped {
+    pub(crate) fn why_cancelled(&self) -> Stopped {
         if self.interrupt.is_raised() || self.time_limit.is_none() { Stopped::Interrupted } else { Stopped::TimeLimit }
     }
 

@@ -3,7 +3,7 @@
 use batchfit_backend::BackendError;
 use batchfit_spec::SpecError;
 
-/// A search that could not be run or finished. Running out of memory is never one.
+/// A search that could not be run or finished. A trial that runs out of memory is never one.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SearchError {
@@ -21,6 +21,15 @@ pub enum SearchError {
         size: Option<u64>,
         /// The backend's own error.
         error: BackendError,
+    },
+    /// A profile ended before it could be fitted.
+    #[error("{message}")]
+    #[non_exhaustive]
+    NoProfile {
+        /// Whether nothing fits, the time ran out, or it was interrupted.
+        stopped: crate::Stopped,
+        /// The cause and the next step.
+        message: String,
     },
 }
 

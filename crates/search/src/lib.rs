@@ -11,6 +11,7 @@ mod first_guess;
 mod guide;
 mod hint;
 mod policy;
+mod profile;
 mod recommend;
 mod report;
 mod settings;

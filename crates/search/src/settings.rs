@@ -29,9 +29,9 @@ named! {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Search {
-    shapes: Option<ShapeSpec>,
-    axis: Option<String>,
-    fixed: Vec<(String, u64)>,
+    pub(crate) shapes: Option<ShapeSpec>,
+    pub(crate) axis: Option<String>,
+    pub(crate) fixed: Vec<(String, u64)>,
     pub(crate) mode: Mode,
     pub(crate) steps: u32,
     pub(crate) confirm_steps: Option<u32>,

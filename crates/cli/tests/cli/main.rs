@@ -8,6 +8,7 @@ mod estimates;
 mod library;
 mod messages;
 mod models;
+mod plans;
 mod resolve;
 mod support;
 mod workers;

@@ -1,0 +1,166 @@
+//! `batchfit profile`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use batchfit::{Event, Launcher, Profile, ProfileTrial, Purpose, Search, SearchError, Stopped};
+use tempfile::NamedTempFile;
+
+use crate::error::{Error, Status};
+use crate::given::Given;
+use crate::units::{self, parse_duration};
+use crate::workload_flags::WorkloadFlags;
+use crate::{output, signals};
+
+const PROFILE: &str = "The profile";
+const EXAMPLES: &str = "\
+Examples:
+  batchfit profile --model gpt2 --seq-len 512 --out profile.json
+  batchfit profile --backend pytorch --model t5-small --seq-len 512 --target-len 256 --out t5.json
+  batchfit profile --seq-len 1024 --out profile.json --worker -- PROGRAM ARGS";
+
+/// Measure the largest batch at every length, for `batchfit plan`
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[command(mut_arg("seq_len", |flag| flag.help("The longest source to measure [default: the model's limit up to 2048, or 1024]")))]
+#[command(mut_arg("target_len", |flag| flag.help("The longest target to measure, for an encoder-decoder [default: as the source]")))]
+#[command(mut_arg("axis", |flag| flag.help("The model's axis for the source's length [default: seq_len]")))]
+#[command(mut_arg("shapes", |flag| flag.help("The inputs at their longest, such as '(-1, 512)': the second dimension varies")))]
+#[command(mut_arg("set", |flag| flag.help("Fix another axis of the model")))]
+#[command(mut_arg("ok_pattern", |flag| flag.hide(true)), mut_arg("ok_after", |flag| flag.hide(true)))]
+#[command(mut_arg("command", |flag| flag.help("The worker and its arguments. No shell reads them")))]
+pub(crate) struct Args {
+    #[command(flatten)]
+    workload: WorkloadFlags,
+    /// Save the profile here
+    #[arg(long, value_name = "FILE", help_heading = PROFILE)]
+    out: Option<PathBuf>,
+    /// Hold the buffers of data parallelism among so many GPUs [default: 1]
+    #[arg(long, value_name = "N", help_heading = PROFILE)]
+    gpus: Option<u64>,
+    /// The largest batch to try [default: 16777216]
+    #[arg(long, value_name = "N", visible_alias = "max", help_heading = PROFILE)]
+    max_batch: Option<u64>,
+    /// Give up after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = PROFILE)]
+    time_limit: Option<Duration>,
+    /// End a trial after this long, and count its batch as too large
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = PROFILE)]
+    trial_timeout: Option<Duration>,
+}
+
+pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status, Error> {
+    if args.workload.is_command() {
+        return Err(Error::bad_input(
+            "a command makes its own inputs, so their lengths cannot be varied; add --worker if it speaks the worker protocol",
+        ));
+    }
+    // Found out before the trials, not after them.
+    args.out.as_deref().map(beside).transpose()?;
+    let search = Search::new()
+        .given(args.gpus, Search::with_gpus)
+        .given(args.max_batch, Search::with_max)
+        .given(args.time_limit, Search::with_time_limit)
+        .given(args.trial_timeout, Search::with_trial_timeout);
+    let (mut backend, search) = args.workload.prepare(launcher, search)?;
+    let profile = match search.with_interrupt(signals::interrupt()?).profile_with(&mut backend, show) {
+        Err(SearchError::NoProfile { stopped, message, .. }) => {
+            output::progress(format_args!("No profile: {message}."));
+            if json {
+                output::json(&serde_json::json!({ "schema": 1, "stopped": stopped, "message": message, "fit": null }))?;
+            }
+            return Ok(if stopped == Stopped::Interrupted { Status::Interrupted } else { Status::NoAnswer });
+        }
+        result => result?,
+    };
+    drop(backend);
+    output::warnings(&profile.warnings);
+    let saved = args.out.as_deref().map(|path| save(&profile, path)).transpose();
+    let fields: serde_json::Value = serde_json::from_str(&profile.to_json()).map_err(Error::bad_input)?;
+    output::answer(json, &fields, &summary(&profile))?;
+    saved.map(|_| Status::Answer)
+}
+
+fn show(event: Event<'_>) {
+    match event {
+        Event::Ready { .. } => {
+            output::progress(format_args!(
+                "{:>15}  {:>13}  {:<13}  {:>16}  {:>7}",
+                "batch", "length", "outcome", "peak", "time"
+            ));
+        }
+        Event::Profiled(&ProfileTrial {
+            size,
+            seq_len,
+            target_len,
+            purpose,
+            ref outcome,
+            peak_bytes,
+            peak_share,
+            seconds,
+            ..
+        }) => {
+            let purpose = if purpose == Purpose::Confirm { "check" } else { "try" };
+            let lengths = format!("{seq_len}{}", target_len.map(|length| format!(" + {length}")).unwrap_or_default());
+            let peak = peak_bytes
+                .zip(peak_share)
+                .map(|(bytes, share)| format!("{} {:>4}", units::bytes(bytes), units::percent(share)));
+            let (outcome, peak) = (outcome.replace('_', " "), peak.unwrap_or_default());
+            output::progress(format_args!(
+                "{purpose:<7}{size:>8}  {lengths:>13}  {outcome:<13}  {peak:>16}  {seconds:>5.1} s"
+            ));
+        }
+        _ => {}
+    }
+}
+
+/// The largest batch for each source length, and across for each target length.
+fn summary(profile: &Profile) -> String {
+    let curve = profile.curve();
+    let rows: Vec<_> = curve.chunk_by(|a, b| a.seq_len == b.seq_len).collect();
+    let line = |first: &dyn ToString, cells: Vec<String>| {
+        cells.iter().fold(format!("{:>7}", first.to_string()), |line, cell| format!("{line} {cell:>9}"))
+    };
+    let heads = rows[0].iter().map(|point| point.target_len.map_or("batch".to_owned(), |length| length.to_string()));
+    let body =
+        rows.iter().map(|row| line(&row[0].seq_len, row.iter().map(|point| point.max_batch.to_string()).collect()));
+    let table = [line(&"seq_len", heads.collect())].into_iter().chain(body).collect::<Vec<_>>().join("\n");
+    let across = if profile.target_len.is_some() { ", with target_len across" } else { "" };
+
+    let facts = [("of", &profile.model), ("with", &profile.framework), ("on", &profile.device)];
+    let facts: String = facts.iter().filter_map(|(word, fact)| Some(format!(" {word} {}", fact.as_ref()?))).collect();
+    let checked = if profile.confirmed { "passed" } else { "did not pass" };
+    format!(
+        "\nThe largest batch by the fit{across}:\n\n{table}\n\nFitted to {} trials{facts}.\nAt the longest and the shortest \
+         lengths, the {} of it that a plan fills {checked} in a fresh process.",
+        profile.trials.len(),
+        units::percent(Profile::DEFAULT_THRESHOLD),
+    )
+}
+
+/// A new file in the folder of `path`, which can replace it in one step.
+fn beside(path: &Path) -> Result<NamedTempFile, Error> {
+    if path.exists() && !path.is_file() {
+        return Err(cannot_write(path, "it is not a file"));
+    }
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    // Not `tempfile_in`, whose file only its owner may read.
+    tempfile::Builder::new()
+        .make_in(folder, |path| std::fs::File::create_new(path))
+        .map_err(|error| cannot_write(path, error.kind()))
+}
+
+fn save(profile: &Profile, path: &Path) -> Result<(), Error> {
+    // Through a link, not over it.
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let mut file = beside(&target)?;
+    writeln!(file, "{}", profile.to_json()).map_err(|error| cannot_write(path, error))?;
+    file.persist(&target).map_err(|error| cannot_write(path, error))?;
+    output::progress(format_args!("Saved {}.", path.display()));
+    Ok(())
+}
+
+fn cannot_write(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::bad_input(format!("cannot write {}: {cause}. Give --out a file in a folder that exists", path.display()))
+}

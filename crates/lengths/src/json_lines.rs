@@ -1,0 +1,133 @@
+//! One JSON value a line: an object, a length, or a list of one or two lengths.
+
+use std::fmt;
+use std::io::BufRead;
+
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde_json::Value;
+
+use crate::collect::{Cell, Collector};
+use crate::error::quoted;
+use crate::{LengthsError, columns, number, text};
+
+pub(crate) fn read(input: &mut dyn BufRead, wanted: &[String], collector: &mut Collector) -> Result<(), LengthsError> {
+    let (mut keys, mut sides) = (None::<Vec<String>>, None);
+    text::for_each_line(input, |line, text| {
+        let refuse = |problem: String| LengthsError::at(line, problem);
+        let values = if text.trim_start().starts_with('{') {
+            let keys = match &mut keys {
+                Some(keys) => keys,
+                None => keys.insert(choose_keys(text, wanted, collector).map_err(refuse)?),
+            };
+            fields(text, keys).map_err(refuse)?
+        } else {
+            bare_values(text).map_err(refuse)?
+        };
+        if *sides.get_or_insert(values.len()) != values.len() {
+            return Err(refuse("it has another number of lengths than the first line; give each the same".to_owned()));
+        }
+        for (side, value) in values.into_iter().enumerate() {
+            collector.push(side, cell(value, collector.takes_text()).map_err(refuse)?)?;
+        }
+        Ok(())
+    })?;
+    if wanted.is_empty() && keys.is_some_and(|keys| keys == ["input_ids", "labels"]) {
+        collector.drop_targets_that_mirror_sources();
+    }
+    Ok(())
+}
+
+fn malformed(error: serde_json::Error) -> String {
+    let cause = error.to_string();
+    let cause = cause.split(" at line ").next().unwrap_or_default();
+    format!("it is not JSON ({cause} at column {}); write one whole value a line", error.column())
+}
+
+/// The first object's keys stand for all.
+fn choose_keys(text: &str, wanted: &[String], collector: &mut Collector) -> Result<Vec<String>, String> {
+    let object: serde_json::Map<String, Value> = serde_json::from_str(text).map_err(malformed)?;
+    let is_mask = |name: &str| wanted.is_empty() && (name.ends_with("_mask") || name == "token_type_ids");
+    let names: Vec<_> = object.keys().filter(|name| !is_mask(name)).cloned().collect();
+    let (places, warning) = columns::choose(&names, wanted, collector.takes_text())?;
+    collector.warnings.extend(warning);
+    Ok(places.into_iter().map(|at| names[at].clone()).collect())
+}
+
+fn fields(text: &str, keys: &[String]) -> Result<Vec<Value>, String> {
+    let mut reader = serde_json::Deserializer::from_str(text);
+    let found =
+        reader.deserialize_map(Fields(keys)).and_then(|found| reader.end().map(|()| found)).map_err(malformed)?;
+    let value = |(key, value): (&String, Option<Value>)| {
+        value.ok_or_else(|| format!("{} is missing; add it, or remove the line", quoted(key)))
+    };
+    keys.iter().zip(found).map(value).collect()
+}
+
+fn bare_values(text: &str) -> Result<Vec<Value>, String> {
+    match serde_json::from_str(text).map_err(malformed)? {
+        Value::Array(values) if (1..=2).contains(&values.len()) => Ok(values),
+        Value::Array(values) => {
+            Err(format!("it lists {} values; write one example a line, as [source, target]", values.len()))
+        }
+        value => Ok(vec![value]),
+    }
+}
+
+fn cell(value: Value, takes_text: bool) -> Result<Cell, String> {
+    let length = match value {
+        Value::String(text) if takes_text => return Ok(Cell::Text(text)),
+        Value::String(text) => number::length(text.as_bytes(), false),
+        Value::Number(written) => number::whole(written.as_f64().unwrap_or(f64::NAN), &written),
+        Value::Array(ids) if ids.iter().all(Value::is_number) => number::whole(ids.len() as f64, ids.len()),
+        other => {
+            Err(format!("{} is not a length; write a whole number, token ids or text", quoted(&other.to_string())))
+        }
+    };
+    length.map(Cell::Length)
+}
+
+/// Takes the values of these keys from an object, and builds nothing for the others.
+#[derive(Clone, Copy)]
+struct Fields<'a>(&'a [String]);
+
+impl<'de> Visitor<'de> for Fields<'_> {
+    type Value = [Option<Value>; 2];
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut found = [None, None];
+        while let Some(place) = object.next_key_seed(Place(self.0))? {
+            match place {
+                Some(at) => found[at] = Some(object.next_value()?),
+                None => drop(object.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Finds a key among these.
+struct Place<'a>(&'a [String]);
+
+impl<'de> DeserializeSeed<'de> for Place<'_> {
+    type Value = Option<usize>;
+
+    fn deserialize<D: Deserializer<'de>>(self, key: D) -> Result<Self::Value, D::Error> {
+        key.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for Place<'_> {
+    type Value = Option<usize>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a key")
+    }
+
+    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
+        Ok(self.0.iter().position(|wanted| wanted.eq_ignore_ascii_case(key)))
+    }
+}

@@ -1,0 +1,147 @@
+//! Reads examples' lengths from CSV, TSV, JSON Lines or plain text, as programs and spreadsheets save them.
+//!
+//! ```
+//! use batchfit_lengths::LengthsReader;
+//!
+//! let read = LengthsReader::new().read("Source;Target\r\n12;7\r\n\r\n30;9\r\n".as_bytes())?;
+//! assert_eq!((read.lengths.source(), read.lengths.target()), (&[12, 30][..], Some(&[7, 9][..])));
+//! # Ok::<(), batchfit_lengths::LengthsError>(())
+//! ```
+
+mod collect;
+mod columns;
+mod error;
+mod json_lines;
+mod number;
+mod table;
+mod text;
+#[cfg(feature = "tokenizer")]
+mod tokenizer;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use batchfit_backend::named;
+use batchfit_plan::Lengths;
+
+use crate::collect::{Collector, CountTokens};
+pub use crate::error::LengthsError;
+
+/// How much of the start is looked at to tell the format, the separator and the header.
+const START_BYTES: u64 = 64 << 10;
+
+named! {
+    /// How a file holds its examples.
+    LengthsFormat, "format" {
+        /// Told from the content, and for text to tokenize from the file's extension too.
+        #[default]
+        Auto = "auto",
+        /// A table whose cells are separated by commas, semicolons, bars or spaces.
+        Csv = "csv",
+        /// A table whose cells are separated by tabs.
+        Tsv = "tsv",
+        /// One JSON value a line.
+        Jsonl = "jsonl" | "ndjson" | "json-lines",
+        /// One example a line.
+        Text = "text" | "txt" | "plain",
+    }
+}
+
+/// Reads one or two lengths for each example. Blank lines are no examples, and have no row number.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct LengthsReader {
+    format: LengthsFormat,
+    columns: Vec<String>,
+    count_tokens: Option<CountTokens>,
+}
+
+/// What a file held.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LengthsFile {
+    /// The examples' lengths, in the file's order.
+    pub lengths: Lengths,
+    /// What was passed over that may have been meant.
+    pub warnings: Vec<String>,
+}
+
+impl LengthsReader {
+    /// A reader of numbers, which finds the format and the columns by itself.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the format.
+    pub fn with_format(self, format: LengthsFormat) -> Self {
+        Self { format, ..self }
+    }
+
+    /// Names the source's column, and then the target's if there is one. A table's columns also go by number, from 1.
+    pub fn with_columns(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { columns: columns.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Reads text instead of numbers, and counts its tokens, special ones included. `source` is a tokenizer.json, a
+    /// folder that has one, or a hub id.
+    #[cfg(feature = "tokenizer")]
+    pub fn with_tokenizer(self, source: &str) -> Result<Self, LengthsError> {
+        Ok(Self { count_tokens: Some(tokenizer::load(source)?), ..self })
+    }
+
+    /// Reads a file. Errors start with its path.
+    pub fn read_file(&self, path: impl AsRef<Path>) -> Result<LengthsFile, LengthsError> {
+        let path = path.as_ref();
+        let by_extension = path.extension().and_then(|ending| ending.to_str()?.parse().ok());
+        // Numbers show their own format, whatever the file is called.
+        let format = by_extension.filter(|_| self.format == LengthsFormat::Auto && self.count_tokens.is_some());
+        let reader = self.clone().with_format(format.unwrap_or(self.format));
+        File::open(path).map_err(LengthsError::from).and_then(|file| reader.read(file)).map_err(|error| error.of(path))
+    }
+
+    /// Reads UTF-8 or UTF-16 to its end.
+    pub fn read(&self, mut input: impl Read) -> Result<LengthsFile, LengthsError> {
+        self.read_any(&mut input)
+    }
+
+    /// Not generic, so that it is compiled with this crate's optimisation.
+    fn read_any(&self, input: &mut dyn Read) -> Result<LengthsFile, LengthsError> {
+        if self.columns.len() > 2 {
+            return Err(LengthsError::new("name one column for the source, or two for the source and the target"));
+        }
+        let (mut input, mut start) = (BufReader::new(text::normalised(input)), Vec::new());
+        input.by_ref().take(START_BYTES).read_to_end(&mut start)?;
+        input.read_until(b'\n', &mut start)?;
+        text::refuse_binary(&start)?;
+        let (sample, mut whole) = (String::from_utf8_lossy(&start), start.as_slice().chain(input));
+        let mut collector = Collector::new(self.count_tokens.clone());
+        match self.format_of(&sample) {
+            LengthsFormat::Jsonl => json_lines::read(&mut whole, &self.columns, &mut collector)?,
+            LengthsFormat::Text if collector.takes_text() => text::read(&mut whole, &mut collector)?,
+            format => table::read(&mut whole, &sample, format, &self.columns, &mut collector)?,
+        }
+        collector.finish()
+    }
+
+    fn format_of(&self, sample: &str) -> LengthsFormat {
+        let is_text = self.count_tokens.is_some();
+        // A comment above JSON is refused as that, and not as a table that makes no sense.
+        let is_content = |line: &&str| !line.is_empty() && (is_text || !line.starts_with(['#', '/', '`']));
+        let first = sample.lines().map(str::trim).find(is_content).and_then(|line| line.chars().next());
+        match self.format {
+            LengthsFormat::Auto if first == Some('{') || (first == Some('[') && !is_text) => LengthsFormat::Jsonl,
+            LengthsFormat::Auto if is_text && self.columns.is_empty() && !table::starts_with_header(sample) => {
+                LengthsFormat::Text
+            }
+            format => format,
+        }
+    }
+}
+
+impl std::fmt::Debug for LengthsReader {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = formatter.debug_struct("LengthsReader");
+        fields.field("format", &self.format).field("columns", &self.columns).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,185 @@
+//! Tables, with or without a header, and with whatever a spreadsheet puts around them.
+
+use std::io::Read;
+
+use csv::{ByteRecord, Reader, ReaderBuilder};
+
+use crate::collect::{Cell, Collector};
+use crate::{LengthsError, LengthsFormat, columns, number, text};
+
+/// The likeliest first. Spaces come into question only where none of these does.
+const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
+/// The header is among so many rows that are not blank.
+const HEAD_ROWS: usize = 20;
+const SAMPLE_ROWS: usize = 200;
+
+struct Rows<R> {
+    reader: Reader<R>,
+    record: ByteRecord,
+    separator: u8,
+    takes_text: bool,
+}
+
+impl<R: Read> Rows<R> {
+    fn new(input: R, separator: u8, takes_text: bool) -> Self {
+        let mut builder = ReaderBuilder::new();
+        // Text between tabs is written as it is, and often starts with a quotation mark.
+        builder.has_headers(false).flexible(true).delimiter(separator).quoting(!takes_text || separator != b'\t');
+        Self { reader: builder.from_reader(input), record: ByteRecord::new(), separator, takes_text }
+    }
+
+    /// Moves to the next row that is neither blank nor a comment.
+    fn advance(&mut self) -> Result<bool, LengthsError> {
+        while self.reader.read_byte_record(&mut self.record).map_err(unreadable)? {
+            if self.separator == b' ' {
+                self.record = self.record.iter().filter(|cell| !cell.is_empty()).collect();
+            }
+            // The space tells it from a spreadsheet's `#N/A`.
+            let is_comment = !self.takes_text && self.record.get(0).is_some_and(|cell| cell.starts_with(b"# "));
+            if self.width() > 0 && !is_comment {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Without the empty cells at the end.
+    fn width(&self) -> usize {
+        self.record.len() - self.record.iter().rev().take_while(|cell| cell.trim_ascii().is_empty()).count()
+    }
+
+    /// Where the row starts. Counted back from its end, because its own position lies before any blank lines.
+    fn line(&self) -> u64 {
+        let within = self.record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
+        self.reader.position().line().saturating_sub(within + 1).max(1)
+    }
+
+    fn first(mut self, count: usize) -> Vec<Row> {
+        let row = |rows: &Self| {
+            let cells =
+                rows.record.iter().take(rows.width()).map(|cell| String::from_utf8_lossy(cell).trim().to_owned());
+            Row { line: rows.line(), cells: cells.collect() }
+        };
+        std::iter::from_fn(|| self.advance().is_ok_and(|more| more).then(|| row(&self))).take(count).collect()
+    }
+}
+
+fn unreadable(error: csv::Error) -> LengthsError {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error.into(),
+        other => LengthsError::new(format!("cannot read the table: {other:?}")),
+    }
+}
+
+struct Row {
+    line: u64,
+    cells: Vec<String>,
+}
+
+impl Row {
+    fn has_number(&self) -> bool {
+        self.cells.iter().any(|cell| number::is_numeric(cell))
+    }
+
+    fn is_header(&self, wanted: &[String]) -> bool {
+        !self.has_number() && self.cells.iter().any(|cell| columns::is_known(cell, wanted))
+    }
+}
+
+pub(crate) fn starts_with_header(sample: &str) -> bool {
+    let head = Rows::new(sample.as_bytes(), separator(sample, true), true).first(1);
+    head.first().is_some_and(|row| row.cells.len() > 1 && row.is_header(&[]))
+}
+
+pub(crate) fn read(
+    input: &mut dyn Read,
+    sample: &str,
+    format: LengthsFormat,
+    wanted: &[String],
+    collector: &mut Collector,
+) -> Result<(), LengthsError> {
+    let takes_text = collector.takes_text();
+    let separator = if format == LengthsFormat::Tsv { b'\t' } else { separator(sample, takes_text) };
+    let head = Rows::new(sample.as_bytes(), separator, takes_text).first(HEAD_ROWS);
+    let Some((skipped, names)) = header(&head, wanted, takes_text) else { return Ok(()) };
+    let (places, warning) = columns::choose(&names, wanted, takes_text).map_err(LengthsError::new)?;
+    collector.warnings.extend(warning);
+
+    let mut rows = Rows::new(input, separator, takes_text);
+    for _ in 0..skipped {
+        rows.advance()?;
+    }
+    while rows.advance()? {
+        if rows.width() > names.len() {
+            let (found, expected) = (rows.width(), names.len());
+            let problem = format!("it has {found} cells where the table has {expected}; correct it, or remove the row");
+            return Err(LengthsError::at(rows.line(), problem));
+        }
+        for (side, &place) in places.iter().enumerate() {
+            let cell = match rows.record.get(place) {
+                Some(cell) if takes_text => Cell::Text(text::utf8(rows.line(), cell)?.to_owned()),
+                cell => number::length(cell.unwrap_or_default(), separator == b';')
+                    .map(Cell::Length)
+                    .map_err(|problem| LengthsError::at(rows.line(), problem))?,
+            };
+            collector.push(side, cell)?;
+        }
+    }
+    Ok(())
+}
+
+/// The separator that splits the most rows into one number of cells.
+fn separator(sample: &str, takes_text: bool) -> u8 {
+    let agreeing = |separator: u8| {
+        let rows = Rows::new(sample.as_bytes(), separator, takes_text).first(SAMPLE_ROWS);
+        // A title may hold any mark, so rows of numbers decide. A separator may also just end each of them.
+        let rows: Vec<_> = rows.iter().filter(|row| takes_text || row.has_number()).collect();
+        let is_split = |row: &Row| row.cells.len() > 1 || !takes_text;
+        let alike = |row: &Row| rows.iter().filter(|other| other.cells.len() == row.cells.len()).count();
+        rows.iter().filter(|row| is_split(row)).map(|row| (alike(row), row.cells.len())).max().unwrap_or_default()
+    };
+    let in_question = SEPARATORS.into_iter().chain((!takes_text).then_some(b' '));
+    let scores = in_question.filter(|separator| sample.as_bytes().contains(separator)).map(|it| (agreeing(it), it));
+    // Any separator that leaves whole rows as they are agrees with itself, so one that splits some of them comes first.
+    let best = scores.rev().max_by_key(|&((rows, cells), separator)| (cells > 1 && separator != b' ', cells > 1, rows));
+    best.filter(|&((rows, cells), separator)| rows > 0 && (cells > 1 || separator != b' '))
+        .map_or(b',', |(_, separator)| separator)
+}
+
+/// How many rows precede the examples, and the columns' names: without a header, their numbers. `None` without rows.
+fn header(head: &[Row], wanted: &[String], takes_text: bool) -> Option<(usize, Vec<String>)> {
+    let above_numbers = head.iter().take_while(|row| !row.has_number()).count();
+    let known = match takes_text {
+        true => head
+            .iter()
+            .position(|row| row.is_header(wanted))
+            .filter(|&at| at == 0 || head[0].cells.len() < head[at].cells.len()),
+        // Of a title and a header that both have a known name, the header is the wider or the later.
+        false => (0..head.len())
+            .filter(|&at| head[at].is_header(wanted) && head[..at].iter().all(|row| !is_data(row)))
+            .max_by_key(|&at| head[at].cells.len()),
+    };
+    // Text right below text of the same width is more likely a bad first example than a header below a title.
+    let unknown = (0..above_numbers).find(|&at| {
+        let is_title = |next: &Row| next.cells.len() > head[at].cells.len() || next.line > head[at].line + 1;
+        at + 1 == above_numbers || !is_title(&head[at + 1])
+    });
+    let Some(at) = known.or(unknown.filter(|_| !takes_text && above_numbers < head.len())) else {
+        return Some((0, numbered(&head.first()?.cells)));
+    };
+    match head.get(at + 1) {
+        // A title alone, above rows that have no header.
+        Some(next) if known.is_none() && next.cells.len() > head[at].cells.len() => {
+            Some((at + 1, numbered(&next.cells)))
+        }
+        _ => Some((at + 1, head[at].cells.clone())),
+    }
+}
+
+fn is_data(row: &Row) -> bool {
+    row.cells.iter().all(|cell| cell.is_empty() || number::is_numeric(cell))
+}
+
+fn numbered(cells: &[String]) -> Vec<String> {
+    (1..=cells.len()).map(|number| format!("column {number}")).collect()
+}

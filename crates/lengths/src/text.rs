@@ -1,0 +1,98 @@
+//! Bytes as lines of UTF-8, whatever their encoding and their line ends.
+
+use std::io::{self, BufRead, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::LengthsError;
+use crate::collect::{Cell, Collector};
+
+/// Room for a book on one line.
+const LONGEST_LINE: usize = 64 << 20;
+
+/// UTF-8 without a byte-order mark, in which every line ends with `\n` alone.
+pub(crate) fn normalised(input: &mut dyn Read) -> impl Read {
+    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    LineEnds { input: decoded.chain(&b"\n"[..]), after_return: false, line: 1, line_bytes: 0 }
+}
+
+struct LineEnds<R> {
+    input: R,
+    after_return: bool,
+    line: u64,
+    line_bytes: usize,
+}
+
+impl<R> LineEnds<R> {
+    /// Turns `\r\n` and `\r` into `\n`, and returns how many bytes are left.
+    fn replace_returns(&mut self, bytes: &mut [u8]) -> usize {
+        if !self.after_return && !bytes.contains(&b'\r') {
+            return bytes.len();
+        }
+        let mut kept = 0;
+        for at in 0..bytes.len() {
+            let byte = bytes[at];
+            if !(std::mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n') {
+                bytes[kept] = if byte == b'\r' { b'\n' } else { byte };
+                kept += 1;
+            }
+        }
+        kept
+    }
+}
+
+impl<R: Read> Read for LineEnds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let count = self.input.read(buffer)?;
+            let kept = self.replace_returns(&mut buffer[..count]);
+            self.line += buffer[..kept].iter().filter(|&&byte| byte == b'\n').count() as u64;
+            self.line_bytes =
+                buffer[..kept].iter().rev().position(|&byte| byte == b'\n').unwrap_or(self.line_bytes + kept);
+            if self.line_bytes > LONGEST_LINE {
+                let problem = format!("it is longer than {} MiB; write one example a line", LONGEST_LINE >> 20);
+                return Err(io::Error::other(LengthsError::at(self.line, problem)));
+            }
+            if kept > 0 || count == 0 {
+                return Ok(kept);
+            }
+        }
+    }
+}
+
+pub(crate) fn refuse_binary(start: &[u8]) -> Result<(), LengthsError> {
+    let kind = match start {
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => "a workbook or an archive",
+        [b'P', b'A', b'R', b'1', ..] => "Parquet",
+        [0x1f, 0x8b, ..] => "compressed",
+        _ if start.contains(&0) => "not text",
+        _ => return Ok(()),
+    };
+    Err(LengthsError::new(format!("the file is {kind}; save the lengths as CSV or JSON Lines, in UTF-8")))
+}
+
+/// Calls `take` with the number and the text of each line that is not blank.
+pub(crate) fn for_each_line(
+    input: &mut dyn BufRead,
+    mut take: impl FnMut(u64, &str) -> Result<(), LengthsError>,
+) -> Result<(), LengthsError> {
+    let (mut bytes, mut line) = (Vec::new(), 0);
+    while input.read_until(b'\n', &mut bytes)? > 0 {
+        line += 1;
+        let text = utf8(line, bytes.strip_suffix(b"\n").unwrap_or(&bytes))?;
+        if !text.trim().is_empty() {
+            take(line, text)?;
+        }
+        bytes.clear();
+    }
+    Ok(())
+}
+
+pub(crate) fn utf8(line: u64, bytes: &[u8]) -> Result<&str, LengthsError> {
+    str::from_utf8(bytes).map_err(|_| LengthsError::at(line, "the text is not UTF-8; save the file in that encoding"))
+}
+
+/// Each line is an example's text.
+pub(crate) fn read(input: &mut dyn BufRead, collector: &mut Collector) -> Result<(), LengthsError> {
+    for_each_line(input, |_, text| collector.push(0, Cell::Text(text.to_owned())))
+}

@@ -1,0 +1,34 @@
+//! Finds a model's tokenizer.json, locally or on the hub.
+
+use std::io::{self, Read};
+
+use crate::hub::{Hub, HubId};
+use crate::source::expand_home;
+use crate::{ModelError, json};
+
+const FILE: &str = "tokenizer.json";
+/// Several times the largest in use.
+const MAX_BYTES: u64 = 128 << 20;
+
+/// The content of a tokenizer.json, given its path, its folder or a hub id.
+#[doc(hidden)]
+pub fn tokenizer_file(source: &str) -> Result<Vec<u8>, ModelError> {
+    let path = expand_home(source);
+    let id = HubId::parse(source).filter(|_| !path.exists() && !source.ends_with(".json"));
+    let path = if path.is_dir() { path.join(FILE) } else { path };
+    let unreadable = |cause| ModelError::Read { path: path.clone(), cause };
+    match id {
+        Some(id) => Hub::from_env().read_start(&id, FILE, |file, size| read_whole(file, size).map_err(unreadable)),
+        None => json::open_regular(&path).and_then(|(mut file, size)| read_whole(&mut file, size)).map_err(unreadable),
+    }
+}
+
+/// `size` is `u64::MAX` where a server does not tell it.
+fn read_whole(file: &mut dyn Read, size: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 {
+        read if read > MAX_BYTES => Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20))),
+        read if read < size && size < u64::MAX => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(bytes),
+    }
+}

@@ -1,0 +1,186 @@
+//! A model's measured limit at every length. The JSON form is the file that `batchfit profile` writes.
+
+use batchfit_backend::{Mode, Purpose};
+use serde::{Deserialize, Serialize};
+
+use crate::lengths::Shape;
+use crate::{Fit, PlanError};
+
+const SCHEMA: u64 = 1;
+
+/// How many examples fit at any length, fitted to trials of one model on one device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Profile {
+    schema: u64,
+    /// The model's name.
+    pub model: Option<String>,
+    /// The framework that ran the trials.
+    pub framework: Option<String>,
+    /// The device that ran the trials.
+    pub device: Option<String>,
+    /// Whether the steps trained.
+    pub mode: Mode,
+    /// The memory pool that set the limit, if its readings showed one. The fit is then in bytes.
+    pub pool: Option<String>,
+    /// The memory of a batch.
+    pub fit: Fit,
+    /// The shortest length that was measured. Shorter examples count as this long.
+    pub min_len: u32,
+    /// The longest source that was measured.
+    pub seq_len: u32,
+    /// The longest target that was measured, for a model that has one.
+    pub target_len: Option<u32>,
+    /// The longest source that the model takes, if it has a limit.
+    pub max_seq_len: Option<u32>,
+    /// The longest target that the model takes, if it has a limit.
+    pub max_target_len: Option<u32>,
+    /// The largest size that trials were allowed, if one reached it.
+    pub max_batch: Option<u64>,
+    /// Whether the batches planned at the longest and the shortest lengths passed in a fresh process.
+    pub confirmed: bool,
+    /// What to know before relying on the profile.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    /// Every trial, in order.
+    #[serde(default)]
+    pub trials: Vec<ProfileTrial>,
+}
+
+/// One trial of a profile.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ProfileTrial {
+    /// The batch's size.
+    pub size: u64,
+    /// The sources' length.
+    pub seq_len: u32,
+    /// The targets' length, for a model that has one.
+    pub target_len: Option<u32>,
+    /// Whether it measured the limit or checked the fit.
+    pub purpose: Purpose,
+    /// What happened, as [`Outcome::name`](batchfit_backend::Outcome::name) has it.
+    pub outcome: String,
+    /// The peak in the pool that was fullest.
+    pub peak_bytes: Option<u64>,
+    /// That peak as a share of its pool.
+    pub peak_share: Option<f64>,
+    /// The whole trial's wall time.
+    pub seconds: f64,
+}
+
+/// The fitted limit at one pair of lengths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ProfilePoint {
+    /// The sources' length.
+    pub seq_len: u32,
+    /// The targets' length, for a model that has one.
+    pub target_len: Option<u32>,
+    /// The largest batch by the fit.
+    pub max_batch: u64,
+}
+
+impl Profile {
+    /// The share of the limit that a plan fills by default, and that a profile confirms.
+    pub const DEFAULT_THRESHOLD: f64 = 0.9;
+
+    /// A profile that says nothing yet of where it came from.
+    #[doc(hidden)]
+    pub fn new(fit: Fit, min_len: u32, seq_len: u32, target_len: Option<u32>) -> Self {
+        let (model, framework, device, mode, pool, max_seq_len, max_target_len) = Default::default();
+        let (max_batch, confirmed, warnings, trials) = Default::default();
+        Self {
+            schema: SCHEMA,
+            model,
+            framework,
+            device,
+            mode,
+            pool,
+            fit,
+            min_len,
+            seq_len,
+            target_len,
+            max_seq_len,
+            max_target_len,
+            max_batch,
+            confirmed,
+            warnings,
+            trials,
+        }
+    }
+
+    /// Reads what [`to_json`](Self::to_json) wrote, in this version or an earlier one.
+    pub fn from_json(text: &str) -> Result<Self, PlanError> {
+        let refuse = |problem: String| PlanError::Profile(format!("this is not a profile: {problem}"));
+        let value: serde_json::Value =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| refuse(error.to_string()))?;
+        if let Some(schema) = value["schema"].as_u64().filter(|&schema| schema != SCHEMA) {
+            return Err(PlanError::Profile(format!(
+                "the profile has schema {schema}, and this version reads {SCHEMA}. Upgrade batchfit, or else"
+            )));
+        }
+        let profile = Self::deserialize(value).map_err(|error| refuse(error.to_string()))?;
+        if !profile.fit.is_sound() || profile.max_batch == Some(0) {
+            return Err(refuse("its fit leaves no room for a batch, or has a negative term".into()));
+        }
+        Ok(profile)
+    }
+
+    /// The profile as JSON, with its [`curve`](Self::curve).
+    pub fn to_json(&self) -> String {
+        #[derive(Serialize)]
+        struct Document<'a> {
+            #[serde(flatten)]
+            profile: &'a Profile,
+            curve: Vec<ProfilePoint>,
+        }
+        serde_json::to_string_pretty(&Document { profile: self, curve: self.curve() })
+            .expect("every key is a field's name")
+    }
+
+    /// The batch that fills `threshold` of the limit at these lengths; 1.0 gives the largest. `target_len` is 0 without
+    /// a target. Where one example fits, the answer is at least 1.
+    pub fn batch_size(&self, seq_len: u32, target_len: u32, threshold: f64) -> u64 {
+        (self.examples(seq_len, target_len, threshold) as u64).min(self.max_batch.unwrap_or(u64::MAX))
+    }
+
+    /// The largest batch at doubling lengths, from the shortest measured to the longest, and for each source length
+    /// every target length.
+    pub fn curve(&self) -> Vec<ProfilePoint> {
+        let ladder = |longest: u32| {
+            let doubling = std::iter::successors(Some(self.min_len.max(1)), |length| length.checked_mul(2));
+            doubling.take_while(move |&length| length < longest).chain([longest])
+        };
+        let targets: Vec<_> = self.target_len.map_or(vec![None], |longest| ladder(longest).map(Some).collect());
+        let point = |seq_len, target_len: Option<u32>| ProfilePoint {
+            seq_len,
+            target_len,
+            max_batch: self.batch_size(seq_len, target_len.unwrap_or(0), 1.0),
+        };
+        ladder(self.seq_len).flat_map(|seq_len| targets.iter().map(move |&target| point(seq_len, target))).collect()
+    }
+
+    pub(crate) fn examples(&self, seq_len: u32, target_len: u32, threshold: f64) -> f64 {
+        if seq_len > self.max_seq_len.unwrap_or(u32::MAX) || target_len > self.max_target_len.unwrap_or(u32::MAX) {
+            return 0.0;
+        }
+        let at_least_measured = |length: u32, longest: u32| length.max(self.min_len.min(longest));
+        let target_len = self.target_len.map_or(0, |longest| at_least_measured(target_len, longest));
+        let most = self.fit.examples(at_least_measured(seq_len, self.seq_len), target_len);
+        // One example of the longest lengths passed a trial, however cautious the fit is there.
+        let was_measured = seq_len <= self.seq_len && target_len <= self.target_len.unwrap_or(0);
+        (most * threshold).max(if was_measured { 1.0 } else { most.min(1.0) })
+    }
+
+    /// What a plan for examples up to `longest` should say of this profile.
+    pub(crate) fn caveats(&self, longest: Shape) -> Vec<String> {
+        let sides =
+            [("seq-len", longest.source, self.seq_len), ("target-len", longest.target, self.target_len.unwrap_or(0))];
+        let beyond = sides.into_iter().filter(|(_, length, measured)| length > measured).map(|(name, length, measured)| {
+            format!("the profile ends at a {name} of {measured}, so its limit at {length} is extrapolated; profile again with that {name}")
+        });
+        let unconfirmed = (!self.confirmed).then(|| "the profile was not confirmed; keep the threshold low".to_owned());
+        beyond.chain(unconfirmed).collect()
+    }
+}

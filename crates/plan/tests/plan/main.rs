@@ -1,0 +1,7 @@
+//! Plans, through the public interface.
+
+mod fallback;
+mod invariants;
+mod plans;
+mod profiles;
+mod support;

@@ -1,0 +1,109 @@
+//! Plans, and the decisions of the fallback.
+
+use batchfit::{Lengths, Profile};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+fn refuse(error: impl ToString) -> PyErr {
+    PyValueError::new_err(error.to_string())
+}
+
+fn json(value: serde_json::Result<String>) -> PyResult<String> {
+    value.map_err(refuse)
+}
+
+#[pyclass(frozen, module = "batchfit._core")]
+struct Plan {
+    plan: batchfit::Plan,
+    #[pyo3(get)]
+    warnings: Vec<String>,
+}
+
+#[pymethods]
+impl Plan {
+    /// `flags` are those of `batchfit plan`. The lengths and the profile's JSON stand in for the files that it names.
+    #[new]
+    fn new(
+        python: Python<'_>,
+        flags: Vec<String>,
+        sources: Option<Vec<u32>>,
+        targets: Option<Vec<u32>>,
+        profile: Option<&str>,
+    ) -> PyResult<Self> {
+        let lengths = match (sources, targets) {
+            (Some(sources), Some(targets)) => Some(Lengths::pairs(sources, targets).map_err(refuse)?),
+            (sources, _) => sources.map(Lengths::new),
+        };
+        let profile = profile.map(Profile::from_json).transpose().map_err(refuse)?;
+        let (plan, warnings) = python.detach(|| batchfit_cli::make_plan(flags, lengths, profile)).map_err(refuse)?;
+        Ok(Self { plan, warnings })
+    }
+
+    fn steps(&self) -> usize {
+        self.plan.steps()
+    }
+
+    fn too_long(&self) -> PyResult<String> {
+        json(serde_json::to_string(self.plan.too_long()))
+    }
+
+    /// The rows, the source length and the target length of each of a rank's batches.
+    fn batches(&self, python: Python<'_>, epoch: u64, rank: usize) -> PyResult<Vec<(Vec<usize>, u32, u32)>> {
+        python.detach(|| {
+            let epoch = self.plan.epoch(epoch);
+            let batches = epoch.batches_for(rank).map_err(refuse)?;
+            Ok(batches.map(|batch| (batch.rows.to_vec(), batch.seq_len, batch.target_len)).collect())
+        })
+    }
+
+    /// As JSON, and for people.
+    fn summary(&self, python: Python<'_>, epoch: u64) -> PyResult<(String, String)> {
+        let epoch = python.detach(|| self.plan.epoch(epoch));
+        Ok((json(serde_json::to_string(epoch.summary()))?, batchfit_cli::describe_plan(epoch.summary())))
+    }
+
+    fn fallback(&self) -> Fallback {
+        Fallback(self.plan.fallback())
+    }
+}
+
+#[pyclass(module = "batchfit._core")]
+struct Fallback(batchfit::Fallback);
+
+#[pymethods]
+impl Fallback {
+    #[new]
+    fn new() -> Self {
+        Self(batchfit::Fallback::new())
+    }
+
+    fn split(&self, size: usize, seq_len: u32, target_len: u32) -> Vec<(usize, usize)> {
+        self.0.split(size, seq_len, target_len).into_iter().map(|part| (part.start, part.end)).collect()
+    }
+
+    fn tighten(&mut self, size: usize, seq_len: u32, target_len: u32) -> bool {
+        self.0.tighten(size, seq_len, target_len)
+    }
+
+    fn failures(&self) -> usize {
+        self.0.failures()
+    }
+
+    #[staticmethod]
+    fn is_about_size(message: &str) -> bool {
+        batchfit::Fallback::is_about_size(message)
+    }
+}
+
+/// Checks a profile's JSON, and returns the batch that it gives at these lengths.
+#[pyfunction]
+fn profile_batch_size(profile: &str, seq_len: u32, target_len: u32, threshold: Option<f64>) -> PyResult<u64> {
+    let profile = Profile::from_json(profile).map_err(refuse)?;
+    Ok(profile.batch_size(seq_len, target_len, threshold.unwrap_or(Profile::DEFAULT_THRESHOLD)))
+}
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Plan>()?;
+    module.add_class::<Fallback>()?;
+    module.add_function(wrap_pyfunction!(profile_batch_size, module)?)
+}

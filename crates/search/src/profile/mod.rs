@@ -1,0 +1,206 @@
+//! Measures the limit at a few lengths, and fits it for all the others.
+//!
+//! What is fitted is the limit itself, not the peaks on the way to it. So memory that the readings miss, a floor set by
+//! the optimizer's step, and a device with no readings at all cost trials, but cannot make the fit too bold.
+
+mod anchor;
+mod fit;
+mod inputs;
+mod readings;
+mod session;
+
+use std::collections::HashSet;
+
+use batchfit_backend::{ErrorKind, Purpose, Trial, TrialBackend};
+use batchfit_plan::{Fit, Profile};
+
+use self::anchor::{Anchor, Start};
+use self::fit::fit;
+use self::inputs::{Inputs, Lengths};
+use self::session::Session;
+use crate::{Event, Search, SearchError, Stopped, creep};
+
+const MOST_TRIALS: usize = 25;
+/// Kept for the checks: one at each extreme, and two to try again.
+const CHECK_TRIALS: usize = 4;
+/// Kept for each length that is still to come and cannot be left out.
+const TRIALS_A_LENGTH: usize = 2;
+const SHORTEST: u32 = 8;
+/// Most data is far shorter than its longest example, so the middle lengths are too.
+const MIDDLE_DIVISOR: u32 = 4;
+/// What a failed check leaves of the batch.
+const RETREAT: f64 = 0.8;
+
+impl Search {
+    /// Measures the largest batch at every length, in at most 25 trials.
+    ///
+    /// The fixed axes `seq_len` and `target_len`, or the shapes' second dimensions, are the longest lengths to measure. By
+    /// default both are the model's limit, up to 2048, or 1024 if it has none. A workload that declares no inputs gets
+    /// `input_ids`, and `labels` if `target_len` is fixed. The mode, the steps, `max`, the deadlines and the first guess
+    /// hold as in a search; the other settings have no effect.
+    pub fn profile(&self, backend: &mut dyn TrialBackend) -> Result<Profile, SearchError> {
+        self.profile_with(backend, |_| {})
+    }
+
+    /// Like [`profile`](Self::profile), and tells `observe` of the progress.
+    pub fn profile_with(
+        &self,
+        backend: &mut dyn TrialBackend,
+        mut observe: impl FnMut(Event<'_>),
+    ) -> Result<Profile, SearchError> {
+        self.check_ranges()?;
+        let mut session = Session::open(self, backend, &mut observe).map_err(|error| match error {
+            SearchError::Backend { error, .. } if error.kind() == ErrorKind::WeightsTooLarge => {
+                no_profile(Stopped::NothingFits, format!("the weights alone are too much: {error}"))
+            }
+            SearchError::Backend { error, .. } if error.kind() == ErrorKind::Cancelled => cancelled(self),
+            other => other,
+        })?;
+        let (longest, too_long) = longest_that_fits(&mut session)?;
+        let mut anchors = vec![longest];
+        measure_shorter(&mut session, &mut anchors)?;
+        let mut profile = fitted(&session, &anchors, too_long);
+        check(&mut session, &mut profile)?;
+        profile.trials = session.trials;
+        Ok(profile)
+    }
+}
+
+fn no_profile(stopped: Stopped, message: impl Into<String>) -> SearchError {
+    SearchError::NoProfile { stopped, message: message.into() }
+}
+
+fn cancelled(search: &Search) -> SearchError {
+    match search.why_cancelled() {
+        Stopped::TimeLimit => {
+            no_profile(Stopped::TimeLimit, "the time ran out before the profile was whole; raise time-limit")
+        }
+        stopped => no_profile(stopped, "interrupted before the profile was whole"),
+    }
+}
+
+/// Halves the longest lengths until one example fits. Also returns the shortest at which none did.
+fn longest_that_fits(session: &mut Session<'_>) -> Result<(Anchor, Option<Lengths>), SearchError> {
+    let (mut lengths, mut too_long) = (session.inputs.longest, None);
+    loop {
+        let to_come = shorter_lengths(lengths).iter().filter(|(_, needed)| *needed).count();
+        let allowed = session.trials_left().saturating_sub(CHECK_TRIALS + to_come * TRIALS_A_LENGTH).max(2);
+        if let Some(anchor) = Anchor::measure(session, lengths, Start::Unknown, allowed)? {
+            return Ok((anchor, too_long));
+        }
+        // An estimate that was far too high may use up the trials before it comes down to one example.
+        if session.trials.last().is_some_and(|trial| trial.size == 1) {
+            (too_long, lengths) = (Some(lengths), lengths.map(|length| length.div_ceil(2)));
+        }
+        if too_long.is_some_and(|failed| failed.source <= SHORTEST) || session.trials_left() <= 3 * CHECK_TRIALS {
+            let tried = session.trials.last().map_or(lengths.source, |trial| trial.seq_len);
+            let message = format!(
+                "nothing fits, even at a length of {tried}; try a shorter seq-len, a lower precision, a smaller model or more memory"
+            );
+            return Err(no_profile(Stopped::NothingFits, message));
+        }
+    }
+}
+
+/// The lengths to measure after the longest, each with whether the fit needs it. Sources and targets vary apart.
+fn shorter_lengths(longest: Lengths) -> Vec<(Lengths, bool)> {
+    let short = longest.map(|length| length.min(SHORTEST));
+    let middle = longest.map(|length| (length / MIDDLE_DIVISOR).max(length.min(SHORTEST)));
+    let pair = |source: Lengths, target: Lengths| Lengths { source: source.source, target: target.target };
+    // A side's middle comes before its shortest: it shows how much of the cost is quadratic, which decides that guess.
+    let mut wanted = vec![(pair(longest, short), true), (pair(middle, short), true), (short, true)];
+    wanted.extend(match longest.target {
+        Some(_) => vec![(pair(short, longest), true), (pair(short, middle), true), (middle, false)],
+        None => vec![(middle.map(|length| (length / MIDDLE_DIVISOR).max(short.source)), false)],
+    });
+    let mut seen = HashSet::from([longest]);
+    wanted.retain(|&(lengths, _)| seen.insert(lengths));
+    wanted
+}
+
+fn measure_shorter(session: &mut Session<'_>, anchors: &mut Vec<Anchor>) -> Result<(), SearchError> {
+    let wanted = shorter_lengths(anchors[0].lengths);
+    for (at, &(lengths, needed)) in wanted.iter().enumerate() {
+        let spare = session.trials_left().saturating_sub(CHECK_TRIALS);
+        let needed_from_here = wanted[at..].iter().filter(|(_, needed)| *needed).count();
+        let allowed = spare.div_ceil(needed_from_here.max(1));
+        let guess = fit(anchors, &[], 1.0, 0.0).examples(lengths.source, lengths.target.unwrap_or(0));
+        let start = if needed { Start::Rough(guess.min(by_tokens(anchors, lengths))) } else { Start::Close(guess) };
+        match Anchor::measure(session, lengths, start, allowed)? {
+            Some(anchor) if needed || anchor.is_tight || anchor.examples < guess => anchors.push(anchor),
+            Some(_) => {}
+            None => anchors.extend(Anchor::after_failures(session, lengths, anchors)),
+        }
+    }
+    Ok(())
+}
+
+/// The limit if the cost went by tokens from longer lengths. It holds back a fit that has found a side to cost nothing,
+/// as one does where the peak is the greater of the encoder's and the decoder's, not their sum.
+fn by_tokens(anchors: &[Anchor], lengths: Lengths) -> f64 {
+    let longer = anchors.iter().filter(|anchor| anchor.lengths.holds(lengths));
+    longer.map(|anchor| anchor.examples * anchor.lengths.tokens() / lengths.tokens()).fold(0.0, f64::max)
+}
+
+fn fitted(session: &Session<'_>, anchors: &[Anchor], too_long: Option<Lengths>) -> Profile {
+    let Session { description, inputs, readings, search, .. } = session;
+    let (pool, longest) = (readings.limiting_pool(), anchors[0].lengths);
+    let (capacity, fixed) = pool.as_ref().map_or((1.0, 0.0), |pool| (pool.usable_bytes, pool.fixed_bytes));
+    let mut curve = fit(anchors, &[], capacity, fixed);
+    if let Some(failed) = too_long.filter(|at| curve.examples(at.source, at.target.unwrap_or(0)) >= 1.0) {
+        curve = fit(anchors, &[(failed, 0.99)], capacity, fixed);
+    }
+    let mut profile = Profile::new(curve, SHORTEST, longest.source, longest.target);
+    (profile.model, profile.framework) = (description.model.clone(), description.framework.clone());
+    (profile.device, profile.mode, profile.pool) =
+        (description.device.clone(), search.mode, pool.map(|pool| pool.name));
+    (profile.max_seq_len, profile.max_target_len) = inputs.model_limits;
+    profile.max_batch = anchors.iter().any(|anchor| anchor.reached_max).then(|| search.max());
+
+    let shortened =
+        too_long.map(|failed| format!("not one example fits at {failed}, so the profile ends at {longest}"));
+    let loose = anchors.iter().filter(|anchor| !anchor.is_tight).map(|anchor| anchor.lengths.to_string());
+    let loose = Some(loose.collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty());
+    let loose =
+        loose.map(|list| format!("the trials ran out before the limit was found at {list}; more may fit there"));
+    profile.warnings = description.warnings.iter().cloned().chain(shortened).chain(loose).collect();
+    profile
+}
+
+/// Runs what a plan would at each extreme, afresh and for longer. A failure lowers the whole fit.
+fn check(session: &mut Session<'_>, profile: &mut Profile) -> Result<(), SearchError> {
+    let steps = session.search.confirm_steps.unwrap_or(session.search.steps.saturating_mul(creep::LONGER));
+    let (mut longest_passed, mut failures) = (false, 0);
+    while session.trials_left() > 0 && !profile.confirmed {
+        let longest = Lengths { source: profile.seq_len, target: profile.target_len };
+        let shortest = longest.map(|length| length.min(SHORTEST));
+        let lengths = if longest_passed { shortest } else { longest };
+        let (source, target) = (lengths.source, lengths.target.unwrap_or(0));
+        let size = profile.batch_size(source, target, Profile::DEFAULT_THRESHOLD).min(session.search.max());
+        let trial = Trial::new(size).with_steps(steps).with_purpose(Purpose::Confirm);
+        if session.run(&mut session.policy(session.search.clone()), trial, lengths)?.fits() {
+            longest_passed = true;
+            profile.confirmed = lengths == shortest;
+            continue;
+        }
+        failures += 1;
+        if size == 1 && lengths == shortest {
+            return Err(no_profile(
+                Stopped::NothingFits,
+                format!("not one example of {lengths} passed in a fresh process"),
+            ));
+        } else if size == 1 {
+            let halved = longest.map(|length| length.div_ceil(2));
+            (profile.seq_len, profile.target_len) = (halved.source, halved.target);
+        }
+        let Fit { capacity, fixed, .. } = profile.fit;
+        let allowed = size as f64 * RETREAT.powi(failures) / Profile::DEFAULT_THRESHOLD;
+        profile.fit.capacity = fixed + (capacity - fixed) * (allowed / profile.fit.examples(source, target)).min(1.0);
+    }
+    let warnings = [
+        (failures > 0, "a check in a fresh process failed, so the limit is set below what the other trials showed"),
+        (!profile.confirmed, "the trials ran out before both checks had passed; keep the threshold low"),
+    ];
+    profile.warnings.extend(warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()));
+    Ok(())
+}

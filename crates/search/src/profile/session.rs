@@ -1,0 +1,79 @@
+//! Runs a profile's trials, and keeps what they showed.
+
+use std::time::Instant;
+
+use batchfit_backend::{Description, Outcome, Trial, TrialBackend};
+use batchfit_plan::ProfileTrial;
+
+use super::readings::Readings;
+use super::{Inputs, Lengths, MOST_TRIALS, cancelled};
+use crate::{Event, Policy, Search, SearchError, TrialRecord};
+
+pub(super) struct Session<'a> {
+    pub search: &'a Search,
+    pub description: Description,
+    pub inputs: Inputs,
+    pub readings: Readings,
+    pub trials: Vec<ProfileTrial>,
+    backend: &'a mut dyn TrialBackend,
+    observe: &'a mut dyn FnMut(Event<'_>),
+    began: Instant,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn open(
+        search: &'a Search,
+        backend: &'a mut dyn TrialBackend,
+        observe: &'a mut dyn FnMut(Event<'_>),
+    ) -> Result<Self, SearchError> {
+        let began = Instant::now();
+        backend.set_deadlines(search.deadlines(began, search.steps));
+        let description = backend.describe()?;
+        let inputs = Inputs::new(search, description.signature.as_ref())?;
+        observe(Event::Ready { description: &description, shapes: None });
+        let readings = Readings::new(description.memory.clone());
+        Ok(Self { search, description, inputs, readings, trials: Vec::new(), backend, observe, began })
+    }
+
+    pub(super) fn trials_left(&self) -> usize {
+        MOST_TRIALS - self.trials.len()
+    }
+
+    /// A search over the batch that starts from what earlier lengths showed of the fixed memory.
+    pub(super) fn policy(&self, search: Search) -> Policy {
+        let mut description = self.description.clone();
+        description.memory = self.readings.pools().to_vec();
+        Policy::without_inputs(&search, description)
+    }
+
+    /// Runs `trial` at `lengths`, and tells `policy`, which judges its peaks.
+    pub(super) fn run(
+        &mut self,
+        policy: &mut Policy,
+        trial: Trial,
+        lengths: Lengths,
+    ) -> Result<TrialRecord, SearchError> {
+        let deadlines = self.search.deadlines(self.began, trial.steps);
+        if deadlines.cancelled() {
+            return Err(cancelled(self.search));
+        }
+        let inputs = self.inputs.at(trial.size, lengths)?;
+        let trial = trial.with_mode(self.search.mode).with_inputs(inputs);
+        (self.observe)(Event::Trying(&trial));
+        self.backend.set_deadlines(deadlines);
+        let started = Instant::now();
+        let outcome =
+            self.backend.run(&trial).map_err(|error| SearchError::Backend { size: Some(trial.size), error })?;
+        if outcome == Outcome::Cancelled {
+            return Err(cancelled(self.search));
+        }
+        let record = policy.tell(&trial, outcome, started.elapsed()).clone();
+        let mut kept = ProfileTrial::default();
+        (kept.size, kept.seq_len, kept.target_len) = (record.size, lengths.source, lengths.target);
+        (kept.purpose, kept.outcome, kept.seconds) = (record.purpose, record.outcome.name().to_owned(), record.seconds);
+        (kept.peak_bytes, kept.peak_share) = (record.peak_bytes, record.peak_share);
+        (self.observe)(Event::Profiled(&kept));
+        self.trials.push(kept);
+        Ok(record)
+    }
+}

@@ -1,0 +1,106 @@
+"""Trains a small T5 for an epoch under a memory budget, with each way of batching: `train_t5.py LENGTHS.csv [BUDGET]`.
+
+The file has the columns `source` and `target`, and the tokens are random. It needs the batchfit package, torch and
+transformers, and dynabatch for its row.
+"""
+
+import csv
+import importlib.util
+import json
+import os
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import batchfit
+
+VOCABULARY = 1000
+# dynabatch also wants words and characters, which a file of lengths does not have. These are usual for English.
+WORDS_A_TOKEN, CHARACTERS_A_TOKEN = 0.75, 4
+
+
+def build() -> Any:
+    import transformers
+
+    sizes = {"d_model": 64, "d_ff": 256, "d_kv": 32, "num_heads": 2, "num_layers": 1, "vocab_size": VOCABULARY}
+    config = transformers.T5Config(**sizes, dropout_rate=0.0, decoder_start_token_id=0)
+    return transformers.T5ForConditionalGeneration(config)
+
+
+def train(job: Path) -> None:
+    """One epoch, in a process of its own. It replaces the job with its result."""
+    import torch
+    from torch.nn.utils.rnn import pad_sequence
+
+    batches = json.loads(job.read_text())
+    model = build().train()
+    optimizer, fallback = torch.optim.AdamW(model.parameters()), batchfit.Fallback(model)
+    began, padded_tokens = time.process_time(), 0
+    for batch in batches:
+        sources, targets = ([torch.randint(1, VOCABULARY, (pair[side],)) for pair in batch] for side in (0, 1))
+        input_ids, labels = pad_sequence(sources, True), pad_sequence(targets, True, -100)
+        fallback.backward({"input_ids": input_ids, "attention_mask": input_ids.ne(0).long(), "labels": labels})
+        optimizer.step()
+        padded_tokens += input_ids.numel() + labels.numel()
+    job.write_text(json.dumps([time.process_time() - began, padded_tokens, fallback.failures]))
+
+
+def measure(name: str, batches: list[list[int]], lengths: list[tuple[int, int]], budget: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        job = Path(folder, "job.json")
+        job.write_text(json.dumps([[lengths[row] for row in batch] for batch in batches]))
+        # One trial of a command: it is ended if it goes over the budget.
+        command = [sys.executable, __file__, "--train", str(job)]
+        trial = batchfit.find_command(command, max=1, confirm=False, memory=budget, progress=False).trials[0]
+        if trial.outcome != "fits":
+            print(f"{name}: {len(batches)} steps, {trial.outcome} ({trial.message})", flush=True)
+            return
+        seconds, padded_tokens, failures = json.loads(job.read_text())
+    padding = 1 - sum(map(sum, lengths)) / padded_tokens
+    print(
+        f"{name}: {len(batches)} steps, {padding:.0%} padding, {len(lengths) / seconds:.1f} examples a CPU second, "
+        f"peak {trial.peak_share:.0%} of the budget, {failures} batches split",
+        flush=True,
+    )
+
+
+def dynabatch_batches(sources: list[int], size: int) -> list[list[int]]:
+    sampler = importlib.import_module("dynabatch").dynabatch_sampler(
+        [""] * len(sources),
+        None,
+        size,
+        max_input_token_length=max(sources),
+        token_lengths=sources,
+        word_lengths=[max(1, round(length * WORDS_A_TOKEN)) for length in sources],
+        char_lengths=[length * CHARACTERS_A_TOKEN for length in sources],
+    )
+    return [[int(row) for row in batch] for batch in sampler]
+
+
+def compare(path: str, budget: str = "1GiB") -> None:
+    # Without the threshold, glibc keeps freed tensors, and resident memory says little about any of the three.
+    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", MALLOC_MMAP_THRESHOLD_="131072")
+    with open(path, newline="") as file:
+        lengths = [(int(row["source"]), int(row["target"])) for row in csv.DictReader(file)]
+    seq_len, target_len = map(max, zip(*lengths, strict=True))
+
+    profile = batchfit.profile(build, seq_len=seq_len, target_len=target_len, memory=budget)
+    measure(
+        f"batchfit, from {len(profile.trials)} trials", list(batchfit.plan(lengths, profile=profile)), lengths, budget
+    )
+
+    start = profile.batch_size(seq_len, target_len, 1)
+    report = batchfit.find(
+        build, seq_len=seq_len, target_len=target_len, memory=budget, start=start, tolerance=0, confirm=False
+    )
+    size, rows = report.largest or 1, random.Random(0).sample(range(len(lengths)), len(lengths))
+    measure(f"a fixed batch of {size}", [rows[at : at + size] for at in range(0, len(rows), size)], lengths, budget)
+    if importlib.util.find_spec("dynabatch"):
+        measure("dynabatch", dynabatch_batches([source for source, _ in lengths], size), lengths, budget)
+
+
+if __name__ == "__main__":
+    train(Path(sys.argv[2])) if sys.argv[1] == "--train" else compare(*sys.argv[1:])
