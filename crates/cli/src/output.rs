@@ -8,13 +8,9 @@ use crate::error::Error;
 
 /// Prints a result. A reader that has gone, such as `head`, is no error.
 pub(crate) fn result(text: impl Display) -> Result<(), Error> {
-    verbatim(&printable(&text.to_string()))
-}
-
-/// Prints a result that is too large to copy, and has its control characters escaped already.
-pub(crate) fn verbatim(text: &str) -> Result<(), Error> {
+    let text = printable(&text.to_string());
     if let Some(caller) = caller::current() {
-        caller.result(text);
+        caller.result(&text);
         return Ok(());
     }
     delivered(writeln!(io::stdout(), "{text}"))

@@ -101,7 +101,9 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
         None => epoch.batches().skip(args.start_step * epoch.summary().world_size),
     };
     if json {
-        output::verbatim(&epoch.to_json(&batches.collect::<Vec<_>>()))?;
+        // Not `output::result`, which would copy tens of megabytes twice to strip what JSON has escaped already.
+        let text = epoch.to_json(&batches.collect::<Vec<_>>()) + "\n";
+        output::verbatim(text.as_bytes(), &text)?;
     } else {
         output::result(describe_plan(epoch.summary()))?;
         output::progress("Add --json for the batches.");
