@@ -78,7 +78,7 @@ class Steps:
         self.trainer, self.step, self.decisions = trainer, trainer.training_step, plan._core.fallback()
         # The batches since the optimizer's last step. To run them again takes less memory than to keep gradients.
         self.window: list[Any] = []
-        self.window_of: tuple[object, int] = (None, 0)
+        self.window_of: tuple[Any, int] = (None, 0)
         self.weight = 1.0
         compute_loss = trainer.compute_loss
 

@@ -83,7 +83,7 @@ def test_a_measured_profile_is_saved_and_planned_from():
     def build():
         return torch.nn.Sequential(torch.nn.Linear(4, 2048), torch.nn.Linear(2048, 1))
 
-    profile = batchfit.profile(build, (-1, 32, 4), max_batch=16, memory="2GiB", steps=1, out="profile.json")
-    assert profile.confirmed and profile.seq_len == 32 and "largest batch" in repr(profile)
+    profile = batchfit.profile(build, (-1, 8, 4), max_batch=16, memory="2GiB", steps=1, out="profile.json")
+    assert profile.confirmed and profile.seq_len == 8 and "largest batch" in repr(profile)
     assert batchfit.Profile.load("profile.json").curve == profile.curve
-    assert max(map(len, batchfit.plan([8] * 40, profile=profile))) == profile.batch_size(8) == 16
+    assert max(map(len, batchfit.plan([8] * 40, profile=profile, threshold=1))) == profile.batch_size(8, 0, 1) == 16

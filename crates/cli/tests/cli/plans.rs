@@ -117,6 +117,8 @@ fn bad_input_names_its_cause() {
     for (flags, input, code, words) in cases {
         plan(flags, &[], input).failed_saying(code, words);
     }
+    batchfit("profile --host-memory 1GiB --worker --", &[PYTHON, "worker.py", "100"])
+        .failed_saying(0, "hardly depends");
     batchfit("profile -- true", &[]).failed_saying(2, "--worker");
     batchfit("profile --out missing/profile.json", &[]).failed_saying(2, "cannot write");
     batchfit("profile --host-memory 1GiB --worker --", &[PYTHON, "worker.py", "0"]).failed_saying(1, "nothing fits");

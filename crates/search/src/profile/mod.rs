@@ -28,6 +28,8 @@ const TRIALS_A_LENGTH: usize = 2;
 const SHORTEST: u32 = 8;
 /// Most data is far shorter than its longest example, so the middle lengths are too.
 const MIDDLE_DIVISOR: u32 = 4;
+/// A limit that grows less than this, from the longest lengths to the shortest, is suspect.
+const FLAT: f64 = 1.1;
 /// What a failed check leaves of the batch.
 const RETREAT: f64 = 0.8;
 
@@ -163,7 +165,12 @@ fn fitted(session: &Session<'_>, anchors: &[Anchor], too_long: Option<Lengths>) 
     let loose = Some(loose.collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty());
     let loose =
         loose.map(|list| format!("the trials ran out before the limit was found at {list}; more may fit there"));
-    profile.warnings = description.warnings.iter().cloned().chain(shortened).chain(loose).collect();
+    let at = |lengths: Lengths| curve.examples(lengths.source, lengths.target.unwrap_or(0));
+    let is_flat = longest.source >= SHORTEST * MIDDLE_DIVISOR
+        && at(longest.map(|length| length.min(SHORTEST))) < at(longest) * FLAT;
+    let flat =
+        is_flat.then(|| "the limit hardly depends on the length; does the workload use the inputs' shapes?".into());
+    profile.warnings = description.warnings.iter().cloned().chain(shortened).chain(loose).chain(flat).collect();
     profile
 }
 
