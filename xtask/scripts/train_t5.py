@@ -48,7 +48,8 @@ def train(job: Path) -> None:
     job.write_text(json.dumps([time.process_time() - began, padded_tokens, fallback.failures]))
 
 
-def measure(name: str, batches: list[list[int]], lengths: list[tuple[int, int]], budget: str) -> None:
+def measure(name: str, batches: list[list[int]], lengths: list[tuple[int, int]], budget: str) -> bool:
+    """Prints the figures of an epoch, and returns whether it stayed within the budget."""
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job.json")
         job.write_text(json.dumps([[lengths[row] for row in batch] for batch in batches]))
@@ -57,7 +58,7 @@ def measure(name: str, batches: list[list[int]], lengths: list[tuple[int, int]],
         trial = batchfit.find_command(command, max=1, confirm=False, memory=budget, progress=False).trials[0]
         if trial.outcome != "fits":
             print(f"{name}: {len(batches)} steps, {trial.outcome} ({trial.message})", flush=True)
-            return
+            return False
         seconds, padded_tokens, failures = json.loads(job.read_text())
     padding = 1 - sum(map(sum, lengths)) / padded_tokens
     print(
@@ -65,6 +66,7 @@ def measure(name: str, batches: list[list[int]], lengths: list[tuple[int, int]],
         f"peak {trial.peak_share:.0%} of the budget, {failures} batches split",
         flush=True,
     )
+    return True
 
 
 def dynabatch_batches(sources: list[int], size: int) -> list[list[int]]:
@@ -96,10 +98,15 @@ def compare(path: str, budget: str = "1GiB") -> None:
     report = batchfit.find(
         build, seq_len=seq_len, target_len=target_len, memory=budget, start=start, tolerance=0, confirm=False
     )
-    size, rows = report.largest or 1, random.Random(0).sample(range(len(lengths)), len(lengths))
-    measure(f"a fixed batch of {size}", [rows[at : at + size] for at in range(0, len(rows), size)], lengths, budget)
-    if importlib.util.find_spec("dynabatch"):
-        measure("dynabatch", dynabatch_batches([source for source, _ in lengths], size), lengths, budget)
+    # Each of the others gets the largest size with which it finishes the epoch.
+    sizes, rows = range(report.largest or 1, 0, -1), random.Random(0).sample(range(len(lengths)), len(lengths))
+    for size in sizes:
+        batches = [rows[at : at + size] for at in range(0, len(rows), size)]
+        if measure(f"a fixed batch of {size}", batches, lengths, budget):
+            break
+    for size in sizes if importlib.util.find_spec("dynabatch") else []:
+        if measure(f"dynabatch from {size}", dynabatch_batches([pair[0] for pair in lengths], size), lengths, budget):
+            break
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ mod fit;
 mod inputs;
 mod readings;
 mod session;
+mod warnings;
 
 use std::collections::HashSet;
 
@@ -28,8 +29,6 @@ const TRIALS_A_LENGTH: usize = 2;
 const SHORTEST: u32 = 8;
 /// Most data is far shorter than its longest example, so the middle lengths are too.
 const MIDDLE_DIVISOR: u32 = 4;
-/// A limit that grows less than this, from the longest lengths to the shortest, is suspect.
-const FLAT: f64 = 1.1;
 /// What a failed check leaves of the batch.
 const RETREAT: f64 = 0.8;
 
@@ -158,19 +157,7 @@ fn fitted(session: &Session<'_>, anchors: &[Anchor], too_long: Option<Lengths>) 
         (description.device.clone(), search.mode, pool.map(|pool| pool.name));
     (profile.max_seq_len, profile.max_target_len) = inputs.model_limits;
     profile.max_batch = anchors.iter().any(|anchor| anchor.reached_max).then(|| search.max());
-
-    let shortened =
-        too_long.map(|failed| format!("not one example fits at {failed}, so the profile ends at {longest}"));
-    let loose = anchors.iter().filter(|anchor| !anchor.is_tight).map(|anchor| anchor.lengths.to_string());
-    let loose = Some(loose.collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty());
-    let loose =
-        loose.map(|list| format!("the trials ran out before the limit was found at {list}; more may fit there"));
-    let at = |lengths: Lengths| curve.examples(lengths.source, lengths.target.unwrap_or(0));
-    let is_flat = longest.source >= SHORTEST * MIDDLE_DIVISOR
-        && at(longest.map(|length| length.min(SHORTEST))) < at(longest) * FLAT;
-    let flat =
-        is_flat.then(|| "the limit hardly depends on the length; does the workload use the inputs' shapes?".into());
-    profile.warnings = description.warnings.iter().cloned().chain(shortened).chain(loose).chain(flat).collect();
+    profile.warnings = [description.warnings.clone(), warnings::about(&profile, anchors, too_long)].concat();
     profile
 }
 
