@@ -20,19 +20,7 @@ impl Estimator {
     /// Estimates `model`. A run that does not fit is an answer, not an error.
     pub fn run(&self, model: &Model) -> Result<Estimate, EstimateError> {
         let mut setup = Setup::new(self, model)?;
-        let mut footprint = Footprint::of(&setup);
-        let most = |footprint: &Footprint| {
-            self.batch.into_iter().chain(self.room().map(|room| footprint.max_batch(room))).min()
-        };
-        let whole_batch = self.effective_batch.map(|batch| batch / setup.gpus);
-        if whole_batch.zip(most(&footprint)).is_some_and(|(whole, most)| whole > most) {
-            setup.accumulating = true;
-            footprint = Footprint::of(&setup);
-        }
-        let accumulation = self.accumulate(most(&footprint), setup.gpus);
-        // With an effective batch, a given batch is only the most that the micro-batch may be.
-        let batch = accumulation.map(|accumulation| accumulation.micro_batch).or(self.batch).unwrap_or(1);
-
+        let (footprint, accumulation, batch) = self.settle(&mut setup, Footprint::of);
         let mut estimate = self.itemise(&setup, &footprint, batch);
         estimate.warnings = warnings::about(&setup, &footprint)?;
         estimate.accumulation = accumulation;
@@ -42,6 +30,27 @@ impl Estimator {
             fit(&mut estimate, &setup, &footprint, room);
         }
         Ok(estimate)
+    }
+
+    /// Chooses the batch and the accumulation. The footprint depends on whether there is any.
+    pub(crate) fn settle(
+        &self,
+        setup: &mut Setup<'_>,
+        mut footprint_of: impl FnMut(&Setup<'_>) -> Footprint,
+    ) -> (Footprint, Option<Accumulation>, u64) {
+        let mut footprint = footprint_of(setup);
+        let most = |footprint: &Footprint| {
+            self.batch.into_iter().chain(self.room().map(|room| footprint.max_batch(room))).min()
+        };
+        let whole_batch = self.effective_batch.map(|batch| batch / setup.gpus);
+        if whole_batch.zip(most(&footprint)).is_some_and(|(whole, most)| whole > most) {
+            setup.accumulating = true;
+            footprint = footprint_of(setup);
+        }
+        let accumulation = self.accumulate(most(&footprint), setup.gpus);
+        // With an effective batch, a given batch is only the most that the micro-batch may be.
+        let batch = accumulation.map(|accumulation| accumulation.micro_batch).or(self.batch).unwrap_or(1);
+        (footprint, accumulation, batch)
     }
 
     /// The bytes that live tensors may take, after the headroom and the overhead.

@@ -11,13 +11,14 @@ impl Estimator {
     #[doc(hidden)]
     pub fn examples_that_fit(&self, model: &Model) -> Result<f64, EstimateError> {
         let setup = Setup::new(self, model)?;
-        let room =
-            self.room().ok_or_else(|| EstimateError::new("there is no device to fill; give a gpu or its memory"))?;
+        let room = self
+            .room()
+            .ok_or_else(|| EstimateError::new("gpu", "there is no device to fill; give a gpu or its memory"))?;
         if setup.text_stack().is_none() {
-            return Err(EstimateError::new(format!(
-                "{} reads no text, so it has one batch for all lengths",
-                model.name()
-            )));
+            return Err(EstimateError::new(
+                "model",
+                format!("{} reads no text, so it has one batch for all lengths", model.name()),
+            ));
         }
         let lines = Footprint::of(&setup).moments.into_iter().map(|moment| moment.total);
         Ok(lines.map(|line| (room - line.fixed) / line.per_sample.max(1.0)).fold(f64::INFINITY, f64::min).max(0.0))

@@ -90,6 +90,11 @@ impl Card {
         CARDS
     }
 
+    /// Its name as one word, for `--gpu`: `a100-80gb`.
+    pub fn id(&self) -> String {
+        self.name.split(" (").next().unwrap_or_default().to_lowercase().replace(' ', "-")
+    }
+
     /// The simplified names that mean this card: its model, alone or followed by its size.
     fn spellings(&self) -> impl Iterator<Item = String> {
         let model = self.model;
@@ -124,9 +129,10 @@ fn unknown(name: &str) -> EstimateError {
         Some(card) => format!("the nearest known name is \"{}\"", card.name),
         None => format!("the known ones are {}", CARDS.iter().map(|card| card.name).collect::<Vec<_>>().join(", ")),
     };
-    EstimateError::new(format!(
-        "unknown GPU {name:?}: {advice}. For any other card, give its memory with --memory SIZE"
-    ))
+    EstimateError::new(
+        "gpu",
+        format!("unknown GPU {name:?}: {advice}. For any other card, give its memory with --memory SIZE"),
+    )
 }
 
 fn nearest(wanted: &str) -> Option<&'static Card> {
@@ -157,6 +163,7 @@ mod tests {
     fn every_card_is_found_by_its_own_name() {
         for card in Card::all() {
             assert_eq!(card.name.parse::<Card>().unwrap(), *card);
+            assert_eq!(card.id().parse::<Card>().unwrap(), *card);
         }
     }
 

@@ -49,7 +49,7 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
     let room_on = |card: &Card| settings.clone().with_card(*card).room();
     let larger = Card::all().iter().find(|card| room_on(card).is_some_and(|room| footprint.max_batch(room) >= batch));
     changes.extend(larger.and_then(|card| {
-        let flags = format!("--gpu {}", card.name.to_lowercase().replace(' ', "-").replace(['(', ')'], ""));
+        let flags = format!("--gpu {}", card.id());
         fitting(&format!("a larger card: {}", card.name), &flags, max_batch(&settings.clone().with_card(*card)))
     }));
     changes.extend(more_gpus(setup, footprint, batch).find_map(|(gpus, sharded)| {

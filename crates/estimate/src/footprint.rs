@@ -11,6 +11,7 @@ use crate::{Attention, Sharding, kv_cache, serve, training};
 const DEFAULT_IMAGE_SIZE: u64 = 224;
 
 /// The peak is a maximum of lines in the batch: flat while the optimizer's step sets it, and then rising.
+#[derive(Clone)]
 pub(crate) struct Footprint {
     pub moments: Vec<Moment>,
     pub inventory: Inventory,

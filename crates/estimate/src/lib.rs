@@ -15,6 +15,7 @@ mod answer;
 mod capacity;
 mod cards;
 mod changes;
+mod compare;
 mod footprint;
 mod graph;
 mod kv_cache;
@@ -29,16 +30,25 @@ mod training;
 mod warnings;
 
 pub use cards::Card;
+pub use compare::CardFit;
 pub use report::{Breakdown, Change, CurvePoint, Estimate, Phase};
 pub use settings::{Attention, Estimator, KvDtype, Sharding};
 
 /// Settings that make no sense, by themselves or for the model. The message names the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct EstimateError(String);
+#[error("{message}")]
+pub struct EstimateError {
+    setting: &'static str,
+    message: String,
+}
 
 impl EstimateError {
-    fn new(message: impl std::fmt::Display) -> Self {
-        Self(message.to_string())
+    fn new(setting: &'static str, message: impl std::fmt::Display) -> Self {
+        Self { setting, message: message.to_string() }
+    }
+
+    /// The setting to change, as `batchfit estimate` names its flag, such as `seq-len`.
+    pub fn setting(&self) -> &str {
+        self.setting
     }
 }

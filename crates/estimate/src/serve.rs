@@ -1,5 +1,6 @@
 //! A server with a paged pool of KV cache, as vLLM sizes it: what is left after the weights and one trial step.
 
+use batchfit_backend::Mode;
 use batchfit_model::architecture::{Block, Source};
 
 use crate::footprint::{Footprint, pass};
@@ -18,10 +19,7 @@ const LARGE_CARD_BYTES: u64 = 70 << 30;
 
 /// Its one moment has a sequence's pages as what each sample adds.
 pub(crate) fn footprint(setup: &Setup<'_>) -> Footprint {
-    let (step_tokens, sequences) = match setup.settings.memory {
-        Some(bytes) if bytes >= LARGE_CARD_BYTES => (8192, 1024),
-        _ => (2048, 256),
-    };
+    let (step_tokens, sequences) = if takes_large_steps(setup) { (8192, 1024) } else { (2048, 256) };
     let step_tokens = setup.settings.prefill_chunk.unwrap_or(step_tokens);
     let mut moment = Moment::default();
     if let Some(stack) = setup.text_stack()
@@ -45,6 +43,11 @@ pub(crate) fn footprint(setup: &Setup<'_>) -> Footprint {
     let per_sample = kv_cache::bytes_per_sequence(setup, |attention| paged(attention.window)) * padding(setup);
     moment.add(Holding::KvCache, Size { fixed: 0.0, per_sample });
     Footprint { moments: vec![moment], ..Footprint::forward(setup, Pass { tokens: 1, ..pass(setup) }) }
+}
+
+/// The only way in which the device bears on a footprint.
+pub(crate) fn takes_large_steps(setup: &Setup<'_>) -> bool {
+    setup.settings.mode == Mode::Serve && setup.settings.memory.is_some_and(|bytes| bytes >= LARGE_CARD_BYTES)
 }
 
 /// How many tokens a pool of `bytes` holds in every layer.

@@ -130,26 +130,30 @@ impl<'a> Setup<'a> {
         let generates = matches!(self.architecture.output, Output::LanguageModel { .. });
         let has_table = self.text_stack().is_some_and(|stack| matches!(stack.positions, Positions::Learned { .. }));
         let (tokens, longest) = (self.seq_len.max(self.total_tokens()), self.longest());
-        let problem = match settings.mode {
-            Mode::Generate | Mode::Serve if !generates => format!("{name} does not generate text; use the mode infer"),
-            Mode::Serve if self.encoder().is_some() => {
-                format!("{name} has an encoder, and serving is estimated for decoders alone; use the mode generate")
+        let (setting, problem) = match settings.mode {
+            Mode::Generate | Mode::Serve if !generates => {
+                ("mode", format!("{name} does not generate text; use the mode infer"))
             }
-            Mode::Train if self.quantized_bits.is_some() && settings.lora_rank.is_none() => {
-                "quantised weights cannot be trained; give a LoRA rank for QLoRA, or the precision bf16".to_owned()
-            }
+            Mode::Serve if self.encoder().is_some() => (
+                "mode",
+                format!("{name} has an encoder, and serving is estimated for decoders alone; use the mode generate"),
+            ),
+            Mode::Train if self.quantized_bits.is_some() && settings.lora_rank.is_none() => (
+                "precision",
+                "quantised weights cannot be trained; give a LoRA rank for QLoRA, or the precision bf16".to_owned(),
+            ),
             _ if has_table && tokens > longest => {
-                format!("{name} has positions for {longest} tokens, not {tokens}; use a shorter length")
+                ("seq-len", format!("{name} has positions for {longest} tokens, not {tokens}; use a shorter length"))
             }
             _ if settings.target_len.is_some() && self.encoder().is_none() => {
-                format!("{name} has no separate target; count it in seq-len, or give new-tokens")
+                ("target-len", format!("{name} has no separate target; count it in seq-len, or give new-tokens"))
             }
             _ if settings.image_size.is_some() && !matches!(self.architecture.body, Body::ResNet(_)) => {
-                format!("image-size is for convolutional models; {name} takes what its config says")
+                ("image-size", format!("image-size is for convolutional models; {name} takes what its config says"))
             }
             _ => return Ok(()),
         };
-        Err(EstimateError::new(problem))
+        Err(EstimateError::new(setting, problem))
     }
 }
 
@@ -168,7 +172,7 @@ fn check_ranges(settings: &Estimator) -> Result<(), EstimateError> {
         ("base-batch", settings.base_lr.map(|(_, batch)| batch), LARGEST_COUNT),
     ];
     if let Some((name, _, most)) = counts.iter().find(|(_, count, most)| count.is_some_and(|n| n == 0 || n > *most)) {
-        return Err(EstimateError::new(format!("{name} must lie between 1 and {most}")));
+        return Err(EstimateError::new(name, format!("{name} must lie between 1 and {most}")));
     }
     let (mode, gpus) = (settings.mode, settings.gpus.unwrap_or(1));
     let generates = matches!(mode, Mode::Generate | Mode::Serve);
@@ -176,36 +180,59 @@ fn check_ranges(settings: &Estimator) -> Result<(), EstimateError> {
     let broken = [
         (
             settings.headroom.is_some_and(|share| !(0.0..1.0).contains(&share)),
+            "headroom",
             "headroom must be at least 0 and below 100%",
         ),
         (
             settings.utilization.is_some_and(|share| !(share > 0.0 && share <= 1.0)),
+            "utilization",
             "utilization must be above 0 and at most 100%",
         ),
-        (settings.base_lr.is_some_and(|(rate, _)| !(rate > 0.0 && rate.is_finite())), "base-lr must be above 0"),
-        (settings.memory == Some(0), "memory must be above 0"),
-        (settings.lora_rank.is_none() && !settings.lora_targets.is_empty(), "LoRA's targets need a LoRA rank too"),
+        (
+            settings.base_lr.is_some_and(|(rate, _)| !(rate > 0.0 && rate.is_finite())),
+            "base-lr",
+            "base-lr must be above 0",
+        ),
+        (settings.memory == Some(0), "memory", "memory must be above 0"),
+        (
+            settings.lora_rank.is_none() && !settings.lora_targets.is_empty(),
+            "lora-targets",
+            "LoRA's targets need a LoRA rank too",
+        ),
         (
             settings.effective_batch.is_some() && settings.accumulation.is_some(),
+            "accumulation",
             "give effective-batch or accumulation, not both",
         ),
         (
             settings.effective_batch.is_some_and(|batch| !batch.is_multiple_of(gpus)),
+            "effective-batch",
             "effective-batch must be a multiple of gpus",
         ),
         (
             settings.sharding != Sharding::Ddp && (gpus == 1 || mode != Mode::Train),
+            "sharding",
             "sharding is for training on several gpus",
         ),
-        (for_training && mode != Mode::Train, "effective-batch, accumulation and base-lr are for the mode train"),
-        (settings.new_tokens > 0 && !generates, "new-tokens is for the modes generate and serve"),
-        (settings.prefill_chunk.is_some() && !generates, "prefill-chunk is for the modes generate and serve"),
+        (
+            for_training && mode != Mode::Train,
+            "mode",
+            "effective-batch, accumulation and base-lr are for the mode train",
+        ),
+        (settings.new_tokens > 0 && !generates, "new-tokens", "new-tokens is for the modes generate and serve"),
+        (
+            settings.prefill_chunk.is_some() && !generates,
+            "prefill-chunk",
+            "prefill-chunk is for the modes generate and serve",
+        ),
         (
             settings.utilization.is_some() && mode != Mode::Serve,
+            "utilization",
             "utilization is for the mode serve; elsewhere give a headroom",
         ),
     ];
-    broken.into_iter().find(|(is_broken, _)| *is_broken).map_or(Ok(()), |(_, rule)| Err(EstimateError::new(rule)))
+    let first = broken.into_iter().find(|(is_broken, ..)| *is_broken);
+    first.map_or(Ok(()), |(_, setting, rule)| Err(EstimateError::new(setting, rule)))
 }
 
 /// Leaves one GPU's share of each layer's heads and inner width. A server splits the vocabulary too.
@@ -213,7 +240,9 @@ fn split_tensors(architecture: &mut Architecture, gpus: u64, with_vocabulary: bo
     let stacks = match &mut architecture.body {
         Body::Single(stack) => vec![stack],
         Body::EncoderDecoder { encoder, decoder } => vec![encoder, decoder],
-        Body::ResNet(_) => return Err(EstimateError::new("only a transformer can be split among gpus in inference")),
+        Body::ResNet(_) => {
+            return Err(EstimateError::new("gpus", "only a transformer can be split among gpus in inference"));
+        }
     };
     for stack in stacks {
         if let (Source::Tokens { vocabulary, .. }, true) = (&mut stack.source, with_vocabulary) {
@@ -224,9 +253,12 @@ fn split_tensors(architecture: &mut Architecture, gpus: u64, with_vocabulary: bo
                 let (heads, kv_heads) = (attention.heads, attention.kv_heads);
                 // With more GPUs than key heads, each GPU has a copy of one.
                 if !heads.is_multiple_of(gpus) || !(kv_heads.is_multiple_of(gpus) || gpus.is_multiple_of(kv_heads)) {
-                    return Err(EstimateError::new(format!(
-                        "{heads} heads with {kv_heads} key heads cannot be split among {gpus} gpus; use a number that divides them"
-                    )));
+                    return Err(EstimateError::new(
+                        "gpus",
+                        format!(
+                            "{heads} heads with {kv_heads} key heads cannot be split among {gpus} gpus; use a number that divides them"
+                        ),
+                    ));
                 }
                 (attention.heads, attention.kv_heads) = (heads / gpus, kv_heads.div_ceil(gpus));
             }

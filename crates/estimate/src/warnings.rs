@@ -18,10 +18,10 @@ pub(crate) fn about(setup: &Setup<'_>, footprint: &Footprint) -> Result<Vec<Stri
     let unknown: Vec<_> = settings.lora_targets.iter().filter(|target| !is_known(target)).map(String::as_str).collect();
     if settings.lora_rank.is_some() && inventory.adapters == 0.0 {
         let names: Vec<_> = inventory.linear_names.iter().copied().collect();
-        return Err(EstimateError::new(format!(
-            "LoRA's targets match no layer; the linear layers are {}",
-            names.join(", ")
-        )));
+        return Err(EstimateError::new(
+            "lora-targets",
+            format!("LoRA's targets match no layer; the linear layers are {}", names.join(", ")),
+        ));
     } else if !unknown.is_empty() {
         warnings.push(format!("no linear layer is named {}, so LoRA leaves that out", unknown.join(" or ")));
     }

@@ -26,6 +26,7 @@ mod hub;
 mod json;
 mod load;
 mod model;
+mod named;
 mod normalize;
 mod parameters;
 mod presets;

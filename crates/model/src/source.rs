@@ -115,7 +115,7 @@ fn local(path: PathBuf) -> Result<Source, String> {
     }
 }
 
-fn is_path_like(source: &str) -> bool {
+pub(crate) fn is_path_like(source: &str) -> bool {
     // A revision may hold slashes, as `refs/pr/1` does.
     let name = source.split_once('@').map_or(source, |(name, _)| name);
     let path = Path::new(name);

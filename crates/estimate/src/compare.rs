@@ -1,0 +1,65 @@
+//! One run on every known card.
+
+use std::collections::HashMap;
+
+use batchfit_model::Model;
+use serde::Serialize;
+
+use crate::footprint::Footprint;
+use crate::setup::Setup;
+use crate::{Card, EstimateError, Estimator, serve, warnings};
+
+/// How a run fares on one card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct CardFit {
+    /// The card.
+    #[serde(flatten)]
+    pub card: Card,
+    /// Whether the run's batch fits, with the headroom.
+    pub fits: bool,
+    /// The largest batch that does; 0 if none.
+    pub max_batch: u64,
+}
+
+impl Estimator {
+    /// What [`run`](Self::run) would answer for each of [`Card::all`], at a small part of the cost.
+    pub fn compare_cards(&self, model: &Model) -> Result<Vec<CardFit>, EstimateError> {
+        let mut footprints = HashMap::new();
+        let on = |&card: &Card| {
+            let settings = self.clone().with_card(card);
+            let mut setup = Setup::new(&settings, model)?;
+            let (footprint, _, batch) = settings.settle(&mut setup, |setup| {
+                let kind = (setup.accumulating, serve::takes_large_steps(setup));
+                footprints.entry(kind).or_insert_with(|| Footprint::of(setup)).clone()
+            });
+            warnings::about(&setup, &footprint)?;
+            let max_batch = settings.room().map_or(0, |room| footprint.max_batch(room));
+            Ok(CardFit { card, fits: batch <= max_batch, max_batch })
+        };
+        Card::all().iter().map(on).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use batchfit_backend::Mode;
+
+    use super::*;
+
+    #[test]
+    fn each_card_has_the_answer_of_its_own_estimate() {
+        let model = Model::load("gpt2").unwrap();
+        let runs = [
+            Estimator::new().with_batch(12),
+            Estimator::new().with_effective_batch(16),
+            Estimator::new().with_mode(Mode::Serve).with_batch(900),
+        ];
+        for run in runs {
+            for CardFit { card, fits, max_batch } in run.compare_cards(&model).unwrap().into_iter().step_by(6) {
+                let estimate = run.clone().with_card(card).run(&model).unwrap();
+                assert_eq!((Some(fits), Some(max_batch)), (estimate.fits, estimate.max_batch), "{}", card.name);
+            }
+        }
+    }
+}
