@@ -25,6 +25,7 @@ class StepOptions(TypedDict, total=False):
     sharding: str
     headroom: Share
     effective_batch: int
+    report: str | os.PathLike[str]
 
 
 class SearchOptions(StepOptions, total=False):

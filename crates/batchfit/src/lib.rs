@@ -36,6 +36,7 @@
 //! To predict instead of measuring, run an [`Estimator`] on a [`Model`]. To write `auto` in a config, give it a
 //! [`BatchSize`] and call a [`Resolver`]. A [`Cache`] makes a repeated search short.
 //! To vary the batch with the length, give a [`Planner`] what [`Search::profile`] measured.
+//! To share a result, draw it as an [`HtmlReport`].
 
 mod auto;
 mod backends;
@@ -63,7 +64,8 @@ pub use batchfit_backend_candle as candle;
 pub use batchfit_backend_tch as tch;
 pub use batchfit_config::{BatchSize, ConfigError, Layout, Setting, Source, Strategy};
 pub use batchfit_estimate::{
-    Attention, Breakdown, Card, Change, CurvePoint, Estimate, EstimateError, Estimator, KvDtype, Phase, Sharding,
+    Attention, Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, KvDtype, Phase,
+    Sharding,
 };
 pub use batchfit_lengths::{LengthsError, LengthsFile, LengthsFormat, LengthsReader};
 pub use batchfit_memory::CountingAllocator;
@@ -72,6 +74,7 @@ pub use batchfit_plan::{
     Batch, Batches, Epoch, Fallback, Fit, FixedBatch, HistogramBar, Lengths, Limit, LongExample, Part, Plan, PlanError,
     PlanSummary, Planner, Profile, ProfilePoint, ProfileTrial, TooLong,
 };
+pub use batchfit_report::{HtmlReport, HtmlReportError};
 pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test};
 pub use batchfit_search::{
     Event, LimitedBy, Objective, Policy, Report, Search, SearchError, Stopped, Throughput, TooMuch, TrialRecord,

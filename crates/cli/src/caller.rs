@@ -39,7 +39,8 @@ pub(crate) fn current() -> Option<Rc<dyn Caller>> {
 pub fn call(args: Vec<String>, launcher: &Launcher, caller: Rc<dyn Caller>) -> (u8, Option<String>) {
     let outer = CURRENT.replace(Some(caller));
     let parsed = Cli::try_parse_from(["batchfit".to_owned()].into_iter().chain(args)).map_err(Error::from);
-    let result = parsed.and_then(|cli| cli.run(launcher));
+    // No command was typed, and none could name the caller's own model.
+    let result = parsed.and_then(|cli| cli.run(launcher, &[]));
     CURRENT.set(outer);
     let (status, message) = match result {
         Ok(status) => (status, None),

@@ -15,8 +15,10 @@ mod profile;
 mod program_flags;
 mod progress;
 mod pytorch_flags;
+mod report_flag;
 mod resolve;
 mod search_flags;
+mod serve;
 mod shapes;
 mod signals;
 mod units;
@@ -54,6 +56,7 @@ enum Command {
     Plan(Box<plan::Args>),
     Resolve(Box<resolve::Args>),
     Cache(cache::Args),
+    Serve(serve::Args),
     Shapes(shapes::Args),
     Devices(devices::Args),
 }
@@ -61,18 +64,22 @@ enum Command {
 /// Runs a command line, and returns its exit code.
 #[doc(hidden)]
 pub fn run(args: impl IntoIterator<Item = OsString>, launcher: &Launcher) -> u8 {
-    Cli::parse_from(args).run(launcher).unwrap_or_else(|error| error.print()) as u8
+    let words: Vec<_> = args.into_iter().collect();
+    Cli::parse_from(&words).run(launcher, words.get(1..).unwrap_or_default()).unwrap_or_else(|error| error.print())
+        as u8
 }
 
 impl Cli {
-    fn run(self, launcher: &Launcher) -> Result<Status, Error> {
+    /// `typed` are the arguments that were parsed, for a report to show.
+    fn run(self, launcher: &Launcher, typed: &[OsString]) -> Result<Status, Error> {
         match self.command {
-            Command::Find(args) => find::run(&args, launcher, self.json),
-            Command::Estimate(args) => estimate::run(&args, self.json),
+            Command::Find(args) => find::run(&args, launcher, self.json, typed),
+            Command::Estimate(args) => estimate::run(&args, self.json, typed),
             Command::Profile(args) => profile::run(&args, launcher, self.json),
             Command::Plan(args) => plan::run(&args, self.json),
             Command::Resolve(args) => resolve::run(&args, launcher, self.json),
             Command::Cache(args) => cache::run(&args, self.json),
+            Command::Serve(args) => serve::run(&args, self.json),
             Command::Shapes(args) => shapes::run(&args, self.json),
             Command::Devices(_) => devices::run(self.json),
         }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use batchfit_report::units::COUNT_SCALES;
+pub(crate) use batchfit_report::units::{bytes, count, percent};
 use bytesize::ByteSize;
-
-const COUNT_SCALES: [(f64, &str); 4] = [(1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")];
 
 pub(crate) fn parse_bytes(text: &str) -> Result<u64, String> {
     const HINT: &str = "write a size with its unit, such as 24GiB, 80GB or 512MiB";
@@ -57,21 +57,6 @@ pub(crate) fn parse_assignment(text: &str) -> Result<(String, u64), String> {
     let parsed =
         text.split_once('=').and_then(|(name, value)| Some((name.trim().to_owned(), value.trim().parse().ok()?)));
     parsed.ok_or_else(|| "write an axis and a whole number, such as batch_size=8".to_owned())
-}
-
-pub(crate) fn bytes(bytes: u64) -> String {
-    let digits = if bytes >= 1 << 30 { 2 } else { 1 };
-    format!("{:.digits$}", ByteSize(bytes)).replace(".00 ", " ").replace(".0 ", " ")
-}
-
-pub(crate) fn percent(share: f64) -> String {
-    format!("{:.0}%", share * 100.0)
-}
-
-/// A count such as a model's parameters: `81.9M`.
-pub(crate) fn count(count: u64) -> String {
-    let scale = COUNT_SCALES.into_iter().find(|(scale, _)| count as f64 >= *scale);
-    scale.map_or(count.to_string(), |(scale, suffix)| format!("{:.1}{suffix}", count as f64 / scale))
 }
 
 #[cfg(test)]

@@ -3,11 +3,14 @@
 mod flags;
 mod summary;
 
-use batchfit::{Card, Model, RoughModel};
+use std::ffi::OsString;
+
+use batchfit::{Card, CardFit, Estimator, HtmlReport, Model, ModelError, RoughModel};
 
 use crate::error::{Error, Status};
 use crate::given::Given;
 use crate::output;
+use crate::report_flag::ReportFlag;
 use crate::units::{self, parse_count};
 
 const ROUGH: &str = "Without a config";
@@ -27,11 +30,13 @@ pub(crate) struct Args {
     model: Option<String>,
     #[command(flatten)]
     run: flags::RunFlags,
-    /// List the cards that --gpu knows
-    #[arg(long, help_heading = flags::DEVICE)]
+    /// List the cards that --gpu knows; with a model, the largest batch on each
+    #[arg(long, conflicts_with = "report", help_heading = flags::DEVICE)]
     list_gpus: bool,
     #[command(flatten)]
     rough: RoughFlags,
+    #[command(flatten)]
+    page: ReportFlag,
 }
 
 #[derive(clap::Args)]
@@ -54,24 +59,42 @@ struct RoughFlags {
     vocabulary: Option<u64>,
 }
 
-pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
-    let model = match (&args.model, args.rough.params) {
-        _ if args.list_gpus => return list_cards(json),
-        (Some(source), _) => Model::load(source)?,
-        (None, parameters) => Model::rough(
-            &RoughModel::new(parameters.unwrap_or_default())
-                .given(args.rough.hidden_size, RoughModel::with_hidden_size)
-                .given(args.rough.layers, RoughModel::with_layers)
-                .given(args.rough.intermediate_size, RoughModel::with_intermediate_size)
-                .given(args.rough.vocabulary, RoughModel::with_vocabulary),
-        )?,
-    };
-    let estimate = args.run.estimator().run(&model)?;
+impl Args {
+    /// `load` reads a model that was given by name.
+    pub(crate) fn model(&self, load: impl FnOnce(&str) -> Result<Model, ModelError>) -> Result<Model, ModelError> {
+        match &self.model {
+            Some(source) => load(source),
+            None => Model::rough(
+                &RoughModel::new(self.rough.params.unwrap_or_default())
+                    .given(self.rough.hidden_size, RoughModel::with_hidden_size)
+                    .given(self.rough.layers, RoughModel::with_layers)
+                    .given(self.rough.intermediate_size, RoughModel::with_intermediate_size)
+                    .given(self.rough.vocabulary, RoughModel::with_vocabulary),
+            ),
+        }
+    }
+
+    pub(crate) fn estimator(&self) -> Estimator {
+        self.run.estimator()
+    }
+}
+
+pub(crate) fn run(args: &Args, json: bool, typed: &[OsString]) -> Result<Status, Error> {
+    if args.model.is_none() && args.rough.params.is_none() {
+        return list_cards(json);
+    }
+    args.page.check()?;
+    let (model, estimator) = (args.model(Model::load)?, args.estimator());
+    if args.list_gpus {
+        return compare_cards(&estimator.compare_cards(&model)?, json);
+    }
+    let estimate = estimator.run(&model)?;
     if args.run.require.is_some() && estimate.fits.is_none() {
         return Err(Error::bad_input("--require needs a device to check against; give --gpu NAME or --memory SIZE"));
     }
     output::warnings(&estimate.warnings);
     output::answer(json, &estimate, &summary::of(&estimate))?;
+    args.page.write(typed, || Ok(HtmlReport::estimate(&estimate, &estimator.compare_cards(&model)?)))?;
     Ok(if estimate.fits == Some(false) { Status::NoAnswer } else { Status::Answer })
 }
 
@@ -82,6 +105,15 @@ fn list_cards(json: bool) -> Result<Status, Error> {
         output::result(output::labelled(
             Card::all().iter().map(|card| (card.name, units::bytes(card.usable_bytes))).collect(),
         ))?;
+    }
+    Ok(Status::Answer)
+}
+
+fn compare_cards(cards: &[CardFit], json: bool) -> Result<Status, Error> {
+    if json {
+        output::json(&serde_json::json!({ "schema": 1, "cards": cards }))?;
+    } else {
+        output::result(summary::of_cards(cards))?;
     }
     Ok(Status::Answer)
 }

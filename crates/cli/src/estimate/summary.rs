@@ -1,6 +1,6 @@
 //! An estimate, for people.
 
-use batchfit::{Estimate, Mode, Phase};
+use batchfit::{CardFit, Estimate, Mode, Phase};
 
 use crate::output::{labelled, table};
 use crate::units::{bytes, count, percent};
@@ -11,6 +11,15 @@ pub(super) fn of(estimate: &Estimate) -> String {
     let sections =
         [Some(heading(estimate)), Some(itemised(estimate)), Some(answer(estimate)), curve(estimate), changes(estimate)];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+pub(super) fn of_cards(cards: &[CardFit]) -> String {
+    let row = |CardFit { card, fits, max_batch, .. }: &CardFit| {
+        let fits = if *fits { "yes" } else { "no" };
+        [card.name.to_owned(), bytes(card.usable_bytes), max_batch.to_string(), fits.to_owned()]
+    };
+    let header = ["card", "usable", "largest batch", "fits"].map(str::to_owned);
+    table(std::iter::once(header).chain(cards.iter().map(row)))
 }
 
 fn heading(estimate: &Estimate) -> String {

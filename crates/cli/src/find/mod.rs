@@ -3,12 +3,15 @@
 mod plot;
 pub(crate) mod summary;
 
-use batchfit::{Launcher, Report, Search, Stopped};
+use std::ffi::OsString;
+
+use batchfit::{HtmlReport, Launcher, Report, Search, Stopped};
 
 use crate::cache::CacheFlag;
 use crate::error::{Error, Status};
 use crate::given::Given;
 use crate::progress::Progress;
+use crate::report_flag::ReportFlag;
 use crate::search_flags::SearchFlags;
 use crate::workload_flags::WorkloadFlags;
 use crate::{output, signals};
@@ -33,9 +36,12 @@ pub(crate) struct Args {
     require: Option<u64>,
     #[command(flatten)]
     cache: CacheFlag,
+    #[command(flatten)]
+    page: ReportFlag,
 }
 
-pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status, Error> {
+pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool, typed: &[OsString]) -> Result<Status, Error> {
+    args.page.check()?;
     if args.workload.is_command() && args.search.needs_step_times() {
         return Err(Error::bad_input(
             "a command's steps cannot be told from its start-up, so they cannot be timed; bound the whole run with \
@@ -55,6 +61,7 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status
         output::progress(&text);
     }
     output::answer(json, &report, &text)?;
+    args.page.write(typed, || Ok(HtmlReport::search(&report)))?;
     Ok(status(&report, args.search.confirms()))
 }
 

@@ -9,6 +9,8 @@ mod library;
 mod messages;
 mod models;
 mod plans;
+mod reports;
 mod resolve;
+mod serve;
 mod support;
 mod workers;

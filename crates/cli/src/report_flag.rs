@@ -1,0 +1,36 @@
+//! `--report FILE.html`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use batchfit::HtmlReport;
+
+use crate::error::Error;
+use crate::output;
+
+#[derive(clap::Args)]
+pub(crate) struct ReportFlag {
+    /// Also write the result, with its charts, as one self-contained page
+    #[arg(long, value_name = "FILE.html", help_heading = "Output")]
+    report: Option<PathBuf>,
+}
+
+impl ReportFlag {
+    /// Refuses a bad path, so that no long run is spent on it.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.report.as_ref().map_or(Ok(()), HtmlReport::check_path).map_err(Error::bad_input)
+    }
+
+    /// `arguments` are those that followed the program's name. Without any, the page shows no command.
+    pub(crate) fn write(
+        &self,
+        arguments: &[OsString],
+        draw: impl FnOnce() -> Result<HtmlReport, Error>,
+    ) -> Result<(), Error> {
+        let Some(path) = &self.report else { return Ok(()) };
+        let program = (!arguments.is_empty()).then(|| "batchfit".into());
+        draw()?.with_command(program.iter().chain(arguments)).save(path).map_err(Error::bad_input)?;
+        output::progress(format_args!("Wrote {}", path.display()));
+        Ok(())
+    }
+}

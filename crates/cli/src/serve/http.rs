@@ -1,0 +1,185 @@
+//! As much HTTP as one local page needs: a thread and one request for each connection, within limits.
+//!
+//! httparse does the parsing. Servers that limit sizes and times themselves bring an async runtime with them.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Room for the config of a classifier that lists tens of thousands of labels.
+pub(super) const MAX_BODY_BYTES: usize = 4 << 20;
+/// Browsers send along the cookies of every other program on 127.0.0.1.
+const MAX_HEAD_BYTES: usize = 32 << 10;
+const MAX_HEADERS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
+/// For a whole request to arrive, and again for each part of the response to leave.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Closing on unread input resets the connection, and the client would never see why it was refused.
+const LINGER: Duration = Duration::from_secs(1);
+const ACCEPT_RETRY: Duration = Duration::from_millis(20);
+
+const COMMON_HEADERS: &str = "Connection: close\r\n\
+    Cache-Control: no-store\r\n\
+    X-Content-Type-Options: nosniff\r\n\
+    Content-Security-Policy: default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; \
+    img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r\n";
+
+/// A request whose body has not been read yet, so that it can be refused first.
+pub(super) struct Request<'a> {
+    pub method: String,
+    /// Without the query.
+    pub path: String,
+    headers: Vec<(String, String)>,
+    rest: io::Chain<io::Cursor<Vec<u8>>, Timed<'a>>,
+}
+
+pub(super) struct Response {
+    status: &'static str,
+    content_type: &'static str,
+    allow: Option<&'static str>,
+    body: String,
+}
+
+/// Answers for ever.
+pub(super) fn serve(listener: &TcpListener, respond: impl Fn(&mut Request) -> Result<Response, Response> + Sync) {
+    // Each connection holds a clone.
+    let open = Arc::new(());
+    thread::scope(|scope| {
+        loop {
+            // Beyond the limit, connections wait in the listener's queue.
+            let accepted = (Arc::strong_count(&open) <= MAX_CONNECTIONS).then(|| listener.accept());
+            let Some(Ok((stream, _))) = accepted else {
+                thread::sleep(ACCEPT_RETRY);
+                continue;
+            };
+            let (respond, counted) = (&respond, Arc::clone(&open));
+            // A client that has gone, or a thread that cannot start, costs only that connection.
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                let _counted = counted;
+                let _ = converse(&stream, respond);
+            });
+        }
+    })
+}
+
+fn converse(stream: &TcpStream, respond: impl Fn(&mut Request) -> Result<Response, Response>) -> io::Result<()> {
+    let (response, with_body) = match Request::read(Timed::new(stream, PATIENCE))? {
+        Ok(mut request) => (respond(&mut request).unwrap_or_else(|refusal| refusal), request.method != "HEAD"),
+        Err(refusal) => (refusal, true),
+    };
+    stream.set_write_timeout(Some(PATIENCE))?;
+    response.write(stream, with_body)?;
+    stream.shutdown(Shutdown::Write)?;
+    io::copy(&mut Timed::new(stream, LINGER), &mut io::sink()).map(drop)
+}
+
+impl<'a> Request<'a> {
+    /// Fails if no whole head arrives, as on the spare connections that browsers open.
+    fn read(mut input: Timed<'a>) -> io::Result<Result<Self, Response>> {
+        let (mut received, mut filled) = (vec![0; MAX_HEAD_BYTES], 0);
+        loop {
+            match input.read(&mut received[filled..])? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                count => filled += count,
+            }
+            let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+            let mut head = httparse::Request::new(&mut headers);
+            let length = match head.parse(&received[..filled]) {
+                Ok(httparse::Status::Complete(length)) => length,
+                Ok(httparse::Status::Partial) if filled < MAX_HEAD_BYTES => continue,
+                Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+                    let limit = format!("the address and the headers may take {} KiB", MAX_HEAD_BYTES >> 10);
+                    return Ok(Err(Response::text("431 Request Header Fields Too Large", limit)));
+                }
+                Err(error) => return Ok(Err(Response::bad_request(error))),
+            };
+            let text =
+                |header: &httparse::Header| (header.name.to_owned(), String::from_utf8_lossy(header.value).into());
+            return Ok(Ok(Self {
+                method: head.method.unwrap_or_default().to_owned(),
+                path: head.path.and_then(|target| target.split('?').next()).unwrap_or_default().to_owned(),
+                headers: head.headers.iter().map(text).collect(),
+                rest: io::Cursor::new(received[length..filled].to_vec()).chain(input),
+            }));
+        }
+    }
+
+    pub(super) fn header(&self, name: &str) -> Result<Option<&str>, Response> {
+        let mut values = self.headers.iter().filter(|(found, _)| found.eq_ignore_ascii_case(name));
+        match (values.next(), values.next()) {
+            (first, None) => Ok(first.map(|(_, value)| value.trim())),
+            _ => Err(Response::bad_request(format!("{name} is given twice"))),
+        }
+    }
+
+    /// The length of the body, if it is known and within the limit.
+    pub(super) fn body_length(&self) -> Result<usize, Response> {
+        if self.header("Transfer-Encoding")?.is_some() {
+            return Err(Response::text("411 Length Required", "give a Content-Length"));
+        }
+        match self.header("Content-Length")?.map_or(Ok(0), str::parse) {
+            Ok(length @ ..=MAX_BODY_BYTES) => Ok(length),
+            Ok(_) => {
+                Err(Response::text("413 Content Too Large", format!("a request may take {} MiB", MAX_BODY_BYTES >> 20)))
+            }
+            Err(error) => Err(Response::bad_request(format!("Content-Length: {error}"))),
+        }
+    }
+
+    pub(super) fn body(&mut self) -> Result<Vec<u8>, Response> {
+        let mut body = vec![0; self.body_length()?];
+        self.rest.read_exact(&mut body).map_err(|_| Response::bad_request("the body did not arrive whole"))?;
+        Ok(body)
+    }
+}
+
+impl Response {
+    pub(super) fn ok(content_type: &'static str, body: impl Into<String>) -> Self {
+        Self { status: "200 OK", content_type, allow: None, body: body.into() }
+    }
+
+    pub(super) fn text(status: &'static str, message: impl Into<String>) -> Self {
+        Self { status, ..Self::ok("text/plain", message) }
+    }
+
+    pub(super) fn bad_request(cause: impl std::fmt::Display) -> Self {
+        Self::text("400 Bad Request", format!("cannot read the request: {cause}"))
+    }
+
+    pub(super) fn only_allowing(methods: &'static str) -> Self {
+        Self { allow: Some(methods), ..Self::text("405 Method Not Allowed", format!("use {methods}")) }
+    }
+
+    fn write(&self, mut stream: &TcpStream, with_body: bool) -> io::Result<()> {
+        let Self { status, content_type, allow, body } = self;
+        let allow = allow.map(|methods| format!("Allow: {methods}\r\n")).unwrap_or_default();
+        let (length, body) = (body.len(), if with_body { body.as_str() } else { "" });
+        let message = format!(
+            "HTTP/1.1 {status}\r\nContent-Type: {content_type}; charset=utf-8\r\nContent-Length: {length}\r\n\
+             {allow}{COMMON_HEADERS}\r\n{body}"
+        );
+        stream.write_all(message.as_bytes())
+    }
+}
+
+/// Reads until a deadline. A timeout on each read would let a trickle hold a thread for ever.
+struct Timed<'a> {
+    stream: &'a TcpStream,
+    deadline: Instant,
+}
+
+impl<'a> Timed<'a> {
+    fn new(stream: &'a TcpStream, patience: Duration) -> Self {
+        Self { stream, deadline: Instant::now() + patience }
+    }
+}
+
+impl Read for Timed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // A timeout of zero is an error, which is what a deadline that has passed should be.
+        self.stream.set_read_timeout(Some(self.deadline.saturating_duration_since(Instant::now())))?;
+        self.stream.read(buffer)
+    }
+}

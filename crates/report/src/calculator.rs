@@ -1,0 +1,25 @@
+//! What `batchfit serve` shares with the reports, so that both draw an estimate with the same code.
+
+use batchfit_estimate::{CardFit, Estimate};
+use maud::{Markup, html};
+
+use crate::estimate::View;
+use crate::{command, parts};
+
+/// The colours, the type, and the styles of every part of a result.
+pub const STYLE: &str = include_str!("style.css");
+
+/// An estimate whose changes and cards are buttons. Each holds its flags in `data-flags`.
+pub fn result(estimate: &Estimate, cards: &[CardFit], command: &[String]) -> Markup {
+    let view = View { estimate, cards, interactive: true };
+    html! {
+        (view.answer())
+        section .command {
+            h2 { "The command" }
+            button type="button" data-copy { "Copy" }
+            (command::block(command))
+        }
+        (view.cards())
+        (parts::facts(&view.facts()))
+    }
+}

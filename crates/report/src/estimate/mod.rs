@@ -1,0 +1,181 @@
+//! An estimate.
+
+mod bar;
+mod curve;
+
+use batchfit_backend::Mode;
+use batchfit_estimate::{CardFit, Estimate};
+use maud::{Markup, html};
+
+use crate::HtmlReport;
+use crate::parts::{self, Fact, number, size, tile};
+use crate::units::{bytes, count, percent};
+
+impl HtmlReport {
+    /// The memory against the device, the batch against the length, and what would make the run fit. `cards` is from
+    /// [`compare_cards`](batchfit_estimate::Estimator::compare_cards), or empty.
+    pub fn estimate(estimate: &Estimate, cards: &[CardFit]) -> Self {
+        let view = View { estimate, cards, interactive: false };
+        Self::new("estimate", &estimate.model, html! { (view.answer()) (view.cards()) }, view.facts())
+    }
+}
+
+pub(crate) struct View<'a> {
+    pub estimate: &'a Estimate,
+    pub cards: &'a [CardFit],
+    /// Whether the calculator's script is there to answer a click.
+    pub interactive: bool,
+}
+
+impl View<'_> {
+    pub(crate) fn answer(&self) -> Markup {
+        let estimate = self.estimate;
+        html! {
+            (self.verdict())
+            (self.tiles())
+            (parts::warnings(estimate.approximation.iter().chain(&estimate.warnings)))
+            @if estimate.fits == Some(false) { (self.changes()) }
+            (bar::section(estimate))
+            (curve::section(estimate))
+        }
+    }
+
+    fn verdict(&self) -> Markup {
+        let estimate = self.estimate;
+        let total = size("total_bytes", total_bytes(estimate));
+        let run = html! {
+            "Batch " (number("batch", estimate.batch))
+            @if let Some(length) = estimate.seq_len { " × length " (number("seq_len", length)) }
+            @if estimate.gpus > 1 { ", on each of " (estimate.gpus) " GPUs" }
+            ": an estimated "
+        };
+        let (Some(fits), Some(capacity)) = (estimate.fits, estimate.capacity_bytes) else {
+            let detail = html! { (run) (total) ". Name a card or a memory size for the largest batch." };
+            return parts::verdict(None, format!("Needs {}", bytes(total_bytes(estimate))), detail);
+        };
+        let device = estimate.device.as_ref().map_or(format!("in {}", bytes(capacity)), |name| format!("on {name}"));
+        let detail = html! {
+            (run) (total) " of " (size("capacity_bytes", capacity))
+            " (" (percent(estimate.utilization.unwrap_or_default())) "), with "
+            (percent(estimate.headroom.unwrap_or_default())) " to be left free."
+        };
+        parts::verdict(Some(fits), format!("{} {device}", if fits { "Fits" } else { "Does not fit" }), detail)
+    }
+
+    fn tiles(&self) -> Markup {
+        let estimate = self.estimate;
+        let powers: Vec<_> = estimate.powers_of_two.iter().rev().take(4).map(u64::to_string).collect();
+        html! {
+            dl .tiles {
+                @if let Some(most) = estimate.max_batch {
+                    (tile("Largest batch", number("max_batch", most), html! {
+                        @if most == 0 { "not even one sample fits" }
+                        @else { "powers of two: " span #powers { (powers.join(", ")) } }
+                    }))
+                }
+                @if let Some(length) = estimate.max_seq_len.filter(|&length| length > 0) {
+                    (tile("Longest input", number("max_seq_len", length), format!("at batch {}", estimate.batch)))
+                }
+                @if let Some(tokens) = estimate.kv_tokens {
+                    (tile("KV tokens", number("kv_tokens", tokens), "in the pool, for all requests"))
+                }
+                (tile("Each sample", size("bytes_per_sample", estimate.bytes_per_sample), html! {
+                    @match estimate.batching_bytes {
+                        Some(0) => "with no room left",
+                        Some(left) => { "of " (size("batching_bytes", left)) " left" },
+                        None => {},
+                    }
+                }))
+                @if let Some(way) = estimate.accumulation {
+                    (tile("Accumulation", number("accumulation.steps", way.steps), way.to_string()))
+                } @else if self.interactive && estimate.mode == Mode::Train {
+                    (tile("Accumulation", "none", "give an effective batch"))
+                }
+                @if let Some(rate) = estimate.learning_rate {
+                    (tile("Learning rate", format!("{rate:.3e}"), "scaled linearly"))
+                }
+            }
+        }
+    }
+
+    fn changes(&self) -> Markup {
+        html! {
+            section #changes {
+                h2 { "What would make it fit" }
+                @if self.estimate.changes.is_empty() {
+                    p { "No single change would. Try a larger card and more GPUs together." }
+                } @else {
+                    p .muted { "Any one of these, the cheapest first." }
+                }
+                ul .changes { @for change in &self.estimate.changes {
+                    @let flags = change.flags.join(" ");
+                    li {
+                        div { p .sentence { (change.description) } code .muted { (flags) } }
+                        span .muted { "largest batch " (change.max_batch) }
+                        @if self.interactive {
+                            button type="button" data-flags=(flags) aria-label={ "Apply " (change.description) } { "Apply" }
+                        }
+                    }
+                } }
+            }
+        }
+    }
+
+    pub(crate) fn cards(&self) -> Markup {
+        let (fitting, small): (Vec<_>, Vec<_>) = self.cards.iter().partition(|card| card.fits);
+        html! {
+            @if !self.cards.is_empty() {
+                section #cards {
+                    h2 { "Which cards fit" }
+                    p .muted { (fitting.len()) " of " (self.cards.len()) " known cards fit this run." }
+                    @if !fitting.is_empty() { (self.card_table("Cards that fit", &fitting)) }
+                    @if !small.is_empty() {
+                        details #small-cards {
+                            summary { "Cards that are too small" }
+                            (self.card_table("Cards that are too small", &small))
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    fn card_table(&self, label: &str, cards: &[&CardFit]) -> Markup {
+        let rows = html! {
+            @for CardFit { card, fits, max_batch, .. } in cards {
+                tr aria-current=[(self.estimate.device.as_deref() == Some(card.name)).then_some("true")] {
+                    th scope="row" {
+                        @if self.interactive {
+                            button .link type="button" data-flags={ "--gpu " (card.id()) } { (card.name) }
+                        } @else { (card.name) }
+                    }
+                    td .figure { (bytes(card.usable_bytes)) }
+                    td .figure { (max_batch) }
+                    td { (parts::badge(*fits, if *fits { "yes" } else { "no" })) }
+                }
+            }
+        };
+        parts::table(label, &["Card", "#Usable", "#Largest batch", "Fits"], rows)
+    }
+
+    pub(crate) fn facts(&self) -> Vec<Fact> {
+        let Estimate { model, family, mode, precision, framework, .. } = self.estimate;
+        let (all, trained) = (self.estimate.parameters, self.estimate.trainable_parameters);
+        let trained = (*mode == Mode::Train && trained != all).then(|| format!(", {} trained", count(trained)));
+        let device = self.estimate.capacity_bytes.map(|capacity| match &self.estimate.device {
+            Some(name) => format!("{name}, {} usable", bytes(capacity)),
+            None => bytes(capacity),
+        });
+        let mut facts = vec![
+            ("Model", format!("{model} ({family}), {} parameters{}", count(all), trained.unwrap_or_default())),
+            ("Run", format!("{mode} in {precision}")),
+            ("Estimated", format!("for {framework}; nothing was run")),
+        ];
+        facts.extend(device.map(|device| ("Device", device)));
+        facts
+    }
+}
+
+fn total_bytes(estimate: &Estimate) -> u64 {
+    estimate.peak_bytes.saturating_add(estimate.overhead_bytes)
+}

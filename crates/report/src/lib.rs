@@ -1,0 +1,27 @@
+//! Draws batchfit's results as HTML pages that need no script, font or other file.
+//!
+//! ```
+//! use batchfit_estimate::Estimator;
+//! use batchfit_model::Model;
+//! use batchfit_report::HtmlReport;
+//!
+//! let (model, estimator) = (Model::load("gpt2")?, Estimator::new().with_card("t4".parse()?));
+//! let report = HtmlReport::estimate(&estimator.run(&model)?, &estimator.compare_cards(&model)?);
+//! assert!(report.to_string().contains("Fits on T4"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#[doc(hidden)]
+pub mod calculator;
+mod chart;
+mod command;
+mod document;
+mod estimate;
+mod file;
+mod parts;
+mod search;
+#[doc(hidden)]
+pub mod units;
+
+pub use document::HtmlReport;
+pub use file::HtmlReportError;

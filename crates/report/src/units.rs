@@ -1,0 +1,23 @@
+//! Figures as people read them, the same in the terminal and on a page.
+
+use bytesize::ByteSize;
+
+/// The suffixes of large counts.
+pub const COUNT_SCALES: [(f64, &str); 4] = [(1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")];
+
+/// `1.25 GiB`.
+pub fn bytes(bytes: u64) -> String {
+    let digits = if bytes >= 1 << 30 { 2 } else { 1 };
+    format!("{:.digits$}", ByteSize(bytes)).replace(".00 ", " ").replace(".0 ", " ")
+}
+
+/// `10%`.
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}
+
+/// A count such as a model's parameters: `81.9M`.
+pub fn count(count: u64) -> String {
+    let scale = COUNT_SCALES.into_iter().find(|(scale, _)| count as f64 >= *scale);
+    scale.map_or(count.to_string(), |(scale, suffix)| format!("{:.1}{suffix}", count as f64 / scale))
+}
