@@ -31,6 +31,7 @@ const ROWS: &[Row] = &[
     Row { name: "python-lint", check: python_lint, on_request: None },
     Row { name: "clippy", check: clippy, on_request: None },
     Row { name: "default", check: default_features, on_request: None },
+    Row { name: "browser", check: browser, on_request: None },
     Row { name: "backends", check: every_backend, on_request: None },
     Row { name: "python", check: python, on_request: None },
     Row { name: "trial-counts", check: |_| bench::run(&Bench::Search { seed: 1 }), on_request: None },
@@ -86,6 +87,16 @@ fn clippy(shell: &Shell) -> Result<()> {
 /// What a fresh clone has: Candle, and no libtorch.
 fn default_features(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "cargo test --locked --no-fail-fast").env_remove("LIBTORCH").run()?)
+}
+
+/// The calculator and the reports, in headless Chromium.
+fn browser(shell: &Shell) -> Result<()> {
+    let python = tools::python_with(shell, "browser")?;
+    // The binary that `default` tests. `cargo build` would give the frameworks other features, and rebuild them.
+    cmd!(shell, "cargo test --locked --no-run --test=cli").env_remove("LIBTORCH").run()?;
+    let binary = tools::target(shell).join("debug/batchfit").with_extension(std::env::consts::EXE_EXTENSION);
+    let tests = cmd!(shell, "{python} -m pytest --quiet -p no:cacheprovider crates/cli/tests/browser");
+    Ok(tests.env("BATCHFIT_BINARY", binary).run()?)
 }
 
 /// What `default` cannot run.
