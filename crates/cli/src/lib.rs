@@ -65,8 +65,8 @@ enum Command {
 #[doc(hidden)]
 pub fn run(args: impl IntoIterator<Item = OsString>, launcher: &Launcher) -> u8 {
     let words: Vec<_> = args.into_iter().collect();
-    Cli::parse_from(&words).run(launcher, words.get(1..).unwrap_or_default()).unwrap_or_else(|error| error.print())
-        as u8
+    let typed = words.get(1..).unwrap_or_default();
+    Cli::parse_from(&words).run(launcher, typed).unwrap_or_else(|error| error.print()) as u8
 }
 
 impl Cli {
@@ -75,8 +75,8 @@ impl Cli {
         match self.command {
             Command::Find(args) => find::run(&args, launcher, self.json, typed),
             Command::Estimate(args) => estimate::run(&args, self.json, typed),
-            Command::Profile(args) => profile::run(&args, launcher, self.json),
-            Command::Plan(args) => plan::run(&args, self.json),
+            Command::Profile(args) => profile::run(&args, launcher, self.json, typed),
+            Command::Plan(args) => plan::run(&args, self.json, typed),
             Command::Resolve(args) => resolve::run(&args, launcher, self.json),
             Command::Cache(args) => cache::run(&args, self.json),
             Command::Serve(args) => serve::run(&args, self.json),

@@ -1,14 +1,16 @@
 //! `batchfit profile`.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use batchfit::{Event, Launcher, Profile, ProfileTrial, Purpose, Search, SearchError, Stopped};
+use batchfit::{Event, HtmlReport, Launcher, Profile, ProfileTrial, Purpose, Search, SearchError, Stopped};
 use tempfile::NamedTempFile;
 
 use crate::error::{Error, Status};
 use crate::given::Given;
+use crate::report_flag::ReportFlag;
 use crate::units::{self, parse_duration};
 use crate::workload_flags::WorkloadFlags;
 use crate::{output, signals};
@@ -48,9 +50,12 @@ pub(crate) struct Args {
     /// End a trial after this long, and count its batch as too large
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = PROFILE)]
     trial_timeout: Option<Duration>,
+    #[command(flatten)]
+    page: ReportFlag,
 }
 
-pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status, Error> {
+pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool, typed: &[OsString]) -> Result<Status, Error> {
+    args.page.check()?;
     if args.workload.is_command() {
         return Err(Error::bad_input(
             "a command makes its own inputs, so their lengths cannot be varied; add --worker if it speaks the worker protocol",
@@ -79,7 +84,7 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool) -> Result<Status
     let saved = args.out.as_deref().map(|path| save(&profile, path)).transpose();
     let fields: serde_json::Value = serde_json::from_str(&profile.to_json()).map_err(Error::bad_input)?;
     output::answer(json, &fields, &summary(&profile))?;
-    saved.map(|_| Status::Answer)
+    saved.and(args.page.write(typed, || Ok(HtmlReport::profile(&profile)))).map(|_| Status::Answer)
 }
 
 fn show(event: Event<'_>) {

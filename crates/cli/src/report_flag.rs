@@ -16,6 +16,10 @@ pub(crate) struct ReportFlag {
 }
 
 impl ReportFlag {
+    pub(crate) fn is_given(&self) -> bool {
+        self.report.is_some()
+    }
+
     /// Refuses a bad path, so that no long run is spent on it.
     pub(crate) fn check(&self) -> Result<(), Error> {
         self.report.as_ref().map_or(Ok(()), HtmlReport::check_path).map_err(Error::bad_input)

@@ -19,6 +19,8 @@ mod document;
 mod estimate;
 mod file;
 mod parts;
+mod plan;
+mod profile;
 mod search;
 #[doc(hidden)]
 pub mod units;

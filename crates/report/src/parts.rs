@@ -1,5 +1,6 @@
 //! The pieces that every result is made of.
 
+use batchfit_backend::Mode;
 use maud::{Markup, Render, html};
 
 use crate::units;
@@ -67,6 +68,15 @@ pub(crate) fn table(label: &str, headings: &[&str], rows: Markup) -> Markup {
             }
         }
     }
+}
+
+pub(crate) fn known(facts: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Vec<Fact> {
+    facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
+}
+
+pub(crate) fn measured(framework: Option<&str>, mode: Mode) -> (&'static str, Option<String>) {
+    let how = framework.map_or("by running your program".to_owned(), |name| format!("in mode {mode}, with {name}"));
+    ("Measured", Some(how))
 }
 
 pub(crate) fn facts(facts: &[Fact]) -> Markup {

@@ -3,16 +3,20 @@
 mod limit;
 mod summary;
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use batchfit::{Lengths, LengthsFile, LengthsFormat, LengthsReader, Plan, PlanError, Planner, Profile, TooLong};
+use batchfit::{
+    HtmlReport, Lengths, LengthsFile, LengthsFormat, LengthsReader, Plan, PlanError, Planner, Profile, TooLong,
+};
 use clap::Parser;
 
 pub use self::summary::describe_plan;
 use crate::error::{Error, Status};
 use crate::given::Given;
 use crate::output;
+use crate::report_flag::ReportFlag;
 use crate::units::parse_share;
 
 const INPUT: &str = "The lengths";
@@ -85,14 +89,19 @@ pub(crate) struct Args {
     /// Resume: leave out the batches of the steps before this one
     #[arg(long, value_name = "N", default_value_t, help_heading = EPOCH)]
     start_step: usize,
+
+    #[command(flatten)]
+    page: ReportFlag,
 }
 
-pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
+pub(crate) fn run(args: &Args, json: bool, typed: &[OsString]) -> Result<Status, Error> {
+    args.page.check()?;
     let mut warnings = Vec::new();
     let planned = args.plan(None, None, &mut warnings);
     output::warnings(&warnings);
-    let plan = match planned? {
-        Ok(plan) => plan,
+    let (plan, to_draw) = match planned? {
+        // Millions of lengths are worth dropping.
+        Ok((plan, lengths)) => (plan, args.page.is_given().then_some(lengths)),
         Err(error) => return refuse(&error, json),
     };
     let epoch = plan.epoch(args.epoch);
@@ -108,6 +117,7 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
         output::result(describe_plan(epoch.summary()))?;
         output::progress("Add --json for the batches.");
     }
+    to_draw.map(|lengths| args.page.write(typed, || Ok(HtmlReport::plan(&epoch, &lengths)))).transpose()?;
     Ok(Status::Answer)
 }
 
@@ -121,7 +131,7 @@ pub fn make_plan(
     let plan = Args::try_parse_from(["plan".to_owned()].into_iter().chain(flags))
         .map_err(Error::from)
         .and_then(|args| args.plan(lengths, profile, &mut warnings)?.map_err(Error::bad_input));
-    plan.map(|plan| (plan, warnings)).map_err(|error| error.message)
+    plan.map(|(plan, _)| (plan, warnings)).map_err(|error| error.message)
 }
 
 impl Args {
@@ -130,7 +140,7 @@ impl Args {
         lengths: Option<Lengths>,
         profile: Option<Profile>,
         warnings: &mut Vec<String>,
-    ) -> Result<Result<Plan, PlanError>, Error> {
+    ) -> Result<Result<(Plan, Lengths), PlanError>, Error> {
         if self.rank.is_some_and(|rank| rank >= self.world_size.unwrap_or(1)) {
             return Err(Error::bad_input("--rank counts from 0, so it must be below --world-size"));
         }
@@ -143,7 +153,7 @@ impl Args {
                 return Err(Error::bad_input(format!("--start-step is beyond the epoch's {} steps", plan.steps())));
             }
         }
-        Ok(plan)
+        Ok(plan.map(|plan| (plan, lengths)))
     }
 
     fn read(&self, warnings: &mut Vec<String>) -> Result<Lengths, Error> {

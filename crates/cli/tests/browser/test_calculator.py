@@ -99,6 +99,15 @@ def test_each_change_makes_it_fit_and_back_undoes_it(calculator, page, batchfit,
         assert command(page) == before
 
 
+def test_a_card_is_chosen_from_the_table_and_the_command_is_copied(calculator, page):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    calculator.open("?model=gpt2&memory=8GiB")
+    calculator.click("button", "MI250X (one die)")
+    page.get_by_role("button", name="Copy").click()
+    page.get_by_role("button", name="Copied").wait_for()
+    assert page.evaluate("navigator.clipboard.readText()") == "batchfit estimate gpt2 --mode train --gpu mi250x"
+
+
 def test_the_address_restores_every_field(calculator, page):
     calculator.open("?model=t5-small&memory=8GiB&gpus=2&sharding=zero2&target-len=64&keep-outputs")
     calculator.fill({"Batch": "3", "Optimizer": "sgd", "Headroom": "5%"})

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import MARKUP, assert_legible, assert_shows_estimate, command, figures, rows
 
-WORKER = str(Path(__file__).parents[1] / "programs" / "worker.py")
+PROGRAMS = Path(__file__).parents[1] / "programs"
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def report(page, batchfit, tmp_path):
 
 def test_a_search(page, report):
     flags = "--host-memory 1GiB --worker --objective throughput --".split()
-    found = report("find", *flags, sys.executable, WORKER, "1000")
+    found = report("find", *flags, sys.executable, str(PROGRAMS / "worker.py"), "1000")
     assert figures(page) == {
         key: (found[key], str(found[key])) for key in ("recommended", "largest", "smallest_failed")
     }
@@ -55,3 +55,23 @@ def test_an_estimate(page, report, batchfit):
     assert_shows_estimate(page, batchfit, words)
     assert page.locator("#changes code").all_text_contents() == [" ".join(change["flags"]) for change in changes] != []
     assert page.locator("button").count() == 0
+
+
+@pytest.mark.parametrize("target", [[], ["--target-len", "256"]])
+def test_a_profile(page, report, target):
+    worker = [sys.executable, str(PROGRAMS / "by_length.py")]
+    profile = report("profile", "--host-memory", "1GiB", "--seq-len", "512", *target, "--worker", "--", *worker)
+    limits = [int(cell) for row in rows(page, "#curve") for cell in row[1:]]
+    assert limits == [point["max_batch"] for point in profile["curve"]]
+    assert [int(row[0]) for row in rows(page, "#trials")] == [trial["size"] for trial in profile["trials"]]
+    assert page.locator("#curve .mark").count() == page.locator("#peaks .mark").count() == len(profile["trials"])
+
+
+def test_a_plan(page, report, tmp_path):
+    (tmp_path / "lengths.csv").write_text(
+        "source,target\n" + "".join(f"{n % 97 + 1},{n % 31 + 1}\n" for n in range(500))
+    )
+    plan = report("plan", "lengths.csv", "--max-tokens", "1024")
+    assert figures(page) == {"steps": (plan["steps"], str(plan["steps"])), "examples": (500, "500")}
+    assert sum(int(row[2]) for row in rows(page, "#batches")) == len(plan["batches"])
+    assert sum(int(tip.split()[0]) for tip in page.locator("#lengths .column").all_text_contents()) == 2 * 500

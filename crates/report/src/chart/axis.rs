@@ -43,7 +43,8 @@ impl Axis {
     pub(crate) fn logarithmic(title: &str, values: impl IntoIterator<Item = u64> + Clone) -> Self {
         let power = |value: Option<u64>| (value.unwrap_or(1).max(1) as f64).log2();
         let low = power(values.clone().into_iter().min()).floor();
-        let high = power(values.into_iter().max()).ceil().max(low + 1.0);
+        let high = power(values.into_iter().max()).ceil();
+        let (low, high) = if low == high { ((low - 1.0).max(0.0), high + 1.0) } else { (low, high) };
         let label = |power: u32| match power {
             ..14 => (1_u64 << power).to_string(),
             _ => format!("{}{}", 1 << (power % 10), ["K", "M", "G", "T", "P", "E"][power as usize / 10 - 1]),

@@ -8,6 +8,9 @@ mod axis;
 pub(crate) use axis::Axis;
 use maud::{Markup, html};
 
+/// In percent of the height. One long example sets a fixed batch, so it must show beside thousands of short ones.
+const LOWEST_COLUMN: f64 = 1.0;
+
 pub(crate) type Point = (f64, f64);
 
 /// Each has a shape of its own, as well as a colour.
@@ -61,6 +64,16 @@ impl Chart {
         self.layers.push(stretched(html! { polyline .whisker points=(self.path(&[(x, low), (x, high)])) {} }));
     }
 
+    /// One bar of a histogram.
+    pub(crate) fn column(&mut self, (from, to): (f64, f64), height: f64, tip: &str) {
+        let (left, width) = (self.x.place(from), self.x.place(to) - self.x.place(from));
+        let height = self.y.place(height).max(LOWEST_COLUMN);
+        self.layers.push(html! {
+            rect .column x=(percentage(left)) y=(percentage(100.0 - height)) width=(percentage(width))
+                height=(percentage(height)) { title { (tip) } }
+        });
+    }
+
     /// `tip` shows under the pointer. `name` is for the legend, which lists it once.
     pub(crate) fn mark(&mut self, mark: Mark, name: &str, point: Point, tip: &str) {
         let (x, y) = self.place(point);
@@ -88,7 +101,9 @@ impl Chart {
                     @for layer in &self.layers { (layer) }
                 }
                 p .muted.x-title { (self.x.title) }
-                ul .legend { @for (key, name) in &self.legend { li { svg .key aria-hidden="true" { (key) } (name) } } }
+                @if !self.legend.is_empty() {
+                    ul .legend { @for (key, name) in &self.legend { li { svg .key aria-hidden="true" { (key) } (name) } } }
+                }
             }
         }
     }

@@ -35,12 +35,15 @@ fn verdict(report: &Report) -> Markup {
         }
         (Some(chosen), _) => (format!("Use {size} {chosen}"), "It passed in the search, and was not confirmed. "),
         (None, Some(largest)) => (format!("The largest {size} that passed is {largest}"), "None is recommended. "),
-        (None, None) if report.limited_by == Some(LimitedBy::Memory) => ("Nothing fits".to_owned(), ""),
+        (None, None) if report.limited_by == Some(LimitedBy::Memory) => match report.smallest_failed {
+            Some(failed @ 2..) => (format!("Nothing fits at {size} {failed}"), "No smaller one was tried. "),
+            _ => ("Nothing fits".to_owned(), ""),
+        },
         (None, None) => ("Nothing passed".to_owned(), ""),
     };
     let ending = match (report.stopped, report.too_much) {
         (_, Some(TooMuch::Weights)) => "The weights alone are too much.",
-        (_, Some(_)) => "A step at the smallest size is too much.",
+        (_, Some(_)) => "A step at the smallest size allowed is too much.",
         (Stopped::Converged, _) => "The search converged.",
         (Stopped::MaxSize, _) => "The search reached the largest size allowed.",
         (Stopped::MaxTrials, _) => "The search used up its trials, so a larger size may fit.",
@@ -104,19 +107,14 @@ fn facts(report: &Report) -> Vec<Fact> {
         let loaded = pool.loaded_bytes.map(|loaded| format!(", {} once loaded", bytes(loaded)));
         format!("{} of {}{}", bytes(pool.capacity_bytes), pool.name, loaded.unwrap_or_default())
     });
-    let measured = match &report.framework {
-        Some(framework) => format!("in mode {}, with {framework}", report.mode),
-        None => "by running your program".to_owned(),
-    };
-    let facts = [
+    parts::known([
         ("Model", report.model.clone()),
         ("Parameters", report.parameters.map(count)),
-        ("Measured", Some(measured)),
+        parts::measured(report.framework.as_deref(), report.mode),
         ("Device", report.device.clone()),
         ("Memory", list(pools.collect())),
         ("Inputs", list(report.inputs.iter().map(ToString::to_string).collect())),
-    ];
-    facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
+    ])
 }
 
 fn axis_name(report: &Report) -> &str {
