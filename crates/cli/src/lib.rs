@@ -4,6 +4,7 @@
 
 mod cache;
 mod caller;
+mod completions;
 mod devices;
 mod error;
 mod estimate;
@@ -25,8 +26,9 @@ mod units;
 mod workload_flags;
 
 use std::ffi::OsString;
+use std::sync::LazyLock;
 
-use batchfit::Launcher;
+use batchfit::{Backend, Launcher};
 use clap::{Parser, Subcommand};
 
 #[doc(hidden)]
@@ -37,9 +39,17 @@ pub use plan::{describe_plan, make_plan};
 #[doc(hidden)]
 pub use units::parse_budget;
 
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let gpus = [("cuda", cfg!(feature = "cuda")), ("metal", cfg!(feature = "metal"))];
+    let gpus: String =
+        gpus.iter().filter(|(_, is_built)| *is_built).map(|(name, _)| format!("; with {name}")).collect();
+    let backends: Vec<_> = Backend::built_in().chain([Backend::PyTorch]).map(|backend| backend.to_string()).collect();
+    format!("{} (backends: {}{gpus})", env!("CARGO_PKG_VERSION"), backends.join(", "))
+});
+
 /// Finds how large a batch your model can run on your device
 #[derive(Parser)]
-#[command(name = "batchfit", bin_name = "batchfit", version, max_term_width = 120)]
+#[command(name = "batchfit", bin_name = "batchfit", version = VERSION.as_str(), max_term_width = 120)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -59,6 +69,7 @@ enum Command {
     Serve(serve::Args),
     Shapes(shapes::Args),
     Devices(devices::Args),
+    Completions(completions::Args),
 }
 
 /// Runs a command line, and returns its exit code.
@@ -82,6 +93,7 @@ impl Cli {
             Command::Serve(args) => serve::run(&args, self.json),
             Command::Shapes(args) => shapes::run(&args, self.json),
             Command::Devices(_) => devices::run(self.json),
+            Command::Completions(args) => completions::run(&args, self.json),
         }
     }
 }

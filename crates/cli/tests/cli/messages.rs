@@ -66,3 +66,10 @@ fn bad_input_names_its_cause() {
     });
     insta::assert_snapshot!(transcript.join("\n"));
 }
+
+#[test]
+fn the_version_names_the_backends_and_completions_name_the_flags() {
+    let version = batchfit("--version", &[]).stdout;
+    assert!(version.contains("pytorch") && version.contains("candle") == cfg!(feature = "candle"), "{version}");
+    assert!(batchfit("completions bash", &[]).stdout.contains("--effective-batch"));
+}
