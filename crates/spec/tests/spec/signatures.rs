@@ -46,7 +46,7 @@ fn a_limit_caps_a_default_and_admits_its_own_length() {
 fn unnamed_tensors_become_the_models_inputs() {
     let spec = language_model().adopt(parsed("[(-1, 16), (-1, 16)]")).unwrap();
     assert_eq!(resolved(&spec, 2), "input_ids: u32 (2, 16); attention_mask: u8 (2, 16); labels: i64 (2)");
-    assert_eq!(fills(&spec), [Fill::Ids { below: 1000 }, Fill::Ones]);
+    assert_eq!(fills(&spec), [Fill::Ids { below: 1000 }, Fill::Ones, Fill::Ids { below: 3 }]);
     assert_eq!(resolved(&Signature::new().adopt(parsed("(-1, 2)")).unwrap(), 3), "x: f32 (3, 2)");
 }
 
