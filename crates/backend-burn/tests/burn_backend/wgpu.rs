@@ -95,7 +95,8 @@ fn the_buffer_cap_is_a_size_limit_that_leaves_nothing_behind() {
 
 #[test]
 fn weights_past_the_buffer_cap_are_refused() {
-    let Some(_turn) = turn() else { return };
+    // The device's thread goes on failing for a while, which the next test would hear of.
+    let Some(_turn) = turn().filter(|_| has_own_process(&[])) else { return };
     let error = BurnBackend::new(&on_wgpu(), |device| LinearConfig::new(HUGE, HUGE).init(device), forward).unwrap_err();
     assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("maximum buffer size"), "{error}");
 }
