@@ -181,7 +181,9 @@ impl Policy {
         let (size, steps) = match self.confirmed() {
             Some(size) => {
                 let pools = &self.description.memory;
-                let is_narrow = creep::ate_the_headroom(search, trials, pools);
+                // A longer run has had the time to show its worst.
+                let is_narrow =
+                    last_confirmation?.steps <= usual_steps && creep::ate_the_headroom(search, trials, pools);
                 match recommend::step_below(search, trials, size).filter(|_| is_narrow) {
                     Some(smaller) => (smaller, last_confirmation?.steps),
                     None => (size, creep::longer_run(search, trials, pools)?),
