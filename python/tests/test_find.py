@@ -57,8 +57,10 @@ def test_ctrl_c_ends_the_search_and_its_worker(tmp_path):
         os.kill(caller, signal.SIGINT)
         threading.Event().wait()
 
+    # A shell starts background jobs with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        batchfit.find(hang, (-1, 2), memory="2GiB")
+        batchfit.find(hang, (-1, 2), memory="2GiB", time_limit="2m")
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid_file.read_text()), 0)
 
