@@ -42,7 +42,10 @@ class InProcess:
             reset_resident_peak()
             loaded = resident_peak() or 0
             default = loaded + int(call("devices", {}, progress=False)[0]["devices"][0]["free_bytes"] * HOST_SHARE)
-            ready["memory"].append({"pool": "host", "capacity_bytes": default, "loaded_bytes": loaded})
+            if all(pool["pool"] != "host" for pool in ready["memory"]):
+                ready["memory"].append({"pool": "host", "capacity_bytes": default})
+            host = ready["memory"][-1]
+            host.update(capacity_bytes=min(host["capacity_bytes"], default), loaded_bytes=loaded)
             ready["memory"][0]["capacity_bytes"] = min(ready["memory"][0]["capacity_bytes"], self.budget or 1 << 63)
             self.server.answer({"type": "budget", "memory": ready["memory"]})
         return ready

@@ -17,7 +17,8 @@ LIMIT = 3 << 30
 def distilgpt2() -> Any:
     from transformers import AutoModelForCausalLM
 
-    return AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    # batch-finder would leave it in evaluation mode, and so skip the dropout.
+    return AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
 
 
 def encoder() -> Any:
@@ -32,8 +33,11 @@ def search(tool: str, model: str) -> Any:
     if tool == "batch-finder":
         from batch_finder import find_max_minibatch
 
-        axes = {} if shapes else {"axis_to_maximize": "batch_size", "fixed_axis": {"seq_len": 32}}
-        return find_max_minibatch(get_model, input_shapes=shapes, **axes)
+        if shapes:
+            return find_max_minibatch(get_model, input_shapes=shapes)
+        # Its own choice of inputs fails on transformers 5, at every size.
+        names = ["input_ids", "attention_mask", "labels"]
+        return find_max_minibatch(get_model, "batch_size", {"seq_len": 32}, forward_params=names)
     import batchfit
 
     options: Any = {"memory": LIMIT, "cache": False, "seq_len": None if shapes else 32}

@@ -19,8 +19,19 @@ pub const BOOTSTRAP: &str = include_str!("../worker/bootstrap.py");
 /// The line that holds the worker and its job.
 #[doc(hidden)]
 pub fn greeting(job: &Value) -> String {
-    let sources =
-        sources!("adapt", "devices", "inputs", "job", "models", "parallel", "serve", "session", "signature", "step");
+    let sources = sources!(
+        "adapt",
+        "devices",
+        "host",
+        "inputs",
+        "job",
+        "models",
+        "parallel",
+        "serve",
+        "session",
+        "signature",
+        "step"
+    );
     json!({ "modules": serde_json::Map::from_iter(sources.map(|(name, text)| (name.into(), text.into()))), "job": job })
         .to_string()
 }

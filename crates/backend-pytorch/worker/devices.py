@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from .host import data_limit, room_under_ulimit
 from .job import Job, UsageError
 
 Pool = dict[str, Any]
@@ -55,6 +54,8 @@ class Devices:
         if self.main.type == "mps":
             capacity, held = torch.mps.recommended_max_memory(), torch.mps.driver_allocated_memory()
             pools.append({"pool": "metal", "capacity_bytes": capacity, "loaded_bytes": held})
+        if self.main.type == "cpu" and (room := room_under_ulimit()):
+            pools.append({"pool": "host", "capacity_bytes": room})
         return pools
 
     def keep_within(self, pools: list[Pool]) -> None:
@@ -107,27 +108,3 @@ class Devices:
             torch.cuda.empty_cache()
         if self.main.type == "mps":
             torch.mps.empty_cache()
-
-
-@contextlib.contextmanager
-def data_limit(resident_budget: int | None) -> Iterator[None]:
-    """A refused allocation is an exception, and so the worker stays warm where the watchdog would have to kill it."""
-    if resident_budget is None or sys.platform != "linux" or not os.path.exists("/proc/self/status"):
-        yield
-        return
-    import resource
-
-    with open("/proc/self/status", "rb") as status:
-        kibibytes = {
-            name: int(rest.split()[0])
-            for name, _, rest in (line.partition(b":") for line in status)
-            if name.startswith(b"Vm")
-        }
-    # The limit counts thread stacks and library data that were never touched. Zero would mean no limit.
-    wanted = max(resident_budget + (kibibytes[b"VmData"] - kibibytes[b"VmRSS"]) * 1024, 1)
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    resource.setrlimit(resource.RLIMIT_DATA, (wanted if soft == resource.RLIM_INFINITY else min(wanted, soft), hard))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

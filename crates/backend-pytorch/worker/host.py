@@ -1,0 +1,43 @@
+"""Linux's limit on a process's data, in terms of resident memory."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+STATUS = "/proc/self/status"
+
+
+def untouched_bytes() -> int:
+    """What the limit counts beyond the resident size: thread stacks and library data that were never used."""
+    with open(STATUS, "rb") as status:
+        fields = dict(line.split()[:2] for line in status if line.startswith(b"Vm"))
+    return (int(fields[b"VmData:"]) - int(fields[b"VmRSS:"])) * 1024
+
+
+def room_under_ulimit() -> int | None:
+    if not os.path.exists(STATUS):
+        return None
+    import resource
+
+    soft = resource.getrlimit(resource.RLIMIT_DATA)[0]
+    return None if soft == resource.RLIM_INFINITY else max(soft - untouched_bytes(), 1)
+
+
+@contextlib.contextmanager
+def data_limit(resident_budget: int | None) -> Iterator[None]:
+    """A refused allocation is an exception, and so the worker stays warm where the watchdog would have to kill it."""
+    if resident_budget is None or not os.path.exists(STATUS):
+        yield
+        return
+    import resource
+
+    # Zero would mean no limit.
+    wanted = max(resident_budget + untouched_bytes(), 1)
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (wanted if soft == resource.RLIM_INFINITY else min(wanted, soft), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
