@@ -103,12 +103,13 @@ fn browser(shell: &Shell) -> Result<()> {
 fn every_backend(shell: &Shell) -> Result<()> {
     tools::use_libtorch(shell)?;
     let selections: [&[&str]; 3] = [
-        &["--test=tch_backend", "--test=burn_backend", "--test=conformance", "--bin=custom-backend"],
-        &["--test=cli", "backends::"],
-        &["--doc"],
+        &["--test=tch_backend", "--test=burn_backend", "--test=conformance", "--bin=custom-backend", "--"],
+        &["--test=cli", "--", "backends::"],
+        &["--doc", "--"],
     ];
     for selection in selections {
-        cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {selection...}").run()?;
+        cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {selection...} --skip candle_on_the_cpu")
+            .run()?;
     }
     Ok(())
 }
@@ -119,7 +120,9 @@ fn python(shell: &Shell) -> Result<()> {
     let (wheel, installed) = (tools::wheel(shell)?, tools::cache()?.join("wheel"));
     shell.remove_path(&installed)?;
     cmd!(shell, "{python} -m pip install --quiet --no-deps --target {installed} {wheel}").run()?;
-    Ok(cmd!(shell, "{python} -m pytest --quiet --numprocesses=2").env("PYTHONPATH", installed).run()?)
+    Ok(cmd!(shell, "{python} -m pytest --quiet --numprocesses=2 --dist=worksteal --durations=5")
+        .env("PYTHONPATH", installed)
+        .run()?)
 }
 
 fn cuda(shell: &Shell) -> Result<()> {

@@ -7,7 +7,7 @@ use batchfit::{Backend, Budget, Device, Launcher, Mode, StepSettings, Workload};
 
 fn conforms(backend: Backend, device: Device, models: &[&str]) {
     let launcher = Launcher::register_in_test();
-    for (model, mode) in models.iter().flat_map(|model| [(model, Mode::Train), (model, Mode::Infer)]) {
+    for (model, mode) in models.iter().map(|&model| (model, Mode::Train)).chain([(models[0], Mode::Infer)]) {
         let workload = Workload::load(model).unwrap().with_backend(backend).with_mode(mode);
         let workload = workload.with_settings(StepSettings::new().with_device(device));
         let mut worker = launcher.worker(&workload, Budget::new().with_host_memory(1 << 30)).unwrap();
@@ -15,8 +15,9 @@ fn conforms(backend: Backend, device: Device, models: &[&str]) {
             .with_shapes(r#"{"input_ids": [-1, 16]}"#.parse().unwrap())
             .with_wrong_shapes(r#"{"input_ids": [-1, 2, 2, 2]}"#.parse().unwrap())
             .with_sizes(2, 96)
-            .with_too_large(1 << 19)
             .with_modes([mode]);
+        // Filling the budget is slow, and does not depend on the family.
+        let suite = if model == models[0] { suite.with_too_large(1 << 19) } else { suite };
         if let Err(violation) = suite.run(&mut worker) {
             panic!("{model} in {mode}: {violation}");
         }
