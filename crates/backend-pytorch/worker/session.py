@@ -30,7 +30,9 @@ class Session:
         self.name = job.source or getattr(self.inner, "name_or_path", "") or type(self.inner).__name__
         if job.mode == "generate" and not hasattr(model, "generate"):
             raise UsageError(f"{type(self.inner).__name__} cannot generate; use the mode infer, or another task")
-        self.count = sum(weight.numel() for weight in model.parameters())
+        # transformers knows that a byte of a 4-bit layer holds two weights.
+        is_packed = getattr(self.inner, "is_loaded_in_4bit", False)
+        self.count = self.inner.num_parameters() if is_packed else sum(weight.numel() for weight in model.parameters())
         page_in(model)
         self.signature = None if "make_batch" in self.parts else signature.describe(job, self.inner)
         self.model = parallel.distribute(job, model, device) if parallel.is_parallel(job) else model
