@@ -54,7 +54,8 @@ fn from_crates(shell: &Shell, root: &Path) -> Result<PathBuf> {
     let packages = tools::target(shell).join("package");
     shell.remove_path(&packages)?;
     let unpublished = ["xtask", "custom-backend", "batchfit-python"].map(|name| format!("--exclude={name}"));
-    cmd!(shell, "cargo package --workspace {unpublished...} --no-verify").run()?;
+    // The lockfile holds only with this workspace's patch of burn-tch, which a package cannot carry.
+    cmd!(shell, "cargo package --workspace {unpublished...} --no-verify --exclude-lockfile").run()?;
     // Until they are published, the crates find each other through a patch.
     let mut patches = String::from("[patch.crates-io]\n");
     for archive in shell.read_dir(&packages)?.iter().filter(|path| path.extension().is_some_and(|end| end == "crate")) {
@@ -67,7 +68,6 @@ fn from_crates(shell: &Shell, root: &Path) -> Result<PathBuf> {
     let workspace = shell.read_file("Cargo.toml")?;
     let profiles = workspace.find("[profile.dev]").map_or("", |start| &workspace[start..]);
     shell.write_file(root.join("batchfit-cli/.cargo/config.toml"), patches + profiles)?;
-    shell.copy_file("Cargo.lock", root.join("batchfit-cli/Cargo.lock"))?;
     shell.change_dir(root.join("batchfit-cli"));
     cmd!(shell, "cargo install --debug --path . --root {root}").run()?;
     Ok(root.join("bin/batchfit"))
