@@ -10,6 +10,7 @@ from ._command import call
 from ._errors import UsageError
 from ._find import search
 from ._in_process import InProcess
+from ._machine import Machine
 from ._ranks import Ranks
 from ._shapes import Shapes, as_spec, is_nested
 
@@ -121,6 +122,5 @@ def gpu_indices(devices: int | Sequence[int] | str | None) -> list[int]:
     if isinstance(devices, str):
         if devices.strip().lower() != "all":
             raise UsageError(f'cuda_mem_devices is {devices!r}; give an index, a list of them, or "all"')
-        names = [each["device"] for each in call("devices", {}, progress=False)[0]["devices"]]
-        return [int(name.removeprefix("cuda:")) for name in names if name.startswith("cuda:")]
+        return [int(name.removeprefix("cuda:")) for name in Machine.read().gpus]
     return [] if devices is None else [devices] if isinstance(devices, int) else [int(index) for index in devices]

@@ -29,11 +29,16 @@ def estimate(model: Any = None, **options: Unpack[EstimateOptions]) -> Estimate:
         return Estimate(*call("estimate", options, [] if model is None else [os.fspath(model)], progress=False))
     fields = config_of(model)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "config.json")
-        path.write_text(json.dumps(fields, default=str), encoding="utf-8")
+        path = write_config(fields, folder)
         result, summary = call("estimate", options, [str(path)], progress=False)
     name = fields.get("_name_or_path") or fields["model_type"]
     return Estimate({**result, "model": name}, summary.replace(str(path), name))
+
+
+def write_config(fields: dict[str, Any], folder: str) -> Path:
+    path = Path(folder, "config.json")
+    path.write_text(json.dumps(fields, default=str), encoding="utf-8")
+    return path
 
 
 def config_of(model: Any) -> dict[str, Any]:

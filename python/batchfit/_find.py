@@ -11,7 +11,7 @@ from ._command import Progress, call
 from ._errors import UsageError
 from ._ranks import Ranks
 from ._results import Report
-from ._sending import pickled
+from ._sending import import_path, pickled
 from ._shapes import Shapes, as_spec
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ def call_on_model(
         sent["model"] = model
     else:
         raise UsageError(f"a {type(model).__name__} is no model; give a function that returns a torch.nn.Module")
-    fields = {"path": [os.path.abspath(folder) for folder in sys.path], **(job or {})}
+    fields = {"path": import_path(), **(job or {})}
     if sent and start_in_process is None:
         fields["pickled"] = pickled(sent)
     return call(command, settings, progress=progress, parts=fields, start_in_process=start_in_process)

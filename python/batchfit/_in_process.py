@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _core
-from ._command import call
 from ._launched import resident_peak
+from ._machine import Machine
 from ._random import kept_random_state
-from ._ranks import HOST_SHARE
 
 
 class InProcess:
@@ -41,7 +40,7 @@ class InProcess:
         if ready["type"] == "ready":
             reset_resident_peak()
             loaded = resident_peak() or 0
-            default = loaded + int(call("devices", {}, progress=False)[0]["devices"][0]["free_bytes"] * HOST_SHARE)
+            default = loaded + int(Machine.read().host_budget)
             if all(pool["pool"] != "host" for pool in ready["memory"]):
                 ready["memory"].append({"pool": "host", "capacity_bytes": default})
             host = ready["memory"][-1]

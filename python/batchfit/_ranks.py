@@ -12,13 +12,12 @@ from datetime import timedelta
 from functools import cache
 from typing import Any
 
-from ._command import call
 from ._errors import UsageError, WorkloadError
+from ._machine import Machine
 from ._results import Report
 
 # One rank's search may end long before another's.
 PATIENCE = timedelta(hours=6)
-HOST_SHARE = 0.8
 ROUNDS = itertools.count()
 
 
@@ -45,14 +44,14 @@ class Ranks:
 
     def share_machine(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """The options, with this rank's GPU, its part of the host's memory, and the buffers of data parallelism."""
-        host, *others = call("devices", {}, progress=False)[0]["devices"]
-        gpus = [other["device"] for other in others if other["device"].startswith("cuda")]
+        machine = Machine.read()
+        gpus = machine.gpus
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", len(gpus) or 1))
         shared = {"gpus": self.count, **{name: value for name, value in options.items() if value is not None}}
         if gpus and str(shared.get("device", "auto")) in ("auto", "cuda"):
             shared["device"] = gpus[self.local_rank % len(gpus)]
         if gpus or "memory" not in shared:
-            shared.setdefault("host_memory", int(host["free_bytes"] * HOST_SHARE / neighbours))
+            shared.setdefault("host_memory", int(machine.host_budget / neighbours))
         return shared
 
     def tightest(self, search: Callable[[], Report]) -> Report:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import tempfile
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ._command import Progress, call
 from ._errors import NothingFitsError
-from ._estimate import config_of
+from ._estimate import config_of, write_config
 from ._results import Result
-from ._sending import pickled
+from ._sending import import_path, pickled
 from ._shapes import Shapes, as_spec
 
 if TYPE_CHECKING:
@@ -82,10 +80,9 @@ def resolve(
         if model is None or isinstance(model, (str, os.PathLike)):
             settings["model"] = model
         elif callable(model) and not is_estimated:
-            parts = {"path": [os.path.abspath(entry) for entry in sys.path], "pickled": pickled({"model": model})}
+            parts = {"path": import_path(), "pickled": pickled({"model": model})}
         else:
-            settings["model"] = Path(folder, "config.json")
-            settings["model"].write_text(json.dumps(config_of(model), default=str), encoding="utf-8")
+            settings["model"] = write_config(config_of(model), folder)
         result, summary = call("resolve", settings, progress=progress, parts=parts)
     if result["batch_size"] is None:
         raise NothingFitsError(summary)

@@ -2,12 +2,18 @@
 
 import base64
 import io
+import os
 import sys
 from typing import Any
 
 from ._errors import UsageError
 
 WEIGHT_RANGE = 0.02
+
+
+def import_path() -> list[str]:
+    """Where the worker finds what is pickled by name."""
+    return [os.path.abspath(folder) for folder in sys.path]
 
 
 def pickled(parts: dict[str, Any]) -> str:

@@ -54,20 +54,22 @@ def fit_training_arguments(
     settings = {**settings_of(given), **options}
     effective = given.per_device_train_batch_size * given.gradient_accumulation_steps * settings["gpus"]
 
-    def run(options: dict[str, Any], dataset: Any, job: dict[str, Any]) -> Any:
-        if dataset is None:
-            return search(model, options, {}, job=job, progress=progress, ranks=Ranks.current())
-        parts = {"make_batch": hardest_batches(dataset, collator_for(given, data_collator))}
+    def parts_for(dataset: Any) -> dict[str, Any]:
+        return {} if dataset is None else {"make_batch": hardest_batches(dataset, collator_for(given, data_collator))}
+
+    def run(options: dict[str, Any], parts: dict[str, Any], job: dict[str, Any]) -> Any:
         return search(model, options, parts, job=job, progress=progress, ranks=Ranks.current())
 
     training = for_training(settings, effective if keep_effective_batch else None, length_of(train_dataset))
+    train_parts = parts_for(train_dataset)
     trained = run(
         training,
-        train_dataset,
+        train_parts,
         {"accumulates": bool(training["effective_batch"]) or given.gradient_accumulation_steps > 1},
     )
     train_size = size_from(trained, "training")
 
+    eval_parts = train_parts if eval_dataset is None else parts_for(eval_dataset)
     eval_dataset = train_dataset if eval_dataset is None else eval_dataset
     evaluation = {**for_evaluation(settings, length_of(eval_dataset)), "mode": "infer"}
     job: dict[str, Any] = {"validates": True}
@@ -78,7 +80,7 @@ def fit_training_arguments(
             "mode": "generate",
         }
         job = {**job, "beams": given.generation_num_beams or 1}
-    given.per_device_eval_batch_size = size_from(run(evaluation, eval_dataset, job), "evaluation")
+    given.per_device_eval_batch_size = size_from(run(evaluation, eval_parts, job), "evaluation")
     given.per_device_train_batch_size = train_size
     if trained.accumulation:
         given.gradient_accumulation_steps = trained.accumulation["steps"]

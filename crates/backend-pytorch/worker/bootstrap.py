@@ -1,6 +1,5 @@
 """Turns the first line of stdin into the worker's package, and serves trials with it."""
 
-import importlib.machinery
 import importlib.util
 import json
 import sys

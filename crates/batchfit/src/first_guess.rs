@@ -8,6 +8,7 @@ use batchfit_model::{Model, ModelConfig};
 use batchfit_search::Search;
 
 use crate::Backend;
+use crate::given::Given;
 use crate::workload::{self, Job};
 
 pub(crate) fn add(search: Search, job: &Job) -> Search {
@@ -56,7 +57,7 @@ fn at(inputs: &[Input], estimator: Estimator) -> Option<Estimator> {
     match *inputs.first()?.shape {
         [batch, seq_len] => {
             let estimator = estimator.with_batch(batch).with_seq_len(seq_len);
-            Some(target_len.filter(|&length| length != seq_len).into_iter().fold(estimator, Estimator::with_target_len))
+            Some(estimator.given(target_len.filter(|&length| length != seq_len), Estimator::with_target_len))
         }
         // Speech, whose length is that of its transcript.
         [batch, _, _] => Some(estimator.with_batch(batch).with_seq_len(target_len?)),

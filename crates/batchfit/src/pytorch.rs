@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::Workload;
+use crate::given::Given;
 use crate::workload::{Job, Model};
 
 named! {
@@ -140,8 +141,7 @@ impl PyTorchSettings {
         let estimator = estimator.with_checkpointing(self.checkpointing).with_keep_outputs(true);
         let estimator = estimator.with_gpus(self.gpus.unwrap_or(1)).with_sharding(self.sharding);
         let estimator = estimator.with_lora_targets(&self.lora_targets).with_new_tokens(self.new_tokens.unwrap_or(0));
-        let estimator = self.lora_rank.into_iter().fold(estimator, Estimator::with_lora_rank);
-        self.attention.into_iter().fold(estimator, Estimator::with_attention)
+        estimator.given(self.lora_rank, Estimator::with_lora_rank).given(self.attention, Estimator::with_attention)
     }
 }
 
