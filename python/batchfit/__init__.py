@@ -1,5 +1,8 @@
 """Finds the largest batch that your model can run on your device.
 
+`find` measures it, `estimate` predicts it, `profile` and `plan` vary it with the examples' lengths, and `resolve`
+writes it into a config. Only the names in `__all__` are public.
+
 Importing this package imports neither torch nor transformers.
 """
 

@@ -14,8 +14,13 @@ from ._machine import Machine
 from ._ranks import Ranks
 from ._shapes import Shapes, as_spec, is_nested
 
-CONSTRAINTS_KEY = FINDER_CONSTRAINTS_KEY = "#constraints"
+CONSTRAINTS_KEY = "#constraints"
+"""The key that holds the rules, where shapes are a dict."""
+FINDER_CONSTRAINTS_KEY = CONSTRAINTS_KEY
+"""batch-finder's other name for `CONSTRAINTS_KEY`."""
 DEFAULT_FORWARD_PARAMS_CAUSAL_LM = ("input_ids", "attention_mask", "token_type_ids", "position_ids", "labels")
+"""The usual `forward_params` of a causal language model."""
+OFF = ("0", "false", "no", "off")
 
 
 def find_max_minibatch(
@@ -43,12 +48,44 @@ def find_max_minibatch(
 ) -> int | tuple[int, ...] | tuple[tuple[int, ...], ...] | None:
     """The largest size at which the model trains with AdamW, or infers. It leaves no headroom; `find` does.
 
-    The parameters are batch-finder 0.6's, and `memory` is a budget below the device's own. Ranks agree through
-    torch.distributed, so `distributed_sync_dir` is not needed.
+    The parameters are batch-finder 0.6's, and `memory`.
+
+    Args:
+        get_model: A function that builds the model.
+        axis_to_maximize: The axis to search, such as "batch_size" or "seq_len". Give this or `input_shapes`.
+        fixed_axis: The lengths of the other axes.
+        device: Where trials run; by default the first GPU, or else the CPU.
+        delay: Seconds to wait between trials.
+        initial_value: The first size to try; by default an estimate.
+        n_attempts: The most trials to run.
+        inference_only: Whether to run forward alone.
+        factor_down: What the size is divided by after a failure, while nothing has passed.
+        factor_up: What it is multiplied by after a pass, when no readings guide the step.
+        memory_guided: Whether measured peaks choose the next size.
+        memory_target_fraction: The share of memory that guided steps aim at first.
+        max_growth_multiplier: The most that a guided step may multiply by.
+        cuda_mem_devices: Further GPUs to watch: an index, a list of them, or "all".
+        input_shapes: The inputs, with -1 for what is searched.
+        use_subprocess: Whether trials run in a worker process. They do unless `$BATCH_FINDER_SUBPROCESS` is 0.
+        forward_params: The names of the inputs, in order.
+        time_limit_seconds: Ends the search after this long, with the best size so far.
+        distributed_sync_dir: Ignored: ranks agree through torch.distributed.
+        memory: A budget below the device's own, such as "20GiB".
 
     Returns:
         The shape at that size for a tuple, a tuple of shapes for several, and otherwise the size; or None if nothing
         fits.
+
+    Raises:
+        UsageError: If a setting is wrong.
+        WorkloadError: If the model fails for a reason other than its size.
+
+    Example:
+        >>> import batchfit, torch
+        >>> get_model = lambda: torch.nn.Linear(4, 4)
+        >>> brief = {"initial_value": 8, "n_attempts": 1, "use_subprocess": False, "memory": "4GiB"}
+        >>> batchfit.find_max_minibatch(get_model, input_shapes=(-1, 4), **brief)
+        (8, 4)
     """
     if input_shapes is not None and axis_to_maximize is not None:
         raise UsageError("input_shapes and axis_to_maximize both say what is searched; give one of them")
@@ -85,12 +122,7 @@ def find_max_minibatch(
         "cuda_devices": gpu_indices(cuda_mem_devices),
     }
     if use_subprocess is None:
-        use_subprocess = os.environ.get("BATCH_FINDER_SUBPROCESS", "").strip().lower() not in (
-            "0",
-            "false",
-            "no",
-            "off",
-        )
+        use_subprocess = os.environ.get("BATCH_FINDER_SUBPROCESS", "").strip().lower() not in OFF
     with contextlib.nullcontext() if use_subprocess else InProcess(get_model, memory) as in_process:
         ranks = Ranks.current()
         if in_process:

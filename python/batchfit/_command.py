@@ -12,7 +12,7 @@ from . import _core
 from ._errors import UsageError, WorkloadError
 
 # These are on by default, so their flags start with `--no-`.
-NEGATED = ("cache", "confirm", "memory_guide")
+NEGATED = ("cache", "confirm", "memory_guide", "shuffle")
 BAD_INPUT = 2
 Progress = bool | Callable[[str], object]
 
@@ -28,7 +28,14 @@ def call(
     start_in_process: Any = None,
 ) -> tuple[dict[str, Any], str]:
     """Returns the command's JSON and its summary. `parts` are fields of the PyTorch worker's job."""
-    show = progress if callable(progress) else print_now if progress else lambda text: None
+
+    def show(text: str) -> None:
+        if callable(progress):
+            progress(as_keywords(text))
+        elif progress:
+            # Looked up each time, because notebooks replace the stream.
+            print(as_keywords(text), file=sys.stderr, flush=True)
+
     args = [
         command,
         *([argument] if argument else []),
@@ -48,9 +55,11 @@ def call(
     return json.loads(result), as_keywords(summary.strip("\n"))
 
 
-def print_now(text: str) -> None:
-    # Looked up each time, because notebooks replace the stream.
-    print(as_keywords(text), file=sys.stderr, flush=True)
+def bytes_in(memory: int | str | None) -> int | None:
+    try:
+        return None if memory is None else _core.parse_size(str(memory))
+    except ValueError as error:
+        raise UsageError(f"invalid value {memory!r} for memory: {error}") from None
 
 
 def flags(options: Mapping[str, Any]) -> list[str]:
@@ -58,7 +67,7 @@ def flags(options: Mapping[str, Any]) -> list[str]:
     for name, value in options.items():
         flag = name.replace("_", "-")
         if name in NEGATED:
-            words += [f"--no-{flag}"] if value is False else []
+            words += [f"--no-{flag}"] if value is not None and not value else []
         elif value is True:
             words.append(f"--{flag}")
         elif value is not None and value is not False and (text := as_text(value)):

@@ -1,4 +1,4 @@
-"""The package's exceptions. They match the command's exit codes."""
+"""The package's exceptions."""
 
 
 class BatchfitError(Exception):
@@ -14,4 +14,9 @@ class WorkloadError(BatchfitError, RuntimeError):
 
 
 class NothingFitsError(BatchfitError, RuntimeError):
-    """A size had to be chosen, and none passed."""
+    """A size had to be chosen, and none fits. `find` and `estimate` say so in their results instead."""
+
+
+# Tracebacks and pickles then give the name under which to catch them.
+for kind in (BatchfitError, UsageError, WorkloadError, NothingFitsError):
+    kind.__module__ = "batchfit"

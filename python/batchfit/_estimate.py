@@ -11,28 +11,40 @@ from typing import TYPE_CHECKING, Any
 
 from ._command import call
 from ._errors import UsageError
+from ._options import EstimateOptions, check_keywords
 from ._results import Estimate
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._options import EstimateOptions
-
 
 def estimate(model: Any = None, **options: Unpack[EstimateOptions]) -> Estimate:
     """Predicts a run's memory and its largest batch, without running it.
 
-    `model` is a preset, a path, a hub id, a transformers config or model, or a config as a dict; or leave it out and
-    give `params`. The options are the flags of `batchfit estimate`, such as `seq_len=2048, gpu="a100-80gb"`.
+    Args:
+        model: A preset, a path, a hub id, a transformers config or model, or a config as a dict. Or leave it out and
+            give `params`.
+        options: The flags of `batchfit estimate`.
+
+    Raises:
+        UsageError: If a setting is wrong, or the model cannot be read.
+
+    Example:
+        >>> import batchfit
+        >>> batchfit.estimate("llama-3.1-8b", seq_len=2048, gpu="t4").fits
+        False
+        >>> batchfit.estimate("gpt2").parameters
+        124439808
     """
+    check_keywords(options, EstimateOptions)
     if model is None or isinstance(model, (str, os.PathLike)):
-        return Estimate(*call("estimate", options, [] if model is None else [os.fspath(model)], progress=False))
+        return Estimate._of(*call("estimate", options, [] if model is None else [os.fspath(model)], progress=False))
     fields = config_of(model)
     with tempfile.TemporaryDirectory() as folder:
         path = write_config(fields, folder)
         result, summary = call("estimate", options, [str(path)], progress=False)
     name = fields.get("_name_or_path") or fields["model_type"]
-    return Estimate({**result, "model": name}, summary.replace(str(path), name))
+    return Estimate._of({**result, "model": name}, summary.replace(str(path), name))
 
 
 def write_config(fields: dict[str, Any], folder: str) -> Path:

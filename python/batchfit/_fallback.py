@@ -17,11 +17,22 @@ class Fallback:
     Under `DistributedDataParallel`, the attempts exchange nothing. All ranks then meet once: they fail together, or
     average their gradients by tokens.
 
+    Args:
+        model: The module to train, with its `DistributedDataParallel` wrapper if it has one.
+
     Raises:
         UsageError: If the model exchanges data within a step, as FSDP, DeepSpeed and SyncBatchNorm do.
+
+    Example:
+        >>> import batchfit, torch
+        >>> model = torch.nn.Linear(4, 1)
+        >>> fallback = batchfit.Fallback(model)
+        >>> loss = fallback.backward(torch.ones(8, 4), compute_loss=lambda model, part: model(part).mean())
+        >>> model.bias.grad, fallback.failures
+        (tensor([1.]), 0)
     """
 
-    def __init__(self, model: Any, *, _decisions: _core.Fallback | None = None) -> None:
+    def __init__(self, model: Any) -> None:
         from torch.nn.parallel import DistributedDataParallel
 
         for module in model.modules():
@@ -33,7 +44,7 @@ class Fallback:
                     )
         self._parallel = next((each for each in model.modules() if isinstance(each, DistributedDataParallel)), None)
         self._model = self._parallel.module if self._parallel else model
-        self._decisions = _decisions or _core.Fallback()
+        self._decisions = _core.Fallback()
 
     @property
     def failures(self) -> int:
@@ -43,7 +54,7 @@ class Fallback:
     def backward(
         self,
         *batches: Any,
-        loss: Callable[[Any, Any], Any] | None = None,
+        compute_loss: Callable[[Any, Any], Any] | None = None,
         tokens: Callable[[Any], int] | None = None,
         scaler: Any = None,
     ) -> Any:
@@ -51,8 +62,8 @@ class Fallback:
 
         Args:
             batches: What the collator made, on the model's device. Several are accumulated into one step.
-            loss: A function of the model and a part of a batch that returns the part's mean loss. By default the
-                `loss` of `model(**part)`.
+            compute_loss: A function of the model and a part of a batch that returns the part's mean loss. By default
+                the `loss` of `model(**part)`.
             tokens: A function of a part that counts what its loss is the mean over. By default the `labels` other than
                 -100, or without labels the examples.
             scaler: The `GradScaler`, if there is one.
@@ -70,7 +81,7 @@ class Fallback:
             # The mean over no tokens is not a number.
             if (counted := count(part)) == 0:
                 return 0.0
-            weighted = (loss or own_loss)(self._model, part) * (counted / total)
+            weighted = (compute_loss or own_loss)(self._model, part) * (counted / total)
             (scaler.scale(weighted) if scaler else weighted).backward()
             return weighted.detach()
 
@@ -87,7 +98,7 @@ class Fallback:
 
 def own_loss(model: Any, part: Any) -> Any:
     if not isinstance(part, Mapping):
-        raise UsageError("the batch is no mapping of the model's keywords; give a loss function")
+        raise UsageError("the batch is no mapping of the model's keywords; give compute_loss")
     output = model(**part)
     return output["loss"] if isinstance(output, Mapping) else output
 

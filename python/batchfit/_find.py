@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._command import Progress, call
 from ._errors import UsageError
+from ._options import CommandOptions, FindOptions, check_keywords
 from ._ranks import Ranks
 from ._results import Report
 from ._sending import import_path, pickled
@@ -16,8 +17,6 @@ from ._shapes import Shapes, as_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from ._options import CommandOptions, FindOptions
 
 
 def find(
@@ -46,26 +45,68 @@ def find(
         distributed: Whether, inside a distributed job, every rank makes this call and gets the tightest one's report.
         options: The flags of `batchfit find`, such as `memory="20GiB", seq_len=512`.
 
+    Returns:
+        The report. If nothing fits, its `recommended` is None.
+
     Raises:
         UsageError: If a setting is wrong.
         WorkloadError: If the model fails for a reason other than its size.
+
+    Example:
+        >>> import batchfit, torch
+        >>> report = batchfit.find(lambda: torch.nn.Linear(8, 8), (-1, 8), memory="2GiB", max=64, confirm=False)
+        >>> report.largest, report.stopped
+        (64, 'max_size')
     """
+    check_keywords(options, FindOptions)
     if shapes is not None and make_batch is not None:
         raise UsageError("shapes and make_batch both say what a batch is; give one of them")
-    parts = {"loss": loss, "autocast": autocast, "make_batch": make_batch}
-    parts = {name: part for name, part in parts.items() if part is not None}
-    settings: dict[str, Any] = {**options, "shapes": None if shapes is None else as_spec(shapes)}
-    (settings if isinstance(optimizer, str) else parts)["optimizer"] = optimizer
+    settings, parts = settings_and_parts(
+        options, shapes, optimizer, loss=loss, autocast=autocast, make_batch=make_batch
+    )
     return search(model, settings, parts, progress=progress, ranks=Ranks.current() if distributed else None)
 
 
 def find_command(
-    command: Sequence[str | os.PathLike[str]], *, progress: Progress = True, **options: Unpack[CommandOptions]
+    command: Sequence[str | os.PathLike[str]],
+    *,
+    shapes: Shapes | None = None,
+    progress: Progress = True,
+    **options: Unpack[CommandOptions],
 ) -> Report:
-    """Searches a program, such as a `torchrun` launch. Each trial is one run, with `{batch}` replaced by the size."""
+    """Searches a program, such as a `torchrun` launch. Each trial is one run of it.
+
+    Args:
+        command: The program and its arguments, in which `{batch}` becomes the size. No shell reads them.
+        shapes: With `worker=True`, the inputs to ask the worker for.
+        progress: As for `find`.
+        options: The flags of `batchfit find` that apply to a program, such as `ok_pattern="step 3"`.
+
+    Raises:
+        UsageError: If a setting is wrong.
+        WorkloadError: If the program fails for a reason other than its size.
+
+    Example:
+        >>> import batchfit, sys
+        >>> script = "if {batch} > 12: raise MemoryError"
+        >>> batchfit.find_command([sys.executable, "-c", script], memory="1GiB").largest
+        12
+    """
+    check_keywords(options, CommandOptions)
     if isinstance(command, str) or not command:
         raise UsageError("no shell reads the command, so give the program and its arguments as a list")
-    return Report(*call("find", options, [os.fspath(word) for word in command], progress=progress))
+    settings = {**options, "shapes": as_spec(shapes)}
+    return Report._of(*call("find", settings, [os.fspath(word) for word in command], progress=progress))
+
+
+def settings_and_parts(
+    options: Mapping[str, Any], shapes: Shapes | None, optimizer: Any, **callables: Any
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What flags can say, and what has to be pickled. An optimizer of None is sent, because it means no update."""
+    settings = {**options, "shapes": as_spec(shapes)}
+    parts = {name: part for name, part in callables.items() if part is not None}
+    (settings if isinstance(optimizer, str) else parts)["optimizer"] = optimizer
+    return settings, parts
 
 
 def search(
@@ -83,7 +124,7 @@ def search(
     def alone() -> Report:
         settings = ranks.share_machine(options) if ranks else options
         shown = progress if ranks is None or ranks.rank == 0 else False
-        return Report(*call_on_model("find", model, settings, parts, job, shown, start_in_process))
+        return Report._of(*call_on_model("find", model, settings, parts, job, shown, start_in_process))
 
     return ranks.tightest(alone) if ranks else alone()
 

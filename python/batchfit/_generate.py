@@ -28,9 +28,29 @@ def generate(
 ) -> list[Any]:
     """Runs `model.generate` on batches of similar lengths, and returns what follows each prompt, in the prompts' order.
 
-    Prompts are token ids, or text with a `tokenizer`, and the results are of the same kind. With `num_return_sequences`
-    above 1, each is a list. The limit is as for `plan`, and counts the new tokens; a profile should have the mode
-    `generate` and as many `new_tokens`. A batch that runs out of memory is split. Other keywords go to the model.
+    A batch that runs out of memory is split. The limit is one of `profile`, `base_batch` and `max_tokens`, and counts
+    the new tokens.
+
+    Args:
+        model: A transformers model that can generate.
+        prompts: Lists of token ids, or texts. The results are of the same kind.
+        max_new_tokens: As for `model.generate`.
+        tokenizer: The model's tokenizer, if the prompts are text.
+        profile: A `Profile` or its path. It should have the mode "generate", and as many `new_tokens`.
+        threshold, base_batch, max_tokens, max_batch: As for `plan`.
+        generation: Further keywords of `model.generate`. With `num_return_sequences` above 1, each result is a list.
+
+    Raises:
+        NothingFitsError: If one prompt alone runs out of memory.
+        UsageError: If a setting is wrong, or a prompt is beyond the limit even alone.
+
+    Example:
+        >>> import batchfit, transformers
+        >>> config = transformers.GPT2Config(n_embd=8, n_layer=1, n_head=1, eos_token_id=None)
+        >>> model = transformers.GPT2LMHeadModel(config).eval()
+        >>> results = batchfit.generate(model, [[5, 6, 7], [8]], max_new_tokens=2, max_tokens=64)
+        >>> [len(tokens) for tokens in results]
+        [2, 2]
     """
     if isinstance(prompts, str):
         raise UsageError("prompts is one text; give a list of them")

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from . import _core
+from ._command import bytes_in
 from ._launched import resident_peak
 from ._machine import Machine
 from ._random import kept_random_state
@@ -16,7 +16,7 @@ class InProcess:
 
     def __init__(self, get_model: Callable[[], Any], memory: int | str | None) -> None:
         self.get_model = get_model
-        self.budget = None if memory is None else _core.parse_size(str(memory))
+        self.budget = bytes_in(memory)
         self.server: Any = None
         self.cleanup = contextlib.ExitStack()
 

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from . import _core
+from ._command import bytes_in
 
 STEPS_TAKEN = itertools.count(1)
 
@@ -15,7 +15,13 @@ def trial_step(*, memory: int | str | None = None) -> None:
     """Call it on every rank after each optimizer step. Outside a search it does nothing.
 
     Once a trial has had its steps, this tells batchfit the rank's peak and exits. So the tightest rank guides the
-    search, on whichever node it runs. `memory` is a budget for this rank alone.
+    search, on whichever node it runs.
+
+    Args:
+        memory: A budget for this rank alone, such as "20GiB".
+
+    Raises:
+        SystemExit: With the code 0, at the end of a trial.
     """
     steps = os.environ.get("BATCHFIT_STEPS")
     if steps is None or next(STEPS_TAKEN) < int(steps):
@@ -24,7 +30,7 @@ def trial_step(*, memory: int | str | None = None) -> None:
 
     is_joined = distributed.is_available() and distributed.is_initialized()
     rank = distributed.get_rank() if is_joined else int(os.environ.get("RANK", os.environ.get("SLURM_PROCID", 0)))
-    budget = None if memory is None else _core.parse_size(str(memory))
+    budget = bytes_in(memory)
     peaks = [{**peak, "pool": f"rank {rank} {peak['pool']}"} for peak in gpu_peaks(budget) or host_peaks(budget)]
     sys.stdout.flush()
     # One write, so that the lines of several ranks do not mix.

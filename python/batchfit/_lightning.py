@@ -14,6 +14,7 @@ from ._command import Progress
 from ._errors import UsageError
 from ._examples import hardest_batches, length_of
 from ._find import search
+from ._options import LightningOptions, check_keywords
 from ._random import kept_random_state
 from ._ranks import Ranks
 from ._results import Report
@@ -21,8 +22,6 @@ from ._settling import for_evaluation, for_training, size_from
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-    from ._options import FindOptions
 
 # Lightning's own launcher runs the script again for each further rank, once the first has its sizes.
 SETTLED = "BATCHFIT_LIGHTNING_SIZES"
@@ -39,7 +38,7 @@ def fit_lightning(
     eval_attribute: str = "eval_batch_size",
     keep_effective_batch: bool = True,
     progress: Progress = True,
-    **options: Unpack[FindOptions],
+    **options: Unpack[LightningOptions],
 ) -> None:
     """Sets the training batch, the evaluation batch and the accumulation. Call it before `trainer.fit`.
 
@@ -54,11 +53,14 @@ def fit_lightning(
         keep_effective_batch: Whether batch × accumulation × devices stays as it is. If not, the batch is the largest
             that fits.
         progress: As for `find`.
-        options: As for `find`.
+        options: Those of `find` that set the budget, the search and the answer. `report` is the training search's.
 
     Raises:
         NothingFitsError: If no size passes. Nothing is then changed.
+        UsageError: If a setting is wrong.
+        WorkloadError: If the module fails for a reason other than its size.
     """
+    check_keywords(options, LightningOptions)
     data = module if datamodule is None else datamodule
     current = read(data, train_attribute)
     if current is None:

@@ -1,41 +1,60 @@
-"""The keywords of `find`, `estimate` and `resolve`. Each is the command's flag of that name, with its values."""
+"""The keywords of each function. Each is the command's flag of that name, and takes the same values."""
 
+import difflib
 import os
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict
+
+from ._errors import UsageError
 
 Size = int | str
 Share = float | str
 Duration = float | str | timedelta
 
 
+def check_keywords(options: Mapping[str, Any], known: Any) -> None:
+    """The commands have more flags than these, some of which would do nothing here, or change the result's form."""
+    for name in options:
+        if name not in known.__optional_keys__:
+            close = difflib.get_close_matches(name, known.__optional_keys__, n=1)
+            advice = f"did you mean `{close[0]}`?" if close else f"use {', '.join(sorted(known.__optional_keys__))}"
+            raise UsageError(f"`{name}` is no keyword of this function; {advice}")
+
+
 class StepOptions(TypedDict, total=False):
-    mode: str
     precision: Any
     attention: str
     checkpointing: bool
     lora_rank: int
     lora_targets: Sequence[str]
+    new_tokens: int
+
+
+class PyTorchOptions(StepOptions, total=False):
+    python: str | os.PathLike[str]
+    task: str
+    sharding: str
+    trust_remote_code: bool
+
+
+class LengthOptions(TypedDict, total=False):
     seq_len: int
     target_len: int
-    new_tokens: int
-    memory: Size
-    gpus: int
-    sharding: str
-    headroom: Share
-    effective_batch: int
-    report: str | os.PathLike[str]
 
 
-class SearchOptions(StepOptions, total=False):
+class TrialOptions(TypedDict, total=False):
     device: Any
-    task: str
-    trust_remote_code: bool
-    python: str | os.PathLike[str]
     steps: int
+    gpus: int
+    memory: Size
     reserve: Size
     host_memory: Size
+    time_limit: Duration
+    trial_timeout: Duration
+
+
+class SearchOptions(TrialOptions, total=False):
     min: int
     max: int
     start: int
@@ -46,29 +65,66 @@ class SearchOptions(StepOptions, total=False):
     memory_guide: bool
     tolerance: Share
     max_trials: int
-    time_limit: Duration
-    trial_timeout: Duration
     pause: Duration
+    cache: bool
     objective: str
     max_step_time: Duration
+    effective_batch: int
+    headroom: Share
     multiple_of: int
     confirm_steps: int
-    cache: bool
 
 
-class FindOptions(SearchOptions, total=False):
+class MeasureOptions(LengthOptions, total=False):
+    mode: str
     axis: str
     set: Mapping[str, int]
+    report: str | os.PathLike[str]
+
+
+class FindOptions(SearchOptions, MeasureOptions, PyTorchOptions, total=False):
     confirm: bool
     require: int
 
 
-class ResolveOptions(SearchOptions, total=False):
-    strategy: str
+class CommandOptions(SearchOptions, MeasureOptions, total=False):
+    confirm: bool
+    require: int
+    ok_pattern: str
+    ok_after: Duration
+    oom_pattern: str
+    worker: bool
+
+
+class ProfileOptions(TrialOptions, MeasureOptions, PyTorchOptions, total=False):
+    out: str | os.PathLike[str]
+    max_batch: int
+
+
+class LightningOptions(SearchOptions, total=False):
+    python: str | os.PathLike[str]
+    sharding: str
+    confirm: bool
+    report: str | os.PathLike[str]
+
+
+class TrainerOptions(SearchOptions, LengthOptions, PyTorchOptions, total=False):
     optimizer: str
+    set: Mapping[str, int]
+    confirm: bool
+    report: str | os.PathLike[str]
+
+
+class PredictOptions(StepOptions, total=False):
+    mode: str
+    optimizer: str
+    gpu: str
+
+
+class ResolveOptions(SearchOptions, LengthOptions, PyTorchOptions, PredictOptions, total=False):
+    strategy: str
     accumulation: int
     image_size: int
-    gpu: str
     overhead: Size
     params: int | str
 
@@ -80,29 +136,49 @@ class ResolveFileOptions(ResolveOptions, total=False):
     accumulation_key: str
 
 
-class CommandOptions(FindOptions, total=False):
-    ok_pattern: str
-    ok_after: Duration
-    oom_pattern: str
-    worker: bool
-
-
-class EstimateOptions(StepOptions, total=False):
+class EstimateOptions(LengthOptions, PredictOptions, total=False):
     batch: int
     require: int
     image_size: int
-    optimizer: str
     keep_outputs: bool
+    effective_batch: int
     accumulation: int
     base_lr: float
     base_batch: int
     prefill_chunk: int
     kv_dtype: str
     utilization: Share
-    gpu: str
+    memory: Size
+    gpus: int
+    sharding: str
+    headroom: Share
     overhead: Size
     params: int | str
     hidden_size: int
     layers: int
     intermediate_size: int
     vocabulary: int
+    report: str | os.PathLike[str]
+
+
+class PlanOptions(PredictOptions, total=False):
+    profile: Mapping[str, Any] | str | os.PathLike[str]
+    threshold: Share
+    base_batch: int
+    max_tokens: int
+    model: str | os.PathLike[str]
+    memory: Size
+    headroom: Share
+    columns: Sequence[str]
+    format: str
+    tokenizer: str | os.PathLike[str]
+    max_batch: int
+    multiple_of: int
+    pad_to_multiple_of: int
+    too_long: str
+    pack: bool
+    seq_len: int
+    seed: int
+    shuffle: bool
+    world_size: int
+    rank: int

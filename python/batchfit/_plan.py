@@ -14,17 +14,29 @@ from ._command import as_keywords, flags
 from ._errors import UsageError
 from ._fallback import Fallback
 from ._lengths import lengths_of
+from ._options import PlanOptions, check_keywords
 from ._ranks import Ranks
 from ._results import Result
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._plan_options import PlanOptions
-
 
 class PlanSummary(Result):
-    """An epoch in figures, beside those of a fixed batch."""
+    """An epoch in figures, beside those of a fixed batch.
+
+    Attributes:
+        limit: What a batch may hold, in words.
+        examples, tokens: What the epoch holds, without padding.
+        steps: The steps of each rank.
+        world_size, seed, epoch: What was planned.
+        padding: The share of the batches' tokens that is padding.
+        fixed: The `batch_size`, `steps` and `padding` of the largest fixed batch under the same limit.
+        histogram: The batches by their size.
+        too_long: The `row`, `source` and `target` of each example that does not fit alone, and the `seq_len` and
+            `target_len` to cut it to.
+        warnings: What to know before relying on the plan.
+    """
 
     limit: str
     examples: int
@@ -46,20 +58,26 @@ class Plan:
     Each whole pass moves it on to the next epoch. Every epoch has the same number of steps.
     """
 
-    def __init__(self, core: _core.Plan, rank: int, packs: bool) -> None:
-        self._core, self._rank, self._packs = core, rank, packs
-        self._epoch = self._start_step = 0
+    _core: _core.Plan
+    _rank: int
+    _packs: bool
+    _epoch = _start_step = 0
 
-    def set_epoch(self, epoch: int, start_step: int = 0) -> None:
-        """Chooses what the next pass gives. To resume in mid-epoch, `start_step` is the number of steps done."""
+    def __init__(self) -> None:
+        raise TypeError("a Plan is made by batchfit.plan")
+
+    def set_epoch(self, epoch: int, *, start_step: int = 0) -> None:
+        """Chooses the `epoch` of the next pass. To resume in mid-epoch, `start_step` is the number of steps done."""
         if epoch < 0 or not 0 <= start_step <= self._core.steps():
             raise UsageError(f"the epoch must be at least 0, and start_step from 0 to {self._core.steps()}")
         self._epoch, self._start_step = epoch, start_step
 
     def __len__(self) -> int:
+        """The steps of the next pass."""
         return self._core.steps() - self._start_step
 
     def __iter__(self) -> Iterator[list[int]]:
+        """Each batch's row numbers, from 0."""
         epoch = self._epoch
         for rows, _, _ in self._core.batches(epoch, self._rank)[self._start_step :]:
             yield rows
@@ -69,7 +87,7 @@ class Plan:
     def summary(self) -> PlanSummary:
         """The figures of the coming epoch. It prints as `batchfit plan` does."""
         fields, text = self._core.summary(self._epoch)
-        return PlanSummary(json.loads(fields), text)
+        return PlanSummary._of(json.loads(fields), text)
 
     def collator(self, collate: Callable[[list[Any]], Any] | None = None) -> Callable[[list[Any]], Any]:
         """The `collate_fn` for a plan that truncates or packs. Examples are mappings with `input_ids`.
@@ -86,7 +104,9 @@ class Plan:
 
     def fallback(self, model: Any) -> Fallback:
         """What runs `model` forward and backward on this plan's batches, and splits those that run out of memory."""
-        return Fallback(model, _decisions=self._core.fallback())
+        fallback = Fallback(model)
+        fallback._decisions = self._core.fallback()
+        return fallback
 
 
 def plan(lengths: Any, **options: Unpack[PlanOptions]) -> Plan:
@@ -100,7 +120,14 @@ def plan(lengths: Any, **options: Unpack[PlanOptions]) -> Plan:
 
     Raises:
         UsageError: If a setting is wrong, or an example does not fit even alone and `too_long` is not set.
+
+    Example:
+        >>> import batchfit
+        >>> plan = batchfit.plan([100, 20, 50, 25, 50, 20], max_tokens=100, shuffle=False)
+        >>> [sorted(rows) for rows in plan]
+        [[0], [2, 4], [1, 3, 5]]
     """
+    check_keywords(options, PlanOptions)
     return make_plan(lengths, options)
 
 
@@ -113,7 +140,6 @@ def make_plan(lengths: Any, options: Mapping[str, Any], has_target: bool | None 
         if ranks is None:
             raise UsageError("world_size needs a rank too, or every process would train on the same batches")
         settings["rank"] = ranks.rank
-    settings["no_shuffle"] = not settings.pop("shuffle", True)
     profile = None
     if isinstance(settings.get("profile"), Mapping):
         profile, settings["profile"] = json.dumps(dict(settings["profile"])), "-"
@@ -127,4 +153,6 @@ def make_plan(lengths: Any, options: Mapping[str, Any], has_target: bool | None 
         raise UsageError(as_keywords(str(error))) from None
     for warning in core.warnings:
         warnings.warn(warning, stacklevel=3)
-    return Plan(core, int(settings.get("rank", 0)), bool(settings.get("pack")))
+    made = Plan.__new__(Plan)
+    made._core, made._rank, made._packs = core, int(settings.get("rank", 0)), bool(settings.get("pack"))
+    return made

@@ -7,24 +7,39 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from ._errors import UsageError, WorkloadError
+from ._options import PlanOptions, check_keywords
 from ._parts import is_about_size, is_encoder_decoder, loss_tokens, run_in_parts
 from ._plan import Plan, make_plan
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._plan_options import PlanOptions
-
 
 def plan_trainer(trainer: Any, lengths: Any = None, **options: Unpack[PlanOptions]) -> Plan:
     """Makes a `Trainer` or a `Seq2SeqTrainer` train on planned batches, and split those that run out of memory.
 
-    The arguments are those of `plan`. By default the lengths come from the training set, and the seed, the ranks and
-    `pad_to_multiple_of` are the trainer's own. Evaluation keeps its fixed batch. With several processes, a batch that
-    runs out of memory is an error: the Trainer exchanges gradients during backward, so no rank can retry.
+    Evaluation keeps its fixed batch. With several processes, a batch that runs out of memory is an error: the Trainer
+    exchanges gradients during backward, so no rank can retry.
+
+    Args:
+        trainer: It is changed in place, before `trainer.train()`.
+        lengths: As for `plan`; by default those of the training set.
+        options: As for `plan`. By default the seed, the ranks and `pad_to_multiple_of` are the trainer's own.
+
+    Raises:
+        UsageError: As `plan` does, or if the trainer has no training set, or has a plan already.
+
+    Example:
+        >>> import batchfit, transformers
+        >>> model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=8, n_layer=1, n_head=1))
+        >>> data = [{"input_ids": [1] * length, "labels": [1] * length} for length in (8, 4, 4)]
+        >>> trainer = transformers.Trainer(model, transformers.TrainingArguments("out"), train_dataset=data)
+        >>> len(batchfit.plan_trainer(trainer, max_tokens=8))
+        2
     """
     from transformers import TrainerCallback
 
+    check_keywords(options, PlanOptions)
     args = trainer.args
     if trainer.train_dataset is None:
         raise UsageError("the trainer has no train_dataset to plan; give it one")

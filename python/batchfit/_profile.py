@@ -11,26 +11,43 @@ from typing import TYPE_CHECKING, Any
 from . import _core
 from ._command import Progress
 from ._errors import NothingFitsError, UsageError
-from ._find import call_on_model
+from ._find import call_on_model, settings_and_parts
+from ._lengths import length
+from ._options import ProfileOptions, check_keywords
 from ._results import Result
-from ._shapes import Shapes, as_spec
+from ._shapes import Shapes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._plan_options import ProfileOptions
-
 
 class Profile(Result):
-    """How many examples fit at any length, fitted to trials of one model on one device."""
+    """How many examples fit at any length, fitted to trials of one model on one device.
+
+    Attributes:
+        model, framework, device, mode: What it holds for.
+        fit, pool: The terms of a batch's memory, and the pool that set the limit, if readings showed one.
+        min_len, seq_len, target_len: The shortest length that was measured, and the longest source and target.
+        max_seq_len, max_target_len: The longest that the model takes, if it has a limit.
+        max_batch: The largest size that trials were allowed, if one reached it.
+        confirmed: Whether the batches for the longest and the shortest lengths passed in a fresh process.
+        curve: The `max_batch` at each `seq_len` and `target_len`.
+        warnings: What to know before relying on the profile.
+        trials: Every trial, in order, with its lengths.
+    """
 
     model: str | None
     framework: str | None
     device: str | None
     mode: str
     fit: dict[str, float]
+    pool: str | None
+    min_len: int
     seq_len: int
     target_len: int | None
+    max_seq_len: int | None
+    max_target_len: int | None
+    max_batch: int | None
     confirmed: bool
     curve: list[dict[str, Any]]
     warnings: list[str]
@@ -38,17 +55,29 @@ class Profile(Result):
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Profile:
-        """Reads the file that `out` named."""
+        """Reads the `path` that `out` named. It raises `UsageError` if that is no profile."""
         try:
             text = Path(path).read_text(encoding="utf-8-sig")
             _core.profile_batch_size(text, 1, 0, None)
         except (OSError, ValueError) as error:
             raise UsageError(f"{os.fspath(path)}: {error}") from error
-        return Profile(json.loads(text))
+        return Profile._of(json.loads(text))
 
-    def batch_size(self, seq_len: int, target_len: int = 0, threshold: float | None = None) -> int:
-        """The batch that a plan makes at these lengths. A threshold of 1 gives the largest."""
-        return _core.profile_batch_size(json.dumps(self.to_dict()), seq_len, target_len, threshold)
+    def batch_size(self, seq_len: int, target_len: int | None = None, threshold: float | None = None) -> int:
+        """The batch that a plan makes at these lengths.
+
+        Args:
+            seq_len: The length of the sources.
+            target_len: The length of the targets, for an encoder-decoder.
+            threshold: The share of the limit to fill; by default a plan's own. 1 gives the largest batch.
+        """
+        if threshold is not None and not 0 < threshold <= 1:
+            raise UsageError(f"threshold is {threshold}; give a share above 0, and at most 1")
+        try:
+            lengths = length(seq_len), length(target_len or 0)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"seq_len and target_len must be lengths ({error})") from None
+        return _core.profile_batch_size(json.dumps(self._fields), *lengths, threshold)
 
 
 def profile(
@@ -63,19 +92,33 @@ def profile(
 ) -> Profile:
     """Measures the largest batch at every length, in at most 25 trials in a worker process.
 
-    The arguments are those of `find`, with `seq_len` and `target_len` as the longest lengths to measure. `shapes` give
-    them in their second dimension instead. `out` saves the profile. Every rank of a distributed job needs the same
-    profile, so measure it beforehand.
+    Every rank of a distributed job needs the same profile, so measure it beforehand.
+
+    Args:
+        model, optimizer, loss, autocast, progress: As for `find`.
+        shapes: The inputs at their longest; the second dimension varies. A transformers model needs none.
+        options: The flags of `batchfit profile`. `seq_len` and `target_len` are the longest lengths to measure, and
+            `out` saves the profile.
 
     Raises:
         NothingFitsError: If not even one short example fits, or the time ran out.
         UsageError: If a setting is wrong.
         WorkloadError: If the model fails for a reason other than its size.
+
+    Example:
+        >>> import batchfit, torch
+        >>> build = lambda: torch.nn.Linear(4, 2048)
+        >>> profile = batchfit.profile(build, (-1, 8, 4), max_batch=16, memory="2GiB", out="profile.json")
+        >>> profile.confirmed, profile.batch_size(8, threshold=1)
+        (True, 16)
+        >>> batchfit.Profile.load("profile.json").curve == profile.curve
+        True
+        >>> max(map(len, batchfit.plan([8] * 40, profile=profile, threshold=1)))
+        16
     """
-    parts = {name: part for name, part in {"loss": loss, "autocast": autocast}.items() if part is not None}
-    settings: dict[str, Any] = {**options, "shapes": None if shapes is None else as_spec(shapes)}
-    (settings if isinstance(optimizer, str) else parts)["optimizer"] = optimizer
+    check_keywords(options, ProfileOptions)
+    settings, parts = settings_and_parts(options, shapes, optimizer, loss=loss, autocast=autocast)
     result, summary = call_on_model("profile", model, settings, parts, None, progress)
     if result["fit"] is None:
         raise NothingFitsError(result["message"])
-    return Profile(result, summary)
+    return Profile._of(result, summary)

@@ -48,6 +48,9 @@ class Ranks:
         gpus = machine.gpus
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", len(gpus) or 1))
         shared = {"gpus": self.count, **{name: value for name, value in options.items() if value is not None}}
+        if self.rank > 0:
+            # All would write the same file at once.
+            shared.pop("report", None)
         if gpus and str(shared.get("device", "auto")) in ("auto", "cuda"):
             shared["device"] = gpus[self.local_rank % len(gpus)]
         if gpus or "memory" not in shared:
@@ -65,7 +68,7 @@ class Ranks:
         for rank, answer in enumerate(answers):
             if "error" in answer:
                 raise (UsageError if answer["is_usage"] else WorkloadError)(f"on rank {rank}: {answer['error']}")
-        reports = [Report(answer["fields"], answer["summary"]) for answer in answers]
+        reports = [Report._of(answer["fields"], answer["summary"]) for answer in answers]
         return min(reports, key=lambda each: (each.recommended or 0, each.largest or 0))
 
     def gather(self, own: dict[str, Any]) -> list[dict[str, Any]]:

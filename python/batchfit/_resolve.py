@@ -10,30 +10,50 @@ from typing import TYPE_CHECKING, Any
 from ._command import Progress, call
 from ._errors import NothingFitsError
 from ._estimate import config_of, write_config
-from ._results import Result
+from ._options import ResolveFileOptions, ResolveOptions, check_keywords
+from ._results import Estimate, Report, Result
 from ._sending import import_path, pickled
 from ._shapes import Shapes, as_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._options import ResolveFileOptions, ResolveOptions
-
 
 class Resolution(Result):
-    """A batch size, and how it was found. `strategy` is None if it was a number already."""
+    """A batch size, and how it was found.
+
+    Attributes:
+        batch_size: The size to use.
+        accumulation: As in `Report`.
+        strategy, reason: "static" or "probe", or None if the size was a number already; and why.
+        estimate, report: What the first strategy predicted, or what the second measured.
+        warnings: What to know before relying on the size.
+    """
 
     batch_size: int
     accumulation: dict[str, int] | None
     strategy: str | None
     reason: str
-    estimate: dict[str, Any] | None
-    report: dict[str, Any] | None
+    estimate: Estimate | None
+    report: Report | None
     warnings: list[str]
+
+    _nested = {"estimate": Estimate, "report": Report}
 
 
 class ResolvedConfig(Result):
-    """A config with `auto` replaced. It has every key of `batchfit resolve --json`; `config` is the text."""
+    """A config with `auto` replaced.
+
+    Attributes:
+        config, written: The resolved text, and whether the file was replaced with it.
+        layout: The tool whose config it is.
+        batch_size, eval_batch_size: The sizes for training and for evaluation.
+        accumulation, strategy, reason: As in `Resolution`.
+        training, evaluation: How each size that was `auto` was found.
+        settings: Each has a `name`, a `value`, its `source`, and the `key` that it was read from.
+        edits: Each `key` that was set, with its `value`.
+        warnings: What to know before relying on the sizes.
+    """
 
     config: str
     layout: str
@@ -45,7 +65,11 @@ class ResolvedConfig(Result):
     settings: list[dict[str, Any]]
     edits: list[dict[str, Any]]
     written: bool
+    training: Resolution | None
+    evaluation: Resolution | None
     warnings: list[str]
+
+    _nested = {"training": Resolution, "evaluation": Resolution}
 
 
 def resolve(
@@ -70,10 +94,18 @@ def resolve(
         NothingFitsError: If no size fits.
         UsageError: If a setting is wrong.
         WorkloadError: If a probe fails for a reason other than its size.
+
+    Example:
+        >>> import batchfit
+        >>> batchfit.resolve("auto", "gpt2", seq_len=512, gpu="t4").strategy
+        'static'
+        >>> batchfit.resolve(8, effective_batch=32).accumulation["steps"]
+        4
     """
+    check_keywords(options, ResolveOptions)
     # As text, so that None or a flag is refused and not taken for a keyword that was left out.
     settings: dict[str, Any] = {"python": sys.executable, **options, "batch_size": str(batch_size)}
-    settings["shapes"] = None if shapes is None else as_spec(shapes)
+    settings["shapes"] = as_spec(shapes)
     is_estimated = hasattr(model, "config") and (options.get("strategy") == "static" or options.get("gpu"))
     parts = None
     with tempfile.TemporaryDirectory() as folder:
@@ -86,7 +118,7 @@ def resolve(
         result, summary = call("resolve", settings, progress=progress, parts=parts)
     if result["batch_size"] is None:
         raise NothingFitsError(summary)
-    return Resolution(result, summary)
+    return Resolution._of(result, summary)
 
 
 def resolve_file(
@@ -94,11 +126,27 @@ def resolve_file(
 ) -> ResolvedConfig:
     """Resolves a YAML, TOML or JSON training config, and with `write=True` replaces the file.
 
-    The options are the flags of `batchfit resolve`, and override the file. It raises what `resolve` does.
+    It raises what `resolve` does.
+
+    Args:
+        path: The config.
+        progress: As for `resolve`.
+        options: The flags of `batchfit resolve`. They override the file.
+
+    Example:
+        >>> import batchfit, pathlib
+        >>> _ = pathlib.Path("run.toml").write_text('batch = "auto"')
+        >>> batchfit.resolve_file("run.toml", key="batch", model="gpt2", seq_len=128, gpu="t4", max=8).config
+        'batch = 8'
     """
+    check_keywords(options, ResolveFileOptions)
+    settings: dict[str, Any] = {"python": sys.executable, **options}
+    if settings.get("checkpointing") is False:
+        # Left out, it would not override the file.
+        settings["checkpointing"] = "false"
     name = os.fspath(path)
     argument = os.path.join(os.curdir, name) if name.startswith("-") else name
-    result, summary = call("resolve", {"python": sys.executable, **options}, argument=argument, progress=progress)
+    result, summary = call("resolve", settings, argument=argument, progress=progress)
     if result["config"] is None:
         raise NothingFitsError(summary)
-    return ResolvedConfig(result, summary)
+    return ResolvedConfig._of(result, summary)

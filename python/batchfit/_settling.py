@@ -8,7 +8,7 @@ from ._results import Report
 
 # Beyond this, evaluation gets no faster.
 LARGEST_EVALUATION_BATCH = 1024
-TRAINING_ONLY = ("effective_batch", "start", "min", "max", "multiple_of", "objective", "require", "report")
+TRAINING_ONLY = ("effective_batch", "start", "min", "max", "multiple_of", "objective", "report")
 
 
 def for_training(options: Mapping[str, Any], effective_batch: int | None, examples: int | None) -> dict[str, Any]:

@@ -10,7 +10,9 @@ from ._errors import UsageError
 Shapes = str | Sequence[Any] | Mapping[str, Any]
 
 
-def as_spec(shapes: Shapes) -> str:
+def as_spec(shapes: Shapes | None) -> str | None:
+    if shapes is None:
+        return None
     if isinstance(shapes, Mapping):
         return json.dumps({name: value if isinstance(value, str) else group(value) for name, value in shapes.items()})
     if isinstance(shapes, str):

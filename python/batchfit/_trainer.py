@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from ._command import Progress
 from ._examples import hardest_batches, length_of
 from ._find import search
+from ._options import TrainerOptions, check_keywords
 from ._ranks import Ranks
 from ._settling import for_evaluation, for_training, size_from
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._options import FindOptions
-
-Arguments = TypeVar("Arguments")
 DEFAULT_GENERATION_LENGTH = 20
 
 
 def fit_training_arguments(
-    args: Arguments,
+    args: Any,
     model: Any,
     *,
     train_dataset: Any = None,
@@ -29,9 +27,9 @@ def fit_training_arguments(
     data_collator: Callable[[list[Any]], Any] | None = None,
     keep_effective_batch: bool = True,
     progress: Progress = True,
-    **options: Unpack[FindOptions],
-) -> Arguments:
-    """Sets the training batch, the evaluation batch and the accumulation of `args`, and returns it.
+    **options: Unpack[TrainerOptions],
+) -> None:
+    """Sets the training batch, the evaluation batch and the accumulation of `args`.
 
     Call it before making the `Trainer`, which builds its schedule from them. Precision, optimizer, checkpointing,
     device and sharding are read from `args`.
@@ -45,17 +43,20 @@ def fit_training_arguments(
         keep_effective_batch: Whether batch × accumulation × devices stays as in `args`. If not, the batch is the
             largest that fits.
         progress: As for `find`.
-        options: As for `find`.
+        options: As for `find`, without `mode`, `axis` and `require`. They override what is read from `args`.
+            `report` is the training search's.
 
     Raises:
         NothingFitsError: If no size passes. `args` is then unchanged.
+        UsageError: If a setting is wrong.
+        WorkloadError: If the model fails for a reason other than its size.
     """
-    given: Any = args
-    settings = {**settings_of(given), **options}
-    effective = given.per_device_train_batch_size * given.gradient_accumulation_steps * settings["gpus"]
+    check_keywords(options, TrainerOptions)
+    settings = {**settings_of(args), **options}
+    effective = args.per_device_train_batch_size * args.gradient_accumulation_steps * settings["gpus"]
 
     def parts_for(dataset: Any) -> dict[str, Any]:
-        return {} if dataset is None else {"make_batch": hardest_batches(dataset, collator_for(given, data_collator))}
+        return {} if dataset is None else {"make_batch": hardest_batches(dataset, collator_for(args, data_collator))}
 
     def run(options: dict[str, Any], parts: dict[str, Any], job: dict[str, Any]) -> Any:
         return search(model, options, parts, job=job, progress=progress, ranks=Ranks.current())
@@ -65,7 +66,7 @@ def fit_training_arguments(
     trained = run(
         training,
         train_parts,
-        {"accumulates": bool(training["effective_batch"]) or given.gradient_accumulation_steps > 1},
+        {"accumulates": bool(training["effective_batch"]) or args.gradient_accumulation_steps > 1},
     )
     train_size = size_from(trained, "training")
 
@@ -73,18 +74,17 @@ def fit_training_arguments(
     eval_dataset = train_dataset if eval_dataset is None else eval_dataset
     evaluation = {**for_evaluation(settings, length_of(eval_dataset)), "mode": "infer"}
     job: dict[str, Any] = {"validates": True}
-    if getattr(given, "predict_with_generate", False):
+    if getattr(args, "predict_with_generate", False):
         evaluation = {
-            "new_tokens": given.generation_max_length or DEFAULT_GENERATION_LENGTH,
+            "new_tokens": args.generation_max_length or DEFAULT_GENERATION_LENGTH,
             **evaluation,
             "mode": "generate",
         }
-        job = {**job, "beams": given.generation_num_beams or 1}
-    given.per_device_eval_batch_size = size_from(run(evaluation, eval_parts, job), "evaluation")
-    given.per_device_train_batch_size = train_size
+        job = {**job, "beams": args.generation_num_beams or 1}
+    args.per_device_eval_batch_size = size_from(run(evaluation, eval_parts, job), "evaluation")
+    args.per_device_train_batch_size = train_size
     if trained.accumulation:
-        given.gradient_accumulation_steps = trained.accumulation["steps"]
-    return args
+        args.gradient_accumulation_steps = trained.accumulation["steps"]
 
 
 def settings_of(args: Any) -> dict[str, Any]:

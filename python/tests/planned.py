@@ -1,12 +1,14 @@
 """Tiny real models, data for them, and a device that holds only so many tokens."""
 
 import random
+from pathlib import Path
 
 import torch
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
 torch.set_num_threads(1)
+PROFILE = Path(__file__).parents[2] / "crates/plan/tests/plan/profile-v1.json"
 
 
 def t5():

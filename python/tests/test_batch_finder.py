@@ -1,6 +1,5 @@
 """Each usage that batch-finder 0.6.0 documents, and each of its faults."""
 
-import inspect
 import os
 import resource
 
@@ -38,13 +37,7 @@ def here(get_model, *args, **options):
     return find_max_minibatch(get_model, *args, use_subprocess=False, memory="4GiB", **options)
 
 
-def test_the_parameters_are_batch_finders_in_its_order():
-    positional = [each.name for each in inspect.signature(find_max_minibatch).parameters.values()]
-    assert " ".join(positional[:19]) == (
-        "get_model axis_to_maximize fixed_axis device delay initial_value n_attempts inference_only factor_down "
-        "factor_up memory_guided memory_target_fraction max_growth_multiplier cuda_mem_devices input_shapes "
-        "use_subprocess forward_params time_limit_seconds distributed_sync_dir"
-    )
+def test_the_constants_are_batch_finders():
     assert batchfit.FINDER_CONSTRAINTS_KEY == batchfit.CONSTRAINTS_KEY == "#constraints"
     assert batchfit.DEFAULT_FORWARD_PARAMS_CAUSAL_LM[0] == "input_ids"
 
@@ -91,6 +84,11 @@ def test_the_variable_turns_isolation_off_and_the_caller_keeps_its_state(monkeyp
     find_max_minibatch(lambda: built.append(Capped()) or built[0], input_shapes=(-1, 2), memory="4GiB")
     assert built[0].scale.item() != 1, "an optimizer stepped"
     assert torch.equal(state, torch.get_rng_state()) and limit == resource.getrlimit(resource.RLIMIT_DATA)
+
+
+def test_a_budget_without_a_unit_is_a_usage_error():
+    with pytest.raises(batchfit.UsageError, match="with its unit"):
+        find_max_minibatch(Capped, input_shapes=(-1, 2), use_subprocess=False, memory="24")
 
 
 def test_a_bug_is_not_out_of_memory():

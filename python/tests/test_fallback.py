@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from planned import examples, gradients, hold_only, llama, pad, t5
+from planned import PROFILE, examples, gradients, hold_only, llama, pad, t5
 from torch.utils.data import DataLoader
 
 import batchfit
@@ -17,7 +17,7 @@ ROUNDING = {"rtol": 1e-4, "atol": 1e-5}
 def test_a_wrong_profile_finishes_the_epoch_with_the_unsplit_gradients(make):
     whole, cramped = make(), hold_only(make(), 60)
     data = examples(whole)
-    profile = batchfit.Profile.load(Path(__file__).parents[2] / "crates/plan/tests/plan/profile-v1.json")
+    profile = batchfit.Profile.load(PROFILE)
     wrong = {**profile, "target_len": 256 if make is t5 else None, "max_batch": 14}
     plan = batchfit.plan(data, profile=wrong)
     fallback, seen = plan.fallback(cramped), 0
@@ -40,7 +40,7 @@ def test_batches_of_any_form_are_accumulated_with_a_loss_of_their_own():
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
         return (model(part[0]) - part[1]).square().mean()
 
-    batchfit.Fallback(model).backward((inputs[:2], targets[:2]), (inputs[2:], targets[2:]), loss=loss)
+    batchfit.Fallback(model).backward((inputs[:2], targets[:2]), (inputs[2:], targets[2:]), compute_loss=loss)
     torch.testing.assert_close(model.weight.grad, expected)
 
 

@@ -38,6 +38,7 @@ def test_a_real_limit_is_met_with_the_callers_own_parts_and_nothing_of_theirs_ch
         tolerance="20%",
         confirm_steps=2,
         progress=lines.append,
+        report=tmp_path / "search.html",
     )
     assert report.confirmed and 1 < report.recommended <= report.largest < report.smallest_failed
     assert any("can't allocate memory" in (trial.message or "") for trial in report.trials)
@@ -45,6 +46,8 @@ def test_a_real_limit_is_met_with_the_callers_own_parts_and_nothing_of_theirs_ch
     assert report.framework.startswith("pytorch") and json.loads(json.dumps(report.to_dict()))["schema"] == 1
     assert "recommended" in str(report) and any(line.startswith("confirm") for line in lines)
     assert (tmp_path / "optimizer").exists()
+    page = (tmp_path / "search.html").read_text(encoding="utf-8")
+    assert "<svg" in page and report.framework in page and f">{report.recommended}<" in page
     assert torch.equal(before, model[0].weight) and model[0].weight.grad is None
     assert torch.equal(states[0], torch.get_rng_state()) and states[1] == random.getstate()
 
@@ -86,6 +89,16 @@ def test_the_command_searches_a_factory_in_a_file(tmp_path):
 def test_mistakes_are_named(model, options, words):
     with pytest.raises(batchfit.UsageError, match=words):
         batchfit.find(model, **options)
+
+
+def test_a_report_is_written_as_html_and_a_bad_path_is_refused_before_any_trial(tmp_path):
+    estimate = batchfit.estimate("gpt2", gpu="t4", report="estimate.html")
+    page = (tmp_path / "estimate.html").read_text(encoding="utf-8")
+    assert page.lower().startswith("<!doctype html>") and "<svg" in page and estimate.framework in page
+    command = [sys.executable, "-c", "open('ran-{batch}', 'w')"]
+    with pytest.raises(batchfit.UsageError, match="cannot write the report"):
+        batchfit.find_command(command, memory="1GiB", max=2, report="missing/search.html")
+    assert not list(tmp_path.glob("ran-*"))
 
 
 def test_an_estimate_is_the_commands_and_imports_no_framework():

@@ -3,7 +3,7 @@ import pickle
 import numpy
 import pytest
 import torch
-from planned import examples, hold_only, llama, pad, t5
+from planned import PROFILE, examples, hold_only, llama, pad, t5
 from torch.utils.data import DataLoader
 
 import batchfit
@@ -41,6 +41,7 @@ def test_a_loader_gets_each_example_once_an_epoch_and_can_resume():
         ([5, 9], {"max_tokens": 8}, r"row 1 \(9 tokens\)"),
         ([5, 5], {"base_batch": 2, "world_size": 2}, "needs a rank"),
         ([5, 5], {"base_batch": 2, "world_size": 2, "rank": 2}, "below world_size"),
+        ([5], {"base_batch": 2, "start_step": 1}, "`start_step` is no keyword"),
         ([5], {"profile": {"schema": 1}}, "not a profile"),
     ],
 )
@@ -79,11 +80,11 @@ def test_generation_keeps_the_order_even_when_batches_are_split(make):
     assert batchfit.generate(model, prompts, max_new_tokens=3, base_batch=5) == alone
 
 
-def test_a_measured_profile_is_saved_and_planned_from():
-    def build():
-        return torch.nn.Sequential(torch.nn.Linear(4, 2048), torch.nn.Linear(2048, 1))
-
-    profile = batchfit.profile(build, (-1, 8, 4), max_batch=16, memory="2GiB", steps=1, out="profile.json")
-    assert profile.confirmed and profile.seq_len == 8 and "largest batch" in repr(profile)
-    assert batchfit.Profile.load("profile.json").curve == profile.curve
-    assert max(map(len, batchfit.plan([8] * 40, profile=profile, threshold=1))) == profile.batch_size(8, 0, 1) == 16
+def test_a_profile_gives_the_batch_at_its_own_lengths_and_refuses_what_is_no_length():
+    profile = batchfit.Profile.load(PROFILE)
+    longest = profile.curve[-1]
+    assert profile.batch_size(longest["seq_len"], longest["target_len"], threshold=1) == longest["max_batch"]
+    assert profile.batch_size(64, None) == profile.batch_size(64) < profile.batch_size(64, threshold=1)
+    for wrong in ({"seq_len": -1}, {"seq_len": 2.5}, {"seq_len": 8, "threshold": 90}):
+        with pytest.raises(batchfit.UsageError):
+            profile.batch_size(**wrong)

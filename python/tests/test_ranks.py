@@ -40,7 +40,7 @@ def test_the_tightest_rank_of_a_launch_fails_a_trial_and_guides_the_search():
 def test_ranks_of_a_running_job_agree_on_the_tightest_size(tmp_path):
     subprocess.run(torchrun("in_job.py"), check=True, timeout=300)
     first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in range(2))
-    assert first == second
+    assert first == second and [page.name for page in tmp_path.glob("*.html")] == ["rank0.html"]
     assert first["early"] == [11, 2] and first["largest"] >= 2 and first["capacity"] == 1000 << 20
 
 

@@ -40,14 +40,21 @@ def test_no_answer_is_an_exception(tmp_path):
     assert (tmp_path / "soup.yaml").read_text() == SOUP
 
 
+def test_a_keyword_that_is_false_overrides_the_file(tmp_path):
+    (tmp_path / "soup.yaml").write_text(SOUP)
+    run = {"model": "gpt2", "lora_targets": ["c_attn"], "gpu": "t4", "strategy": "static"}
+    without = batchfit.resolve_file("soup.yaml", checkpointing=False, **run)
+    assert without.batch_size < batchfit.resolve_file("soup.yaml", **run).batch_size
+
+
 def test_a_soup_config_is_probed_in_pytorch_with_its_own_step(tmp_path):
     (tmp_path / "soup.yaml").write_text(SOUP)
     limits = {"memory": "2GiB", "max": 3, "headroom": 0, "confirm_steps": 2}
     resolved = batchfit.resolve_file("soup.yaml", write=True, effective_batch=8, **limits)
-    report = resolved["training"]["report"]
-    assert report["framework"].startswith("pytorch") and report["confirmed"]
-    assert report["inputs"][0]["shape"] == [2, 256]
-    assert report["parameters"] > batchfit.estimate("tiny-llama").parameters, "the adapters are missing"
+    report = resolved.training.report
+    assert report.framework.startswith("pytorch") and report.confirmed
+    assert report.inputs[0]["shape"] == [2, 256]
+    assert report.parameters > batchfit.estimate("tiny-llama").parameters, "the adapters are missing"
     written = "batch_size: 2  # found by running it\n  gradient_accumulation_steps: 4\n"
     assert (tmp_path / "soup.yaml").read_text() == SOUP.replace("batch_size: auto  # found by running it\n", written)
 
@@ -55,6 +62,6 @@ def test_a_soup_config_is_probed_in_pytorch_with_its_own_step(tmp_path):
 def test_a_factory_is_probed_to_its_limit_and_remembered(tmp_path):
     options = {"memory": "1GiB", "optimizer": "sgd", "tolerance": "50%", "headroom": "50%", "confirm_steps": 2}
     resolution = batchfit.resolve("auto", lambda: torch.nn.Linear(1, 1 << 22), (-1, 1), start=16, **options)
-    assert resolution.strategy == "probe" and resolution.report["limited_by"] == "memory"
-    assert resolution.batch_size < resolution.report["largest"] < 64
+    assert resolution.strategy == "probe" and resolution.report.limited_by == "memory"
+    assert resolution.batch_size < resolution.report.largest < 64
     assert len(list((tmp_path / "cache" / "results").iterdir())) == 1

@@ -20,9 +20,8 @@ class Capped(torch.nn.Linear):
 early = batchfit.find_max_minibatch(lambda: Capped(2, 2), input_shapes=(-1, 2), use_subprocess=False, memory="1GiB")
 torch.distributed.init_process_group("gloo")
 budget = ["1400MiB", "1000MiB"][rank]
-report = batchfit.find(
-    lambda: torch.nn.Linear(1, 1 << 22), (-1, 1), optimizer=None, memory=budget, confirm=False, max_trials=2, start=2
-)
+options = {"memory": budget, "confirm": False, "max_trials": 2, "start": 2, "report": f"rank{rank}.html"}
+report = batchfit.find(lambda: torch.nn.Linear(1, 1 << 22), (-1, 1), optimizer=None, **options)
 answers = {"early": early, "largest": report.largest, "capacity": report.memory[0]["capacity_bytes"]}
 pathlib.Path(f"rank{rank}.json").write_text(json.dumps(answers))
 torch.distributed.destroy_process_group()
