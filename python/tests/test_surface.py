@@ -1,0 +1,127 @@
+"""The public names, which a release promises to keep, and their docstrings."""
+
+import doctest
+import inspect
+import json
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from planned import PROFILE
+
+import batchfit
+from batchfit import _options
+
+EXPORTS = {name: getattr(batchfit, name) for name in batchfit.__all__}
+DUNDERS = ("__iter__", "__len__", "__getitem__")
+
+
+def own_members(kind):
+    """With those of its private bases."""
+    bases = [base for base in reversed(kind.__mro__) if base.__module__.startswith("batchfit")]
+    names = {name for base in bases for name in vars(base) if not name.startswith("_") or name in DUNDERS}
+    return {name: getattr(kind, name) for name in sorted(names)}
+
+
+def fields(kind):
+    return {name: form for name, form in inspect.get_annotations(kind).items() if not name.startswith("_")}
+
+
+def keywords(function):
+    """What `**options` stands for."""
+    options = inspect.signature(function).parameters.get("options")
+    return sorted(getattr(_options, options.annotation[len("Unpack[") : -1]).__optional_keys__) if options else []
+
+
+def signature(function):
+    """Without the types, which each version of Python prints in its own way."""
+    parameters = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+    return str(inspect.Signature(parameters))
+
+
+def surface():
+    """One promise a line."""
+    for name, item in EXPORTS.items():
+        if inspect.isfunction(item):
+            yield name + signature(item)
+            yield from (f"{name}({keyword}=)" for keyword in keywords(item))
+        elif not inspect.isclass(item):
+            yield name if name == "__version__" else f"{name} = {item!r}"
+        elif issubclass(item, Exception):
+            yield f"class {name}({', '.join(base.__name__ for base in item.__bases__)})"
+        else:
+            yield f"class {name}{signature(item)}".removesuffix("()")
+            yield from (f"{name}.{field}" for field in sorted(fields(item)))
+            for member, value in own_members(item).items():
+                yield f"{name}.{member}{signature(value) if callable(value) else ''}"
+
+
+def documented():
+    for name, item in EXPORTS.items():
+        if callable(item):
+            yield name, item
+        if inspect.isclass(item):
+            yield from ((f"{name}.{member}", value) for member, value in own_members(item).items() if member[0] != "_")
+
+
+def test_the_surface_is_the_pinned_one():
+    pinned, actual = set(Path(__file__).with_name("surface.txt").read_text().splitlines()), set(surface())
+    assert not pinned - actual, "this breaks callers, unless a signature only gained a keyword with a default"
+    assert not actual - pinned, "add these to surface.txt, if they are to be kept for good"
+    assert {name for name in vars(batchfit) if not name.startswith("_")} == set(EXPORTS) - {"__version__"}
+
+
+def test_each_docstring_names_every_parameter_and_field():
+    for name, item in documented():
+        assert item.__doc__, name
+        takes_arguments = callable(item) and not (inspect.isclass(item) and issubclass(item, Exception))
+        words = set(inspect.signature(item).parameters) - {"self"} if takes_arguments else set()
+        words |= set(fields(item)) if inspect.isclass(item) else set()
+        assert not words - set(re.findall(r"\w+", item.__doc__)), name
+
+
+# Not --doctest-modules, which would import the source folder in place of the installed wheel.
+@pytest.mark.parametrize("name", [name for name, item in documented() if ">>>" in (item.__doc__ or "")])
+def test_example(name):
+    example = doctest.DocTestParser().get_doctest(dict(documented())[name].__doc__, {}, name, None, 0)
+    assert doctest.DocTestRunner(verbose=False).run(example).failed == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "functions"),
+    [
+        ("find", "find find_command fit_lightning fit_training_arguments"),
+        ("estimate", "estimate"),
+        ("profile", "profile"),
+        ("plan", "plan plan_trainer"),
+        ("resolve", "resolve resolve_file"),
+    ],
+)
+def test_keywords_are_the_commands_flags_and_no_others_are_taken(command, functions):
+    usage = subprocess.check_output([sys.executable, "-m", "batchfit", command, "--help"], encoding="utf-8")
+    flags = {flag.replace("-", "_") for flag in re.findall(r"^ +--(?:no-)?([\w-]+)", usage, re.MULTILINE)}
+    for function in map(EXPORTS.get, functions.split()):
+        assert not set(keywords(function)) - flags
+        parameters = inspect.signature(function).parameters.values()
+        required = [None for each in parameters if each.default is each.empty and each.name != "options"]
+        with pytest.raises(batchfit.UsageError, match="`help` is no keyword"):
+            function(*required, help=True)
+
+
+def test_results_have_the_keys_of_their_json_and_are_read_only():
+    Path("run.toml").write_text('batch = "auto"')
+    config = batchfit.resolve_file("run.toml", key="batch", model="gpt2", gpu="t4")
+    report = batchfit.find_command([sys.executable, "-c", "{batch}"], memory="1GiB", require=2)
+    summary, profile = batchfit.plan([3, 4], max_tokens=8).summary(), batchfit.Profile.load(PROFILE)
+    for result in (config, config.training, config.training.estimate, report, report.trials[0], summary, profile):
+        assert set(result) - {"schema"} == set(fields(type(result)))
+        assert result.to_dict() == json.loads(json.dumps(dict(result))) == pickle.loads(pickle.dumps(result))
+        result.to_dict().clear()
+        assert len(result) > 0
+        with pytest.raises(AttributeError, match="read-only"):
+            result.warnings = []
+        with pytest.raises(TypeError):
+            type(result)()
