@@ -6,9 +6,16 @@ use crate::support::{batchfit, budget_with_room, number, trials};
 #[test]
 #[cfg(target_os = "linux")]
 fn the_bounds_hold_in_a_fresh_run() {
-    let workload = &format!("find --json --model tiny-llama --seq-len 64 {}", budget_with_room("candle", 80));
+    let model = "find --json --model tiny-llama --seq-len 128";
+    // The resident size differs by a MiB or so between processes, so the budget lies midway between two sizes' peaks.
+    let peak = |size: u64| {
+        let alone = batchfit(&format!("{model} --memory 1GiB --no-confirm --min {size} --max {size}"), &[]).json(0);
+        number(&trials(&alone)[0]["peak_bytes"])
+    };
+    let workload = &format!("{model} --memory {}", peak(6).midpoint(peak(7)));
     let report = batchfit(workload, &["--tolerance", "0"]).json(0);
     assert!(report["confirmed"] == true && report["framework"] == "candle 0.11" && report["device"] == "cpu");
+    assert!(report["largest"] == 6 && report["smallest_failed"] == 7, "{report}");
     let failure = trials(&report).iter().find(|trial| trial["size"] == report["smallest_failed"]).unwrap();
     assert_eq!(failure["outcome"], "out_of_memory");
 
