@@ -2,15 +2,16 @@
 
 use std::fmt;
 
+use batchfit_backend::shared::check_tokens;
 use batchfit_backend::{
-    BackendError, Description, Failure, Mode, Optimizer, Outcome, Signature, StepSettings, Trial, TrialBackend,
+    BackendError, Description, Mode, Optimizer, Outcome, Signature, StepSettings, Trial, TrialBackend,
 };
 use burn::module::Module;
 use burn::tensor::{DType, Device, FloatDType, Tensor};
 
 use crate::device::Target;
 use crate::model::{self, Closures, Model};
-use crate::{Inputs, failure, tokens};
+use crate::{Inputs, failure};
 
 /// Runs a Burn module's training or inference step at whatever size a trial asks for.
 ///
@@ -171,11 +172,10 @@ impl TrialBackend for BurnBackend {
 
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
         require_usable(&self.target)?;
-        if let (Some(limit), Some(length)) = (self.max_positions, tokens::length(trial))
-            && length > limit as u64
+        if let Some(limit) = self.max_positions
+            && let Some(too_long) = check_tokens(trial, limit)?
         {
-            let message = format!("a sequence of {length} tokens is past the model's limit of {limit} positions");
-            return Ok(Outcome::SizeLimit(Failure::new(message)));
+            return Ok(too_long);
         }
         let result = self.run_steps(trial);
         let passed = matches!(result, Ok(Outcome::Fits(_)));

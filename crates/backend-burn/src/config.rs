@@ -9,15 +9,6 @@ use crate::device::Target;
 use crate::model::Closures;
 use crate::transformer::Transformer;
 
-/// Tells whether [`BurnBackend::from_config`] can build `config`, without making any weights.
-///
-/// # Errors
-///
-/// A usage error that says why not, and lists the families that can be built.
-pub fn check_config(config: &ModelConfig) -> Result<(), BackendError> {
-    Blueprint::from_config(config).map(drop).map_err(BackendError::usage)
-}
-
 impl BurnBackend {
     /// The transformer that `config` describes, with random weights, ready for trials in `mode`.
     ///
@@ -25,7 +16,7 @@ impl BurnBackend {
     ///
     /// # Errors
     ///
-    /// When [`check_config`] fails, the device or its precision is missing, or the weights cannot be allocated.
+    /// When the family cannot be built (the message lists those that can), the device or its precision is missing, or the weights cannot be allocated.
     pub fn from_config(config: &ModelConfig, settings: &StepSettings, mode: Mode) -> Result<Self, BackendError> {
         let blueprint = Blueprint::from_config(config).map_err(BackendError::usage)?;
         let (signature, max_positions) = (blueprint.signature(), blueprint.max_positions);

@@ -1,7 +1,6 @@
 //! The tensors that a step is given.
 
-use std::fmt;
-
+use batchfit_backend::shared::Tensors;
 use batchfit_backend::{Input, Trial};
 use burn::tensor::{Bool, DType, Device, Element, Int, Tensor, TensorData, bf16, f16};
 
@@ -15,9 +14,8 @@ use crate::failure;
 /// operations do, which ends the search with an error that says what is there.
 #[derive(Debug)]
 pub struct Inputs {
-    tensors: Vec<(Input, Flat)>,
+    tensors: Tensors<(Input, Flat)>,
     device: Device,
-    size: u64,
 }
 
 /// An input's name or its position. A `&str` and a `usize` both convert to it.
@@ -42,8 +40,7 @@ impl Inputs {
     pub(crate) fn write(trial: &Trial, precision: DType, target: &Target) -> Result<Self, String> {
         let device = target.device_for(trial.mode);
         let write = |input: &Input| Ok((input.clone(), Flat::write(input, precision, &device, target.buffer_cap)?));
-        let tensors = trial.inputs.iter().map(write).collect::<Result<_, String>>()?;
-        Ok(Self { tensors, device, size: trial.size })
+        Ok(Self { tensors: Tensors::of::<String>(trial, write)?, device })
     }
 
     /// A float input of rank `D`.
@@ -72,7 +69,7 @@ impl Inputs {
 
     /// Whether there is such an input.
     pub fn contains<'a>(&self, key: impl Into<InputKey<'a>>) -> bool {
-        self.get(key.into()).is_some()
+        self.get(key.into()).is_ok()
     }
 
     /// The device for any tensor that the step makes itself. It has autodiff in training.
@@ -82,7 +79,7 @@ impl Inputs {
 
     /// The size being tried, for a model that makes its own data.
     pub fn size(&self) -> u64 {
-        self.size
+        self.tensors.size
     }
 
     /// Whether this step trains. Burn's dropout and batch norm know this by themselves.
@@ -92,7 +89,7 @@ impl Inputs {
 
     /// An input of any kind as floats of `dtype`, because masks are written in all of them.
     pub(crate) fn as_float<const D: usize>(&self, name: &str, dtype: DType) -> Option<Tensor<D>> {
-        let (input, flat) = self.get(name.into())?;
+        let (input, flat) = self.get(name.into()).ok()?;
         let floats = match flat {
             Flat::Float(flat) => flat.clone(),
             Flat::Int(flat) => flat.clone().float(),
@@ -101,21 +98,15 @@ impl Inputs {
         Some(floats.cast(dtype).reshape(dims::<D>(input)))
     }
 
-    fn get(&self, key: InputKey<'_>) -> Option<&(Input, Flat)> {
+    fn get(&self, key: InputKey<'_>) -> Result<&(Input, Flat), String> {
         match key {
-            InputKey::Name(name) => self.tensors.iter().find(|(input, _)| input.name == name),
-            InputKey::Position(position) => self.tensors.get(position),
+            InputKey::Name(name) => self.tensors.called(name),
+            InputKey::Position(position) => self.tensors.at(position),
         }
     }
 
     fn find(&self, key: InputKey<'_>) -> &(Input, Flat) {
-        self.get(key).unwrap_or_else(|| {
-            let names: Vec<_> = self.tensors.iter().map(|(input, _)| format!("`{}`", input.name)).collect();
-            match names.as_slice() {
-                [] => panic!("there is no input {key}; the trial has no inputs"),
-                names => panic!("there is no input {key}; the inputs are {}", names.join(", ")),
-            }
-        })
+        self.get(key).unwrap_or_else(|missing| panic!("{missing}"))
     }
 }
 
@@ -128,15 +119,6 @@ impl<'a> From<&'a str> for InputKey<'a> {
 impl From<usize> for InputKey<'_> {
     fn from(position: usize) -> Self {
         Self::Position(position)
-    }
-}
-
-impl fmt::Display for InputKey<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(name) => write!(formatter, "called `{name}`"),
-            Self::Position(position) => write!(formatter, "at position {position}"),
-        }
     }
 }
 

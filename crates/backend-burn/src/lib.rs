@@ -36,5 +36,6 @@ mod transformer;
 
 pub use adapter::{Adapter, adapters};
 pub use backend::BurnBackend;
-pub use config::check_config;
+/// The version of Burn that this crate was built with.
+pub use burn;
 pub use inputs::{InputKey, Inputs};

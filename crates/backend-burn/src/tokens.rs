@@ -1,12 +1,9 @@
 //! The inputs of the built-in language models.
 
-use batchfit_backend::Trial;
+use batchfit_backend::shared::{IDS, MASK};
 use burn::tensor::{DType, Int, Tensor};
 
 use crate::Inputs;
-
-const IDS: &str = "input_ids";
-const MASK: &str = "attention_mask";
 
 /// Token ids, and which of them are not padding.
 pub(crate) struct Tokens {
@@ -21,14 +18,5 @@ impl Tokens {
     pub(crate) fn of(inputs: &Inputs, dtype: DType) -> Self {
         let ids = if inputs.contains(IDS) { inputs.int(IDS) } else { inputs.int(0) };
         Self { ids, mask: inputs.as_float(MASK, dtype) }
-    }
-}
-
-/// The length of the sequences in a trial, known before any tensor is made.
-pub(crate) fn length(trial: &Trial) -> Option<u64> {
-    let ids = trial.inputs.iter().find(|input| input.name == IDS).or(trial.inputs.first())?;
-    match ids.shape[..] {
-        [_, length] => Some(length),
-        _ => None,
     }
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use batchfit_backend::shared::check_tokens;
 use batchfit_backend::{
-    BackendError, Description, Failure, Mode, Optimizer, Outcome, Signature, StepSettings, Trial, TrialBackend,
+    BackendError, Description, Mode, Optimizer, Outcome, Signature, StepSettings, Trial, TrialBackend,
 };
 use candle_core::{DType, Device, Tensor, Var};
 use candle_nn::{VarBuilder, VarMap};
@@ -11,7 +12,7 @@ use candle_nn::{VarBuilder, VarMap};
 use crate::accelerator::Gauge;
 use crate::trainer::{self, Trainer};
 use crate::weights::Weights;
-use crate::{Inputs, device, message, tokens};
+use crate::{Inputs, device, message};
 
 const FRAMEWORK: &str = "candle 0.11";
 
@@ -142,7 +143,7 @@ impl CandleBackend {
     ///
     /// A prefix is made of whole parts of a name: `layer.1` covers `layer.1.weight`, and not `layer.10.weight`.
     #[must_use]
-    pub fn frozen(mut self, prefixes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn with_frozen(mut self, prefixes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.weights.frozen.extend(prefixes.into_iter().map(Into::into));
         self.built_for = None;
         self.trainer = None;
@@ -162,7 +163,7 @@ impl CandleBackend {
     fn check_frozen(&self) -> Result<(), BackendError> {
         self.weights.unmatched_prefix().map_or(Ok(()), |prefix| {
             Err(BackendError::usage(format!(
-                "no variable is named `{prefix}` or lies under it; give `frozen` the names used with the `VarBuilder`"
+                "no variable is named `{prefix}` or lies under it; give `with_frozen` the names used with the `VarBuilder`"
             )))
         })
     }
@@ -221,11 +222,10 @@ impl TrialBackend for CandleBackend {
         if trial.mode == Mode::Train && !self.can_train {
             return Err(BackendError::usage("this model was built for inference; give `from_config` the mode `train`"));
         }
-        if let (Some(limit), Some(length)) = (self.max_positions, tokens::length(trial))
-            && length > limit as u64
+        if let Some(limit) = self.max_positions
+            && let Some(too_long) = check_tokens(trial, limit)?
         {
-            let message = format!("a sequence of {length} tokens is past the model's limit of {limit} positions");
-            return Ok(Outcome::SizeLimit(Failure::new(message)));
+            return Ok(too_long);
         }
         let outcome = match self.begin(trial) {
             Ok(inputs) => trial.run_steps(|| self.step(&inputs).map_err(|error| message::of(&error))),

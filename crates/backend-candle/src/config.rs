@@ -9,31 +9,22 @@ use crate::stock::{self, Stock};
 use crate::transformer::Transformer;
 use crate::{CandleBackend, Inputs, device};
 
-/// Tells whether [`CandleBackend::from_config`] can build `config` for `mode`, without making any weights.
-///
-/// # Errors
-///
-/// A usage error that says why not, and lists the families that can be built.
-pub fn check_config(config: &ModelConfig, mode: Mode) -> Result<(), BackendError> {
-    choose(config, mode).map(drop)
-}
-
 impl CandleBackend {
     /// The model that `config` describes, with random weights, for trials in `mode`.
     ///
-    /// Training uses a transformer built from the config's [`Blueprint`]. Inference uses the model of
+    /// Training uses a transformer built from the config. Inference uses the model of
     /// candle-transformers where it has one, and otherwise that transformer too. The model takes `input_ids` and an
     /// optional `attention_mask`, which stock decoders ignore; labels are derived from the ids.
     ///
     /// # Errors
     ///
-    /// When [`check_config`] fails, Candle lacks the device or the precision, or the weights cannot be allocated.
+    /// When the family cannot be built (the message lists those that can), Candle lacks the device or the precision, or the weights cannot be allocated.
     pub fn from_config(config: &ModelConfig, settings: &StepSettings, mode: Mode) -> Result<Self, BackendError> {
         let choice = choose(config, mode)?;
         let signature = config.signature().map_err(BackendError::usage)?;
         let mut backend = Self::load(settings, &VarMap::new(), &device::open(settings.device())?, choice.build, mode)?;
         backend.description.warnings.extend(choice.warnings.into_iter().map(str::to_owned));
-        backend.max_positions = choice.max_positions;
+        backend.max_positions = Some(choice.max_positions.unwrap_or(usize::MAX));
         backend.can_train = choice.can_train;
         Ok(backend.with_model(config.name()).with_signature(signature))
     }
@@ -58,7 +49,7 @@ fn choose(config: &ModelConfig, mode: Mode) -> Result<Choice, BackendError> {
             "{}: Candle cannot run this `{}` model: {cause}. For inference it builds gpt2, {}. To measure another \
              model, search with its own script: `batchfit find -- COMMAND {{batch}}`",
             config.name(),
-            config.model_type().escape_debug(),
+            config.family().escape_debug(),
             stock::model_types().collect::<Vec<_>>().join(", ")
         ))),
         (_, Err(error), Ok(_)) => {

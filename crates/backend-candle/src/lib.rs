@@ -35,6 +35,9 @@ mod transformer;
 mod weights;
 
 pub use backend::CandleBackend;
-pub use config::check_config;
+/// The version of Candle that this crate was built with.
+pub use candle_core;
+/// The version of Candle's layers that this crate was built with.
+pub use candle_nn;
 pub use device::devices;
 pub use inputs::Inputs;

@@ -1,12 +1,9 @@
 //! The inputs of the built-in language models.
 
-use batchfit_backend::Trial;
+use batchfit_backend::shared::{IDS, MASK};
 use candle_core::{DType, Result, Tensor};
 
 use crate::Inputs;
-
-const IDS: &str = "input_ids";
-const MASK: &str = "attention_mask";
 
 /// Token ids, and which of them are not padding.
 pub(crate) struct Tokens {
@@ -20,23 +17,11 @@ impl Tokens {
     /// The ids are `input_ids`, or else the first input, because shapes written as tuples have no names of their own.
     pub(crate) fn of(inputs: &Inputs) -> Result<Self> {
         let ids = inputs.get(IDS).or_else(|missing| inputs.iter().next().map(|(_, first)| first).ok_or(missing))?;
-        if ids.rank() != 2 || ids.elem_count() == 0 {
-            candle_core::bail!("the model takes token ids of shape (batch_size, seq_len), not {:?}", ids.shape());
-        }
         Ok(Self { ids: ids.to_dtype(DType::U32)?, mask: inputs.get(MASK).ok().cloned() })
     }
 
     /// The mask, or one that hides nothing.
     pub(crate) fn mask_or_ones(&self) -> Result<Tensor> {
         self.mask.clone().map_or_else(|| self.ids.ones_like(), Ok)
-    }
-}
-
-/// The length of the sequences in a trial, known before any tensor is made.
-pub(crate) fn length(trial: &Trial) -> Option<u64> {
-    let ids = trial.inputs.iter().find(|input| input.name == IDS).or(trial.inputs.first())?;
-    match ids.shape[..] {
-        [_, length] => Some(length),
-        _ => None,
     }
 }

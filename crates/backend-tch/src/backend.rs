@@ -116,7 +116,7 @@ impl TchBackend {
     ///
     /// A prefix is made of whole parts of a name: `layer.1` covers `layer.1.weight`, and not `layer.10.weight`.
     #[must_use]
-    pub fn frozen(mut self, prefixes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn with_frozen(mut self, prefixes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         for prefix in prefixes {
             self.weights.freeze(prefix.into());
         }
@@ -136,7 +136,7 @@ impl TchBackend {
     fn check_frozen(&self) -> Result<(), BackendError> {
         self.weights.unmatched_prefix.as_ref().map_or(Ok(()), |prefix| {
             Err(BackendError::usage(format!(
-                "no variable is named `{prefix}` or lies under it; give `frozen` the names that `variables` lists"
+                "no variable is named `{prefix}` or lies under it; give `with_frozen` the names that `variables` lists"
             )))
         })
     }
@@ -190,8 +190,8 @@ impl TrialBackend for TchBackend {
                 "the model has no variable to train; freeze fewer of them, or use the mode `infer`",
             ));
         }
-        if let Some(limit) = self.model.check(trial)? {
-            return Ok(Outcome::SizeLimit(limit));
+        if let Some(too_long) = self.model.check(trial)? {
+            return Ok(too_long);
         }
         attempt(|| self.setup.meter.reset()).map_err(BackendError::workload)?;
         let outcome = self

@@ -6,16 +6,6 @@ use batchfit_model::{Blueprint, ModelConfig};
 use crate::TchBackend;
 use crate::transformer::Transformer;
 
-/// Tells whether [`TchBackend::from_config`] can build `config`, without making any weights. Every family that it
-/// builds runs in both modes.
-///
-/// # Errors
-///
-/// A usage error that says why not, and lists the families that can be built.
-pub fn check_config(config: &ModelConfig, _mode: Mode) -> Result<(), BackendError> {
-    Blueprint::from_config(config).map(drop).map_err(BackendError::usage)
-}
-
 impl TchBackend {
     /// The transformer that `config` describes, with random weights. It runs trials in either mode.
     ///
@@ -24,7 +14,7 @@ impl TchBackend {
     ///
     /// # Errors
     ///
-    /// When [`check_config`] fails, libtorch cannot reach the device, or the weights cannot be allocated.
+    /// When the family cannot be built (the message lists those that can), libtorch cannot reach the device, or the weights cannot be allocated.
     pub fn from_config(config: &ModelConfig, settings: &StepSettings, _mode: Mode) -> Result<Self, BackendError> {
         let blueprint = Blueprint::from_config(config).map_err(BackendError::usage)?;
         let backend = Self::build(settings, |path| Transformer::new(&blueprint, path))?;

@@ -2,7 +2,8 @@
 
 use std::ops::Index;
 
-use batchfit_backend::{DType, Input, Mode, Trial};
+use batchfit_backend::shared::Tensors;
+use batchfit_backend::{DType, Input, Trial};
 use tch::{Device, Kind, Result, TchError, Tensor};
 
 /// Values are copied in pieces of this many, so that making an input takes little more than the input.
@@ -12,16 +13,11 @@ const PIECE: usize = 1 << 14;
 ///
 /// They are on the model's device and hold valid values. `f32` inputs follow the model's precision.
 #[derive(Debug)]
-pub struct Inputs {
-    tensors: Vec<(String, Tensor)>,
-    size: u64,
-    training: bool,
-}
+pub struct Inputs(Tensors<Tensor>);
 
 impl Inputs {
     pub(crate) fn write(trial: &Trial, precision: Kind, device: Device) -> Result<Self> {
-        let tensors = trial.inputs.iter().map(|input| Ok((input.name.clone(), tensor(input, precision, device)?)));
-        Ok(Self { tensors: tensors.collect::<Result<_>>()?, size: trial.size, training: trial.mode == Mode::Train })
+        Tensors::of(trial, |input| tensor(input, precision, device)).map(Self)
     }
 
     /// The input called `name`.
@@ -30,32 +26,22 @@ impl Inputs {
     ///
     /// When there is none. The message lists the names that there are.
     pub fn get(&self, name: &str) -> Result<&Tensor> {
-        let found = self.iter().find_map(|(candidate, tensor)| (candidate == name).then_some(tensor));
-        found.ok_or_else(|| TchError::Torch(format!("there is no input called `{name}`; {}", self.listing())))
+        self.0.called(name).map_err(TchError::Torch)
     }
 
     /// Each input with its name, in the order of the shapes.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
+        self.0.iter()
     }
 
     /// The size being tried, for a model that makes its own data.
     pub fn size(&self) -> u64 {
-        self.size
+        self.0.size
     }
 
     /// Whether this step trains: the flag for dropout and batch norm.
     pub fn is_training(&self) -> bool {
-        self.training
-    }
-
-    fn listing(&self) -> String {
-        let names: Vec<_> = self.iter().map(|(name, _)| format!("`{name}`")).collect();
-        if names.is_empty() {
-            "the trial has no inputs".to_owned()
-        } else {
-            format!("the inputs are {}", names.join(", "))
-        }
+        self.0.is_training
     }
 }
 
@@ -64,10 +50,7 @@ impl Index<usize> for Inputs {
     type Output = Tensor;
 
     fn index(&self, position: usize) -> &Tensor {
-        match self.tensors.get(position) {
-            Some((_, tensor)) => tensor,
-            None => panic!("there is no input at position {position}; {}", self.listing()),
-        }
+        self.0.at(position).unwrap_or_else(|missing| panic!("{missing}"))
     }
 }
 

@@ -19,7 +19,6 @@ mod transformer;
 mod weights;
 
 pub use backend::TchBackend;
-pub use config::check_config;
 pub use device::devices;
 pub use inputs::Inputs;
 pub use model::ForwardOutput;

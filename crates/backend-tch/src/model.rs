@@ -1,6 +1,6 @@
 //! What the backend needs from each kind of model.
 
-use batchfit_backend::{BackendError, Failure, Trial};
+use batchfit_backend::{BackendError, Outcome, Trial};
 use tch::{Result, Tensor};
 
 use crate::Inputs;
@@ -10,7 +10,7 @@ pub(crate) trait Model {
     fn forward(&mut self, inputs: &Inputs) -> Result<Vec<Tensor>>;
 
     /// Looks at a trial before any tensor is made: an error if the inputs are wrong, or the limit that they pass.
-    fn check(&self, _trial: &Trial) -> std::result::Result<Option<Failure>, BackendError> {
+    fn check(&self, _trial: &Trial) -> std::result::Result<Option<Outcome>, BackendError> {
         Ok(None)
     }
 

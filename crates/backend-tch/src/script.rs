@@ -91,7 +91,7 @@ impl Model for Script {
         self.module.forward(inputs, by_name)
     }
 
-    fn check(&self, trial: &Trial) -> Result<Option<Failure>, BackendError> {
+    fn check(&self, trial: &Trial) -> Result<Option<Outcome>, BackendError> {
         let given = trial.inputs.len();
         let (least, most) = (self.arguments.iter().filter(|argument| argument.required).count(), self.arguments.len());
         if (least.max(1)..=most).contains(&given) {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// What runs the trials, and where. Whatever is not known is left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Description {
@@ -86,6 +87,7 @@ impl Description {
 
 /// Memory that trials can fill: one GPU's, or the host's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Pool {
     /// Such as `cuda:0` or [`Pool::HOST`].

@@ -39,7 +39,10 @@ mod outcome;
 pub mod protocol;
 mod serve;
 mod settings;
+#[doc(hidden)]
+pub mod shared;
 mod trial;
+#[doc(hidden)]
 pub mod verdict;
 
 pub use accumulation::Accumulation;

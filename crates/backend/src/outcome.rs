@@ -33,6 +33,7 @@ impl Outcome {
     }
 
     /// The outcome that a verdict stands for, unless it is an error.
+    #[doc(hidden)]
     pub fn from_verdict(verdict: Verdict) -> Option<Self> {
         let failure = Failure { message: verdict.line, suspected: verdict.suspected };
         match verdict.cause {
@@ -130,6 +131,7 @@ impl Measurement {
 
 /// The most that a trial held in one pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Peak {
     /// The [`Pool`](crate::Pool)'s name.

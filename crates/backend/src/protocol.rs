@@ -13,29 +13,36 @@ pub const MARKER: &str = "@batchfit ";
 pub const VERSION: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Request {
+    /// Run the workload at one size.
     Trial {
         id: u64,
         #[serde(flatten)]
         trial: Trial,
     },
     /// The pools as the budget leaves them, for a worker of batchfit's own that enforces them itself.
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     Budget { memory: Vec<Pool> },
     #[serde(other)]
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     Unknown,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Reply {
+    /// Sent once the model is loaded.
     Ready {
         protocol: u32,
         #[serde(flatten)]
         description: Description,
     },
-    /// In place of `Ready`, when the model could not be loaded.
+    /// In place of `ready`, when the model could not be loaded.
     Failed(Judgement),
+    /// The answer to the trial of this `id`.
     Result {
         id: u64,
         #[serde(flatten)]
@@ -44,10 +51,12 @@ pub enum Reply {
     /// Printed by a command, or by each of its ranks, to tell of memory that cannot be seen from outside.
     Memory { memory: Vec<Peak> },
     #[serde(other)]
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     Unknown,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Word {
     Fits,
@@ -63,6 +72,7 @@ pub enum Word {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 pub struct Judgement {
     outcome: Word,
     #[serde(skip_serializing_if = "Option::is_none")]

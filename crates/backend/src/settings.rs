@@ -9,6 +9,7 @@ use crate::{ParseSettingError, named};
 
 named! {
     /// What a step does.
+    #[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
     Mode, "mode" {
         /// Forward, backward and the optimizer.
         #[default]
@@ -24,6 +25,7 @@ named! {
 
 named! {
     /// The type of the weights and activations.
+    #[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
     Precision, "precision" {
         /// 32-bit floats.
         #[default]

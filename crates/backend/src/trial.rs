@@ -11,6 +11,7 @@ use crate::{BackendError, Measurement, Mode, Outcome};
 
 /// Why a trial is run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Purpose {
@@ -23,6 +24,7 @@ pub enum Purpose {
 
 /// A size to try, and the inputs at that size.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Trial {
     /// The value of the searched axis, usually the batch.

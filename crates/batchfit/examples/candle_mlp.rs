@@ -1,6 +1,6 @@
 //! Finds the batch for a Candle model of your own: `cargo run --release --example candle_mlp`.
 
-use batchfit::candle::{CandleBackend, Inputs};
+use batchfit::candle::{CandleBackend, Inputs, candle_nn};
 use batchfit::{Budget, Search, StepSettings};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

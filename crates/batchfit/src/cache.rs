@@ -1,18 +1,19 @@
 //! Remembers where searches ended, so that the next one starts there.
 
-use std::fs::{self, File};
+use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use batchfit_backend::{Description, Mode, Pool, TrialBackend};
+use batchfit_files::Draft;
 use batchfit_search::{Event, Hint, Report, Search, SearchError};
 use serde::{Deserialize, Serialize};
 
-const VERSION: u32 = 1;
+const SCHEMA: u32 = 1;
 const RESULTS: &str = "results";
-const MAX_ENTRY_BYTES: u64 = 64 << 10;
+const MAX_ENTRY_BYTES: usize = 64 << 10;
 /// Beyond this, the entries that were used longest ago go.
 const MAX_ENTRIES: usize = 1000;
 
@@ -52,7 +53,7 @@ pub struct CacheEntry {
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    version: u32,
+    schema: u32,
     #[serde(flatten)]
     entry: CacheEntry,
     hint: Hint,
@@ -116,9 +117,9 @@ impl Cache {
             observe(event);
         })?;
         if let Some(((path, shapes), hint)) = loaded.zip(report.hint) {
-            let stored = Stored { version: VERSION, entry: CacheEntry::of(&report, program, shapes), hint };
+            let stored = Stored { schema: SCHEMA, entry: CacheEntry::of(&report, program, shapes), hint };
             // A cache that cannot be written costs only time.
-            let _ = write(folder, &path, &stored).and_then(|()| prune(folder));
+            let _ = write(&path, &stored).and_then(|()| prune(folder));
         }
         Ok(report)
     }
@@ -162,19 +163,12 @@ fn file_name(question: &(String, String), description: &Description) -> String {
 }
 
 fn read(path: &Path) -> Option<Stored> {
-    // Opening a pipe could wait for ever.
-    fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-    let file = io::BufReader::new(File::open(path).ok()?.take(MAX_ENTRY_BYTES));
-    serde_json::from_reader(file).ok().filter(|stored: &Stored| stored.version == VERSION)
+    let bytes = batchfit_files::read_capped(path, MAX_ENTRY_BYTES).ok()?;
+    serde_json::from_slice(&bytes).ok().filter(|stored: &Stored| stored.schema == SCHEMA)
 }
 
-fn write(folder: &Path, path: &Path, stored: &Stored) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let name = path.file_name().unwrap_or_default();
-    let new = tempfile::Builder::new().prefix(name).suffix(".tmp").tempfile_in(folder)?;
-    fs::write(&new, serde_json::to_vec_pretty(stored)?)?;
-    new.persist(path)?;
-    Ok(())
+fn write(path: &Path, stored: &Stored) -> io::Result<()> {
+    batchfit_files::store(path, &serde_json::to_vec_pretty(stored)?)
 }
 
 fn prune(folder: &Path) -> io::Result<()> {
@@ -189,10 +183,7 @@ fn prune(folder: &Path) -> io::Result<()> {
 /// Entries, and what killed runs left of theirs. The folder may be one in which the user keeps results too.
 fn own_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let is_own = |name: &str| {
-        name.split_once(".json")
-            .is_some_and(|(hash, rest)| is_hash(hash) && (rest.is_empty() || rest.ends_with(".tmp")))
-    };
+    let is_own = |name: &str| name.strip_suffix(".json").is_some_and(is_hash) || Draft::is_leftover(name);
     let entries = match fs::read_dir(folder) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
             return Ok(Vec::new());

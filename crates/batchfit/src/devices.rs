@@ -55,16 +55,3 @@ pub fn devices() -> Vec<DeviceInfo> {
     }
     devices
 }
-
-/// The first NVIDIA GPU, without asking any framework, so that it takes no time. `backends` is left empty.
-pub fn first_gpu() -> Option<DeviceInfo> {
-    let gpu = gpus().into_iter().next()?;
-    let (capacity_bytes, free_bytes) = (Some(gpu.total_bytes), Some(gpu.free_bytes));
-    Some(DeviceInfo {
-        device: Device::Cuda(gpu.index),
-        name: gpu.name,
-        capacity_bytes,
-        free_bytes,
-        backends: Vec::new(),
-    })
-}

@@ -6,7 +6,7 @@
 //! ```no_run
 //! # #[cfg(feature = "candle")]
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! use batchfit::candle::{CandleBackend, Inputs};
+//! use batchfit::candle::{CandleBackend, Inputs, candle_nn};
 //! use batchfit::{Budget, Search, StepSettings};
 //!
 //! let worker = batchfit::isolate("linear", || {
@@ -81,7 +81,7 @@ pub use batchfit_search::{
 };
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
 pub use cache::{Cache, CacheEntry};
-pub use devices::{DeviceInfo, devices, first_gpu};
+pub use devices::{DeviceInfo, devices};
 pub use estimated_limit::estimated_limit;
 #[doc(hidden)]
 pub use given::Given;

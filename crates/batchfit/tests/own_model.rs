@@ -1,7 +1,7 @@
 //! A user's own Candle model, searched from a test.
 #![cfg(feature = "candle")]
 
-use batchfit::candle::{CandleBackend, Inputs};
+use batchfit::candle::{CandleBackend, Inputs, candle_nn};
 use batchfit::{Budget, LimitedBy, Search, StepSettings, Worker};
 
 fn linear_layer() -> Worker {

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use batchfit::{Cache, CacheEntry};
 use serde_json::json;
 
+use crate::answers::versioned;
 use crate::error::{Error, Status};
 use crate::{output, units};
 
@@ -49,7 +50,7 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
     let place = folder.as_deref().unwrap_or("the cache, which has no folder; set BATCHFIT_CACHE_DIR");
     match args.action {
         Action::List => match cache.list() {
-            entries if json => output::json(&json!({ "schema": 1, "folder": folder, "entries": entries }))?,
+            entries if json => output::json(&versioned(json!({ "folder": folder, "entries": entries })))?,
             entries if entries.is_empty() => output::result(format_args!("Nothing is remembered in {place}."))?,
             entries => {
                 let heading =
@@ -60,7 +61,7 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
         Action::Clear => {
             let refuse = |error| Error::bad_input(format!("cannot clear {place}: {error}; check its permissions"));
             match cache.clear().map_err(refuse)? {
-                removed if json => output::json(&json!({ "schema": 1, "folder": folder, "removed": removed }))?,
+                removed if json => output::json(&versioned(json!({ "folder": folder, "removed": removed })))?,
                 removed => output::result(format_args!("Results removed from {place}: {removed}"))?,
             }
         }

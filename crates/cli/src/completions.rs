@@ -3,6 +3,7 @@
 use clap::CommandFactory;
 use clap_complete::Shell;
 
+use crate::answers::versioned;
 use crate::error::{Error, Status};
 use crate::{Cli, output};
 
@@ -19,6 +20,6 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "batchfit", &mut script);
     let script = String::from_utf8_lossy(&script);
-    output::answer(json, &serde_json::json!({ "schema": 1, "script": script }), &script)?;
+    output::answer(json, &versioned(serde_json::json!({ "script": script })), &script)?;
     Ok(Status::Answer)
 }

@@ -3,6 +3,7 @@
 use batchfit::DeviceInfo;
 use serde_json::json;
 
+use crate::answers::versioned;
 use crate::error::{Error, Status};
 use crate::{output, units};
 
@@ -14,7 +15,7 @@ pub(crate) struct Args {}
 pub(crate) fn run(json: bool) -> Result<Status, Error> {
     let devices = batchfit::devices();
     if json {
-        output::json(&json!({ "schema": 1, "devices": devices }))?;
+        output::json(&versioned(json!({ "devices": devices })))?;
     } else {
         let header = ["device", "capacity", "free", "backends", "name"].map(str::to_owned);
         output::result(output::table(std::iter::once(header).chain(devices.iter().map(row))))?;

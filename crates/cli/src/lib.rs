@@ -2,6 +2,7 @@
 //!
 //! This is a library only so that the Python wheel can hold the command. It has no API to rely on: use `batchfit`.
 
+mod answers;
 mod cache;
 mod caller;
 mod completions;
@@ -9,7 +10,7 @@ mod devices;
 mod error;
 mod estimate;
 mod find;
-mod given;
+mod gpu;
 mod output;
 mod plan;
 mod profile;
@@ -18,6 +19,8 @@ mod progress;
 mod pytorch_flags;
 mod report_flag;
 mod resolve;
+#[cfg(test)]
+mod schemas;
 mod search_flags;
 mod serve;
 mod shapes;

@@ -1,15 +1,15 @@
 //! `batchfit profile`.
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use batchfit::{Event, HtmlReport, Launcher, Profile, ProfileTrial, Purpose, Search, SearchError, Stopped};
-use tempfile::NamedTempFile;
+use batchfit::{Event, Given, HtmlReport, Launcher, Profile, ProfileTrial, Purpose, Search, SearchError, Stopped};
+use batchfit_files::Draft;
 
+use crate::answers::{NoProfile, versioned};
 use crate::error::{Error, Status};
-use crate::given::Given;
 use crate::report_flag::ReportFlag;
 use crate::units::{self, parse_duration};
 use crate::workload_flags::WorkloadFlags;
@@ -62,7 +62,7 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool, typed: &[OsStrin
         ));
     }
     // Found out before the trials, not after them.
-    args.out.as_deref().map(beside).transpose()?;
+    args.out.as_deref().map(draft).transpose()?;
     let search = Search::new()
         .given(args.gpus, Search::with_gpus)
         .given(args.max_batch, Search::with_max)
@@ -73,7 +73,7 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool, typed: &[OsStrin
         Err(SearchError::NoProfile { stopped, message, .. }) => {
             output::progress(format_args!("No profile: {message}."));
             if json {
-                output::json(&serde_json::json!({ "schema": 1, "stopped": stopped, "message": message, "fit": null }))?;
+                output::json(&versioned(NoProfile { stopped, message: &message, fit: () }))?;
             }
             return Ok(if stopped == Stopped::Interrupted { Status::Interrupted } else { Status::NoAnswer });
         }
@@ -144,28 +144,17 @@ fn summary(profile: &Profile) -> String {
     )
 }
 
-/// A new file in the folder of `path`, which can replace it in one step.
-fn beside(path: &Path) -> Result<NamedTempFile, Error> {
-    if path.exists() && !path.is_file() {
-        return Err(cannot_write(path, "it is not a file"));
-    }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    // Not `tempfile_in`, whose file only its owner may read.
-    tempfile::Builder::new()
-        .make_in(folder, |path| std::fs::File::create_new(path))
-        .map_err(|error| cannot_write(path, error.kind()))
-}
-
 fn save(profile: &Profile, path: &Path) -> Result<(), Error> {
-    // Through a link, not over it.
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let mut file = beside(&target)?;
-    writeln!(file, "{}", profile.to_json()).map_err(|error| cannot_write(path, error))?;
-    file.persist(&target).map_err(|error| cannot_write(path, error))?;
+    let text = profile.to_json() + "\n";
+    draft(path)?.fill(text.as_bytes()).and_then(Draft::commit).map_err(|error| cannot_write(path, &error))?;
     output::progress(format_args!("Saved {}.", path.display()));
     Ok(())
 }
 
-fn cannot_write(path: &Path, cause: impl std::fmt::Display) -> Error {
+fn draft(path: &Path) -> Result<Draft, Error> {
+    Draft::of(path).map_err(|error| cannot_write(path, &error))
+}
+
+fn cannot_write(path: &Path, cause: &io::Error) -> Error {
     Error::bad_input(format!("cannot write {}: {cause}. Give --out a file in a folder that exists", path.display()))
 }

@@ -3,10 +3,9 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use batchfit::{Command, Worker};
+use batchfit::{Command, Given, Worker};
 
 use crate::error::Error;
-use crate::given::Given;
 use crate::units::parse_duration;
 
 const PROGRAMS: &str = "Your own program";

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use batchfit::{Attention, PyTorchSettings, Search, Sharding, Task};
+use batchfit::{Attention, Given, PyTorchSettings, Search, Sharding, Task};
 
-use crate::given::Given;
+use crate::units::names;
 
 #[derive(clap::Args)]
 #[group(id = "pytorch", conflicts_with = "command")]
@@ -48,7 +48,7 @@ impl PyTorchFlags {
             .given(self.attention, PyTorchSettings::with_attention)
             .with_checkpointing(self.checkpointing)
             .given(self.lora_rank, PyTorchSettings::with_lora_rank)
-            .with_lora_targets(self.lora_targets.iter().map(|target| target.trim()).filter(|target| !target.is_empty()))
+            .with_lora_targets(names(&self.lora_targets))
             .given(self.new_tokens, PyTorchSettings::with_new_tokens)
             .with_accumulates(search.effective_batch().is_some())
             .with_gpus(search.gpus())

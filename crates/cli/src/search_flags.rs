@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use batchfit::{Objective, Search};
+use batchfit::{Given, Objective, Search};
 
-use crate::given::Given;
 use crate::units::{parse_duration, parse_share};
 
 const SEARCH: &str = "The search";

@@ -3,6 +3,7 @@
 use batchfit::ShapeSpec;
 use serde_json::json;
 
+use crate::answers::versioned;
 use crate::error::{Error, Status};
 use crate::output;
 
@@ -20,7 +21,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
     let inputs = ShapeSpec::parse(&args.spec)?.resolve(args.size)?;
     if json {
-        output::json(&json!({ "schema": 1, "size": args.size, "inputs": inputs }))?;
+        output::json(&versioned(json!({ "size": args.size, "inputs": inputs })))?;
     } else {
         inputs.iter().try_for_each(output::result)?;
     }

@@ -52,6 +52,11 @@ pub(crate) fn parse_count(text: &str) -> Result<u64, String> {
     count.map(|count| count as u64).ok_or_else(|| "write a count such as 7B, 1.5B or 125M".to_owned())
 }
 
+/// The names in a list that was split at its commas, such as `q_proj, v_proj,`.
+pub(crate) fn names(list: &[String]) -> impl Iterator<Item = &str> {
+    list.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
+}
+
 /// `NAME=N`.
 pub(crate) fn parse_assignment(text: &str) -> Result<(String, u64), String> {
     let parsed =

@@ -1,12 +1,11 @@
 //! The flags that say what a trial runs, and under which budget.
 
 use batchfit::{
-    Backend, Budget, Device, Launcher, Mode, Optimizer, Precision, Search, ShapeSpec, StepSettings, TrialBackend,
-    Workload,
+    Backend, Budget, Device, Given, Launcher, Mode, Optimizer, Precision, Search, ShapeSpec, StepSettings,
+    TrialBackend, Workload,
 };
 
 use crate::error::Error;
-use crate::given::Given;
 use crate::program_flags::ProgramFlags;
 use crate::pytorch_flags::PyTorchFlags;
 use crate::units::{self, parse_assignment, parse_budget, parse_bytes};

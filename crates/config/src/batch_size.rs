@@ -20,6 +20,7 @@ pub enum BatchSize {
 
 named! {
     /// How `auto` becomes a number.
+    #[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
     Strategy, "strategy" {
         /// Probes on an accelerator, and estimates on a CPU.
         #[default]

@@ -1,6 +1,6 @@
 //! Reads training configs in YAML, TOML and JSON, and replaces single values, leaving every other byte alone.
 //!
-//! batchfit's crates share these types and are released together. The stable ones are those that `batchfit` exports.
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
 
 mod batch_size;
 mod document;

@@ -45,6 +45,7 @@ pub struct Reading {
 
 /// One setting of the run, and where it came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Setting {
     /// Its name, as in batchfit's JSON: `seq_len`.
@@ -59,6 +60,7 @@ pub struct Setting {
 
 /// Where a [`Setting`] came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Source {

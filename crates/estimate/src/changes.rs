@@ -46,11 +46,11 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
             max_batch(&settings.clone().with_seq_len(length)),
         ));
     }
-    let room_on = |card: &Card| settings.clone().with_card(*card).room();
+    let room_on = |card: &Card| settings.clone().with_gpu(*card).room();
     let larger = Card::all().iter().find(|card| room_on(card).is_some_and(|room| footprint.max_batch(room) >= batch));
     changes.extend(larger.and_then(|card| {
         let flags = format!("--gpu {}", card.id());
-        fitting(&format!("a larger card: {}", card.name), &flags, max_batch(&settings.clone().with_card(*card)))
+        fitting(&format!("a larger card: {}", card.name), &flags, max_batch(&settings.clone().with_gpu(*card)))
     }));
     changes.extend(more_gpus(setup, footprint, batch).find_map(|(gpus, sharded)| {
         let (words, extra) =

@@ -27,7 +27,7 @@ impl Estimator {
     pub fn compare_cards(&self, model: &Model) -> Result<Vec<CardFit>, EstimateError> {
         let mut footprints = HashMap::new();
         let on = |&card: &Card| {
-            let settings = self.clone().with_card(card);
+            let settings = self.clone().with_gpu(card);
             let mut setup = Setup::new(&settings, model)?;
             let (footprint, _, batch) = settings.settle(&mut setup, |setup| {
                 let kind = (setup.accumulating, serve::takes_large_steps(setup));
@@ -57,7 +57,7 @@ mod tests {
         ];
         for run in runs {
             for CardFit { card, fits, max_batch } in run.compare_cards(&model).unwrap().into_iter().step_by(6) {
-                let estimate = run.clone().with_card(card).run(&model).unwrap();
+                let estimate = run.clone().with_gpu(card).run(&model).unwrap();
                 assert_eq!((Some(fits), Some(max_batch)), (estimate.fits, estimate.max_batch), "{}", card.name);
             }
         }

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 /// The predicted memory of a run, for one GPU. Nothing in it was measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Estimate {
     pub(crate) schema: u32,
@@ -80,6 +81,7 @@ pub struct Estimate {
 
 /// A part of a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Phase {
@@ -94,6 +96,7 @@ pub enum Phase {
 
 /// Bytes held at the peak, by purpose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Breakdown {
     /// The weights, adapters, and their copies in other types.
@@ -114,6 +117,7 @@ pub struct Breakdown {
 
 /// The largest batch at one length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct CurvePoint {
     /// The length.
@@ -124,6 +128,7 @@ pub struct CurvePoint {
 
 /// A change after which the run fits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Change {
     /// What it is, in words.

@@ -179,12 +179,12 @@ impl Estimator {
     }
 
     /// Answers for this card.
-    pub fn with_card(self, card: Card) -> Self {
-        self.with_device(card.name, card.usable_bytes)
+    pub fn with_gpu(self, card: Card) -> Self {
+        self.with_named_memory(card.name, card.usable_bytes)
     }
 
     /// Answers for a device of this name and size.
-    pub fn with_device(self, name: impl Into<String>, bytes: u64) -> Self {
+    pub fn with_named_memory(self, name: impl Into<String>, bytes: u64) -> Self {
         Self { device: Some(name.into()), memory: Some(bytes), ..self }
     }
 

@@ -61,7 +61,7 @@ fn the_cache_knows_groups_windows_latents_and_its_own_type() {
 fn serving_is_close_to_vllms_logs() {
     for (preset, logged) in [("llama-3.1-8b", 476_016.0), ("qwen2.5-7b", 1_096_000.0), ("qwen3-8b", 418_688.0)] {
         let estimator = Estimator::new().with_mode(Mode::Serve).with_seq_len(8192).with_utilization(0.95);
-        let estimate = estimator.with_card("h100".parse().unwrap()).run(&Model::load(preset).unwrap()).unwrap();
+        let estimate = estimator.with_gpu("h100".parse().unwrap()).run(&Model::load(preset).unwrap()).unwrap();
         assert!((estimate.kv_tokens.unwrap() as f64 / logged - 1.0).abs() < 0.02, "{preset}: {:?}", estimate.kv_tokens);
         assert_eq!(estimate.max_batch, Some(estimate.kv_tokens.unwrap() / 8192));
     }

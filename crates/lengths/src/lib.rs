@@ -1,5 +1,7 @@
 //! Reads examples' lengths from CSV, TSV, JSON Lines or plain text, as programs and spreadsheets save them.
 //!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+//!
 //! ```
 //! use batchfit_lengths::LengthsReader;
 //!

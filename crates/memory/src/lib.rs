@@ -1,5 +1,7 @@
 //! Capacity and use of host and GPU memory.
 //!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+//!
 //! This crate measures; it never decides what fits.
 //!
 //! ```

@@ -57,7 +57,7 @@ impl ModelConfig {
     }
 
     /// transformers' name for the family, such as `llama`.
-    pub fn model_type(&self) -> &str {
+    pub fn family(&self) -> &str {
         self.fields().text("model_type").unwrap_or_default()
     }
 

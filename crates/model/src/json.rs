@@ -1,7 +1,5 @@
 //! Reads JSON as Python and Windows editors write it, within limits of size and depth.
 
-use std::borrow::Cow;
-use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
@@ -25,20 +23,7 @@ pub(crate) fn read_capped(reader: impl Read) -> io::Result<Vec<u8>> {
 }
 
 pub(crate) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    // A pipe that the shell set up has a writer. Opening any other could wait for ever.
-    if ["/dev/stdin", "/dev/fd", "/proc/self/fd"].iter().any(|pipe| path.starts_with(pipe)) {
-        return read_capped(File::open(path)?);
-    }
-    read_capped(open_regular(path)?.0)
-}
-
-/// An ordinary file, and its size.
-pub(crate) fn open_regular(path: &Path) -> io::Result<(File, u64)> {
-    let metadata = fs::metadata(path)?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is a folder, a pipe or a device, not a file"));
-    }
-    Ok((File::open(path)?, metadata.len()))
+    batchfit_files::read_capped(path, MAX_BYTES)
 }
 
 /// The error completes the sentence "the config …".
@@ -46,7 +31,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Object, String> {
     if bytes.len() > MAX_BYTES {
         return Err(format!("is larger than {} MiB", MAX_BYTES >> 20));
     }
-    let text = decode(bytes).ok_or("is not UTF-8 or UTF-16 text")?;
+    let text = batchfit_files::decode(bytes).ok_or("is not UTF-8 or UTF-16 text")?;
     let text = text.trim_start_matches('\u{feff}');
     if text.trim().is_empty() {
         return Err("is empty".into());
@@ -61,17 +46,6 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Object, String> {
         Err(error) if error.is_eof() => Err(format!("is cut short at line {}", error.line())),
         Err(error) => Err(format!("is not valid JSON: {error}")),
     }
-}
-
-fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    // Without a byte-order mark, UTF-16 shows as a zero beside the first, ASCII, character.
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => return str::from_utf8(bytes).ok().map(Cow::Borrowed),
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16(&units).ok().map(Cow::Owned)
 }
 
 pub(crate) fn check_depth(mut rest: &[u8]) -> Result<(), String> {

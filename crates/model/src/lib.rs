@@ -1,5 +1,7 @@
 //! Reads model configs, never weights, into one description of the architecture.
 //!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+//!
 //! [`ModelConfig`] is a checked config.json from a preset, a file, a folder or the Hugging Face hub.
 //! [`Model`] is its whole structure, from which memory is estimated.
 //! [`Blueprint`] is what a backend needs to build that model with random weights.

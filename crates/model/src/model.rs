@@ -49,7 +49,7 @@ impl Model {
         }
         Ok(Self {
             name: config.name().to_owned(),
-            family: config.model_type().to_owned(),
+            family: config.family().to_owned(),
             architecture,
             stored: Stored::from_fields(fields),
             warnings: Vec::new(),

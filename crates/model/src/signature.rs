@@ -15,11 +15,11 @@ pub(crate) const AUDIO_FIELDS: [&str; 2] = ["num_mel_bins", "conv_dim"];
 pub(crate) fn token_ids(vocabulary: u64, limit: Option<u64>) -> Signature {
     let length = limit.map_or(DEFAULT_LENGTH, |limit| limit.min(DEFAULT_LENGTH));
     let signature = Signature::new()
-        .input("input_ids", DType::I64, ["batch_size", "seq_len"])
-        .vocabulary(vocabulary)
-        .default_length("seq_len", length);
+        .with_input("input_ids", DType::I64, ["batch_size", "seq_len"])
+        .with_vocabulary(vocabulary)
+        .with_default_length("seq_len", length);
     match limit {
-        Some(limit) => signature.limit("seq_len", limit),
+        Some(limit) => signature.with_limit("seq_len", limit),
         None => signature,
     }
 }

@@ -2,9 +2,9 @@
 
 use std::io::{self, Read};
 
+use crate::ModelError;
 use crate::hub::{Hub, HubId};
 use crate::source::expand_home;
-use crate::{ModelError, json};
 
 const FILE: &str = "tokenizer.json";
 /// Several times the largest in use.
@@ -19,7 +19,9 @@ pub fn tokenizer_file(source: &str) -> Result<Vec<u8>, ModelError> {
     let unreadable = |cause| ModelError::Read { path: path.clone(), cause };
     match id {
         Some(id) => Hub::from_env().read_start(&id, FILE, |file, size| read_whole(file, size).map_err(unreadable)),
-        None => json::open_regular(&path).and_then(|(mut file, size)| read_whole(&mut file, size)).map_err(unreadable),
+        None => batchfit_files::open_regular(&path)
+            .and_then(|(mut file, size)| read_whole(&mut file, size))
+            .map_err(unreadable),
     }
 }
 

@@ -28,7 +28,7 @@ fn a_file_and_its_folder_read_alike() {
     fs::write(&file, r#"{"model_type": "bert"}"#).unwrap();
     for path in [folder.path(), &file].map(|path| path.to_str().unwrap()) {
         let config = ModelConfig::load(path).unwrap();
-        assert_eq!((config.name(), config.model_type()), (path, "bert"));
+        assert_eq!((config.name(), config.family()), (path, "bert"));
     }
     assert_eq!(ModelConfig::load("DistilGPT2").unwrap().name(), "distilgpt2");
 }
@@ -92,14 +92,14 @@ fn any_text_model_has_a_signature() {
     let signature = |config| read(config).signature();
     let ids = |vocabulary, length| {
         Signature::new()
-            .input("input_ids", DType::I64, ["batch_size", "seq_len"])
-            .vocabulary(vocabulary)
-            .default_length("seq_len", length)
+            .with_input("input_ids", DType::I64, ["batch_size", "seq_len"])
+            .with_vocabulary(vocabulary)
+            .with_default_length("seq_len", length)
     };
     let short = json!({"model_type": "opt", "vocab_size": 99, "max_position_embeddings": 64});
-    assert_eq!(signature(short).unwrap(), ids(99, 64).limit("seq_len", 64));
+    assert_eq!(signature(short).unwrap(), ids(99, 64).with_limit("seq_len", 64));
     let nested = json!({"model_type": "gemma3", "text_config": {"model_type": "gemma3_text"}});
-    assert_eq!(signature(nested).unwrap(), ids(262_208, 128).limit("seq_len", 131_072));
+    assert_eq!(signature(nested).unwrap(), ids(262_208, 128).with_limit("seq_len", 131_072));
     let relative = json!({
         "model_type": "t5", "vocab_size": 99, "n_positions": 512,
         "relative_attention_num_buckets": 32,

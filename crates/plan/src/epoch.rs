@@ -67,6 +67,18 @@ pub struct Batches<'a> {
     places: StepBy<Range<usize>>,
 }
 
+/// An epoch's batches, and its figures.
+#[derive(Debug, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
+pub struct PlanDocument<'a> {
+    #[serde(flatten)]
+    summary: &'a PlanSummary,
+    /// The rows of each batch, counted from 0.
+    batches: Vec<&'a [usize]>,
+    /// When packing, how many of a batch's rows each packed row takes in turn.
+    packs: Option<Vec<&'a [usize]>>,
+}
+
 impl Epoch {
     /// The batches of all ranks, step by step: batch `i` is for rank `i % world_size`.
     pub fn batches(&self) -> Batches<'_> {
@@ -89,14 +101,7 @@ impl Epoch {
 
     /// The summary and `batches` as one JSON object, which is what `batchfit plan --json` prints.
     pub fn to_json(&self, batches: &[Batch<'_>]) -> String {
-        #[derive(Serialize)]
-        struct Document<'a> {
-            #[serde(flatten)]
-            summary: &'a PlanSummary,
-            batches: Vec<&'a [usize]>,
-            packs: Option<Vec<&'a [usize]>>,
-        }
-        let document = Document {
+        let document = PlanDocument {
             summary: &self.summary,
             batches: batches.iter().map(|batch| batch.rows).collect(),
             packs: (!self.packs.is_empty()).then(|| batches.iter().map(|batch| batch.packs).collect()),

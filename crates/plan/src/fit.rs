@@ -15,6 +15,7 @@ const SWEEPS: usize = 4000;
 ///
 /// The figures are bytes where the device gave readings, and otherwise shares of a `capacity` of 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Fit {
     /// What a peak may reach.

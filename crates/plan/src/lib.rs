@@ -1,5 +1,7 @@
 //! Turns examples' lengths and a memory limit into batches.
 //!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+//!
 //! A [`Planner`] fills a [`Limit`] with examples of similar lengths. Its [`Plan`] gives an [`Epoch`] of batches for any
 //! epoch number, and a [`Fallback`] that splits a batch which runs out of memory anyway.
 //!
@@ -32,7 +34,7 @@ mod ranks;
 mod summary;
 mod table;
 
-pub use epoch::{Batch, Batches, Epoch};
+pub use epoch::{Batch, Batches, Epoch, PlanDocument};
 pub use error::PlanError;
 pub use fallback::{Fallback, Part};
 pub use fit::Fit;
@@ -40,5 +42,5 @@ pub use lengths::Lengths;
 pub use limit::Limit;
 pub use plan::Plan;
 pub use planner::{Planner, TooLong};
-pub use profile::{Profile, ProfilePoint, ProfileTrial};
+pub use profile::{Profile, ProfileDocument, ProfilePoint, ProfileTrial};
 pub use summary::{FixedBatch, HistogramBar, LongExample, PlanSummary};

@@ -10,6 +10,7 @@ const SCHEMA: u64 = 1;
 
 /// How many examples fit at any length, fitted to trials of one model on one device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Profile {
     schema: u64,
@@ -49,6 +50,7 @@ pub struct Profile {
 
 /// One trial of a profile.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ProfileTrial {
     /// The batch's size.
@@ -71,6 +73,7 @@ pub struct ProfileTrial {
 
 /// The fitted limit at one pair of lengths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ProfilePoint {
     /// The sources' length.
@@ -79,6 +82,16 @@ pub struct ProfilePoint {
     pub target_len: Option<u32>,
     /// The largest batch by the fit.
     pub max_batch: u64,
+}
+
+/// A profile, and the limit that its fit gives at a range of lengths.
+#[derive(Debug, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
+pub struct ProfileDocument<'a> {
+    #[serde(flatten)]
+    profile: &'a Profile,
+    /// For reading by people and scripts. A plan uses the fit.
+    curve: Vec<ProfilePoint>,
 }
 
 impl Profile {
@@ -129,13 +142,7 @@ impl Profile {
 
     /// The profile as JSON, with its [`curve`](Self::curve).
     pub fn to_json(&self) -> String {
-        #[derive(Serialize)]
-        struct Document<'a> {
-            #[serde(flatten)]
-            profile: &'a Profile,
-            curve: Vec<ProfilePoint>,
-        }
-        serde_json::to_string_pretty(&Document { profile: self, curve: self.curve() })
+        serde_json::to_string_pretty(&ProfileDocument { profile: self, curve: self.curve() })
             .expect("every key is a field's name")
     }
 

@@ -15,6 +15,7 @@ const SAMPLE: usize = 1 << 19;
 
 /// An epoch in figures.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct PlanSummary {
     schema: u32,
@@ -46,6 +47,7 @@ pub struct PlanSummary {
 
 /// Batches of one size, in random order, each padded to its own longest example.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct FixedBatch {
     /// How many fit of the longest source with the longest target, and at least 1.
@@ -58,6 +60,7 @@ pub struct FixedBatch {
 
 /// The batches whose number of examples lies between two powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct HistogramBar {
     /// The fewest examples in one of them.
@@ -76,6 +79,7 @@ pub struct HistogramBar {
 
 /// An example that does not fit even alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct LongExample {
     /// Its row in the data, from 0.

@@ -1,10 +1,10 @@
 //! Writing a page without losing anything.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use batchfit_files::Draft;
 
 use crate::HtmlReport;
 
@@ -19,50 +19,23 @@ pub struct HtmlReportError {
 impl HtmlReport {
     /// Fails if [`save`](Self::save) would, and changes nothing. Call it before a long search.
     pub fn check_path(path: impl AsRef<Path>) -> Result<(), HtmlReportError> {
-        with_draft(path.as_ref(), |_, _| Ok(()))
+        with_draft(path.as_ref(), |_| Ok(()))
     }
 
     /// Writes the page, whole or not at all. It replaces an earlier page, but no other kind of file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), HtmlReportError> {
-        with_draft(path.as_ref(), |mut draft, target| {
-            draft.write_all(self.to_string().as_bytes())?;
-            draft.as_file().sync_all()?;
-            draft.persist(target).map(drop).map_err(|error| error.error)
-        })
+        with_draft(path.as_ref(), |draft| draft.fill(self.to_string().as_bytes())?.commit())
     }
 }
 
-/// Hands `finish` an empty file beside the one that `path` leads to, and that one's path.
-fn with_draft(path: &Path, finish: impl FnOnce(NamedTempFile, &Path) -> io::Result<()>) -> Result<(), HtmlReportError> {
-    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let finished = draft_beside(&target).and_then(|draft| finish(draft, &target));
+fn with_draft(path: &Path, finish: impl FnOnce(Draft) -> io::Result<()>) -> Result<(), HtmlReportError> {
+    let finished = Draft::of(path).and_then(|draft| match fs::metadata(path) {
+        Ok(old) if old.len() > 0 && !is_page(&fs::canonicalize(path)?)? => {
+            Err(io::Error::other("it exists, and is not an HTML page"))
+        }
+        _ => finish(draft),
+    });
     finished.map_err(|cause| HtmlReportError { path: path.to_owned(), cause })
-}
-
-fn draft_beside(target: &Path) -> io::Result<NamedTempFile> {
-    let existing = match fs::metadata(target) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        found => Some(found?),
-    };
-    let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let names_folder = target.file_name().is_none() || target.to_string_lossy().ends_with(std::path::is_separator);
-    let problem = match &existing {
-        _ if names_folder => Some("it names no file"),
-        Some(metadata) if !metadata.is_file() => Some("it is a folder, a pipe or a device"),
-        Some(metadata) if metadata.permissions().readonly() => Some("it is read-only"),
-        Some(metadata) if metadata.len() > 0 && !is_page(target)? => Some("it exists, and is not an HTML page"),
-        None if !folder.is_dir() => Some("its folder does not exist"),
-        _ => None,
-    };
-    if let Some(problem) = problem {
-        return Err(io::Error::other(problem));
-    }
-    // Made as any new file is, under the umask: a temporary file's own mode would keep colleagues out.
-    let draft = tempfile::Builder::new().prefix(".batchfit-").make_in(folder, |path| File::create_new(path))?;
-    if let Some(metadata) = existing {
-        draft.as_file().set_permissions(metadata.permissions())?;
-    }
-    Ok(draft)
 }
 
 fn is_page(path: &Path) -> io::Result<bool> {

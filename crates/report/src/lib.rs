@@ -1,11 +1,13 @@
 //! Draws batchfit's results as HTML pages that need no script, font or other file.
 //!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+//!
 //! ```
 //! use batchfit_estimate::Estimator;
 //! use batchfit_model::Model;
 //! use batchfit_report::HtmlReport;
 //!
-//! let (model, estimator) = (Model::load("gpt2")?, Estimator::new().with_card("t4".parse()?));
+//! let (model, estimator) = (Model::load("gpt2")?, Estimator::new().with_gpu("t4".parse()?));
 //! let report = HtmlReport::estimate(&estimator.run(&model)?, &estimator.compare_cards(&model)?);
 //! assert!(report.to_string().contains("Fits on T4"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())

@@ -1,5 +1,7 @@
 //! Runs trials in child processes, under a memory budget, and leaves nothing running afterwards.
 //!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+//!
 //! Each way to run is a [`TrialBackend`](batchfit_backend::TrialBackend):
 //!
 //! - [`isolate`] runs a backend of this program in a copy of it.

@@ -1,9 +1,12 @@
 //! The search for the largest size that fits.
 //!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+//!
 //! [`Search`] holds the settings and drives any [`TrialBackend`](batchfit_backend::TrialBackend). The decisions are
 //! made by [`Policy`], which reads no clock and runs nothing, so that other loops can use it too.
 
 mod bounds;
+mod check;
 mod creep;
 mod drive;
 mod error;

@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 
 /// The result of a search. Every size in it was run.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Report {
     pub(crate) schema: u32,
@@ -51,11 +52,13 @@ pub struct Report {
     /// What to know before relying on the result.
     pub warnings: Vec<String>,
     /// Every trial, in order.
+    #[cfg_attr(feature = "unstable-schema", schemars(with = "Vec<Row>"))]
     pub trials: Vec<TrialRecord>,
 }
 
 /// The speed at one size.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Throughput {
     /// The size.
@@ -68,6 +71,7 @@ pub struct Throughput {
 
 /// Why a search ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Stopped {
@@ -87,6 +91,7 @@ pub enum Stopped {
 
 /// What keeps the size from growing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum LimitedBy {
@@ -100,6 +105,7 @@ pub enum LimitedBy {
 
 /// What memory could not hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TooMuch {
@@ -136,22 +142,34 @@ impl TrialRecord {
     }
 }
 
+/// One trial and what it showed.
+#[derive(Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "unstable-schema", schemars(rename = "Trial"))]
+struct Row<'a> {
+    size: u64,
+    purpose: Purpose,
+    /// `fits`, `out_of_memory`, `size_limit`, `too_small`, `timeout` or `cancelled`.
+    outcome: &'static str,
+    /// The peak in the pool that was fullest.
+    peak_bytes: Option<u64>,
+    /// That peak as a share of its pool.
+    peak_share: Option<f64>,
+    /// The whole trial's wall time.
+    seconds: f64,
+    steps: u32,
+    /// The median time of a step.
+    step_seconds: Option<f64>,
+    /// The peak in each pool.
+    memory: &'a [Peak],
+    /// Why it failed, in the workload's words.
+    message: Option<&'a str>,
+    /// Whether the cause of the failure is only likely.
+    suspected: bool,
+}
+
 impl Serialize for TrialRecord {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Row<'a> {
-            size: u64,
-            purpose: Purpose,
-            outcome: &'static str,
-            peak_bytes: Option<u64>,
-            peak_share: Option<f64>,
-            seconds: f64,
-            steps: u32,
-            step_seconds: Option<f64>,
-            memory: &'a [Peak],
-            message: Option<&'a str>,
-            suspected: bool,
-        }
         let (measurement, failure) = (self.outcome.measurement(), self.outcome.failure());
         let row = Row {
             size: self.size,

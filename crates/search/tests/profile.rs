@@ -179,10 +179,10 @@ fn no_trial_and_no_plan_goes_above_max() {
 #[test]
 fn lengths_come_from_the_signature_or_from_the_shapes() {
     let signature = Signature::new()
-        .input("input_ids", DType::I64, ["batch_size", "seq_len"])
-        .input("labels", DType::I64, ["batch_size", "target_len"])
-        .limit("seq_len", 512)
-        .limit("target_len", 4096);
+        .with_input("input_ids", DType::I64, ["batch_size", "seq_len"])
+        .with_input("labels", DType::I64, ["batch_size", "target_len"])
+        .with_limit("seq_len", 512)
+        .with_limit("target_len", 4096);
     let profile = Search::new().profile(&mut Device { signature: Some(signature), ..plain() }).unwrap();
     assert_eq!((profile.seq_len, profile.target_len, profile.batch_size(513, 8, 1.0)), (512, Some(512), 0));
 

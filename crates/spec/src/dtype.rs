@@ -9,6 +9,7 @@ use crate::error::{SpecError, quoted, suggest};
 
 /// The type of a tensor's elements. It is written `f32`, `bf16`, `i64`, `bool` and so on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DType {

@@ -10,6 +10,7 @@ use crate::{DType, role};
 ///
 /// In JSON it is `"random"`, `{"ids":{"below":50257}}`, `"ones"`, `"zeros"` or `"positions"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Fill {
@@ -30,6 +31,7 @@ pub enum Fill {
 
 /// One tensor of a trial, with every dimension known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(from = "WireInput")]
 #[non_exhaustive]
 pub struct Input {
@@ -97,6 +99,7 @@ impl fmt::Display for Input {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 struct WireInput {
     name: String,
     dtype: DType,

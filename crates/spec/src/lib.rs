@@ -1,5 +1,7 @@
 //! The grammar of input shapes that batchfit searches over. It does no I/O and knows no framework.
 //!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+//!
 //! A [`ShapeSpec`] gives a model's inputs as a function of one searched size. Resolving it at a size gives
 //! [`Input`]s, which a backend turns into tensors.
 //!

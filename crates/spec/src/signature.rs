@@ -22,16 +22,17 @@ const BATCH: &str = "batch_size";
 /// use batchfit_spec::{DType, Signature};
 ///
 /// let signature = Signature::new()
-///     .input("input_ids", DType::I64, ["batch_size", "seq_len"])
-///     .vocabulary(50257)
-///     .default_length("seq_len", 128)
-///     .limit("seq_len", 1024);
+///     .with_input("input_ids", DType::I64, ["batch_size", "seq_len"])
+///     .with_vocabulary(50257)
+///     .with_default_length("seq_len", 128)
+///     .with_limit("seq_len", 1024);
 /// let spec = signature.search(Some("seq_len"), &[("batch_size".into(), 8)])?;
 /// assert_eq!(spec.to_string(), "input_ids: i64 (8, seq_len)");
 /// assert_eq!(spec.max_size(), Some(1024));
 /// # Ok::<(), batchfit_spec::SpecError>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(default)]
 #[must_use]
 pub struct Signature {
@@ -50,6 +51,7 @@ pub struct Signature {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 struct Declared {
     name: String,
     /// Where it is left out, the name implies it.
@@ -68,6 +70,7 @@ impl Declared {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(untagged)]
 enum Extent {
     Fixed(u64),
@@ -81,7 +84,12 @@ impl Signature {
     }
 
     /// Adds an input. Each dimension is an axis name or a number, as in `["batch_size", "3", "224", "224"]`.
-    pub fn input(mut self, name: impl Into<String>, dtype: DType, dims: impl IntoIterator<Item: ToString>) -> Self {
+    pub fn with_input(
+        mut self,
+        name: impl Into<String>,
+        dtype: DType,
+        dims: impl IntoIterator<Item: ToString>,
+    ) -> Self {
         let extent = |dim: String| dim.parse().map_or(Extent::Axis(dim), Extent::Fixed);
         let shape = dims.into_iter().map(|dim| extent(dim.to_string())).collect();
         self.inputs.push(Declared { name: name.into(), dtype: Some(dtype), shape, optional: false });
@@ -89,25 +97,25 @@ impl Signature {
     }
 
     /// Sets what is written into an input, in place of what its name implies.
-    pub fn fill(mut self, input: impl Into<String>, fill: Fill) -> Self {
+    pub fn with_fill(mut self, input: impl Into<String>, fill: Fill) -> Self {
         self.fills.insert(input.into(), fill);
         self
     }
 
-    /// Sets the bound of token ids. Labels may be classes instead, so their bound is set with [`fill`](Self::fill).
-    pub fn vocabulary(mut self, size: u64) -> Self {
+    /// Sets the bound of token ids. Labels may be classes instead, so their bound is set with [`with_fill`](Self::with_fill).
+    pub fn with_vocabulary(mut self, size: u64) -> Self {
         self.vocabulary = Some(size);
         self
     }
 
     /// Sets the length of an axis that is neither searched nor fixed. The axis's limit caps it.
-    pub fn default_length(mut self, axis: impl Into<String>, length: u64) -> Self {
+    pub fn with_default_length(mut self, axis: impl Into<String>, length: u64) -> Self {
         self.defaults.insert(axis.into(), length);
         self
     }
 
     /// Sets the longest that the model allows an axis to be.
-    pub fn limit(mut self, axis: impl Into<String>, length: u64) -> Self {
+    pub fn with_limit(mut self, axis: impl Into<String>, length: u64) -> Self {
         self.limits.insert(axis.into(), length);
         self
     }

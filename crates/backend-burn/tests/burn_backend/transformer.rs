@@ -2,7 +2,7 @@
 
 use batchfit_backend::conformance::Suite;
 use batchfit_backend::{DType, ErrorKind, Fill, Input, Mode, Outcome, Precision, Trial, TrialBackend};
-use batchfit_backend_burn::{BurnBackend, check_config};
+use batchfit_backend_burn::BurnBackend;
 use batchfit_model::{Blueprint, ModelConfig};
 
 use crate::{POSITIONS, VOCABULARY, loss, on_cpu, tiny, token_trial, unchanged_by};
@@ -102,8 +102,8 @@ fn a_length_past_the_position_limit_is_a_size_limit() {
 
 #[test]
 fn an_unknown_family_is_refused_before_any_weight_is_made() {
-    assert_eq!(check_config(&tiny("gpt2", "")), Ok(()));
-    assert_eq!(check_config(&tiny("mamba", "")).unwrap_err().kind(), ErrorKind::Usage);
+    let built = BurnBackend::from_config(&tiny("mamba", ""), &cpu(), Mode::Train);
+    assert_eq!(built.unwrap_err().kind(), ErrorKind::Usage);
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub(crate) fn model_types() -> impl Iterator<Item = &'static str> {
 
 /// The stock model for `config`, or why there is none.
 pub(crate) fn find(config: &ModelConfig) -> Result<Stock, String> {
-    let within = |families: &'static [Family]| families.iter().find(|(name, _)| *name == config.model_type());
+    let within = |families: &'static [Family]| families.iter().find(|(name, _)| *name == config.family());
     let decoder = within(decoders::FAMILIES);
     let (_, recipe) = decoder.or(within(ENCODERS)).ok_or("its family is not among those that can be built")?;
     let mut fields = Fields::of(config)?;

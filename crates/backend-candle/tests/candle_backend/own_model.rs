@@ -67,15 +67,15 @@ fn a_cut_graph_is_refused_until_its_variables_are_frozen() {
     for part in ["2 of 4", "scores.bias, scores.weight", "softmax_last_dim", "layer_norm_slow", "frozen"] {
         assert!(message.contains(part), "{message}");
     }
-    assert_eq!(changed_by(&mut backend.frozen(["scores"]), &trial(4)), ["head.bias", "head.weight"]);
+    assert_eq!(changed_by(&mut backend.with_frozen(["scores"]), &trial(4)), ["head.bias", "head.weight"]);
 }
 
 #[test]
 fn a_frozen_prefix_is_made_of_whole_parts_and_must_match() {
-    let mut backend = default_classifier().frozen(["layer.1"]);
+    let mut backend = default_classifier().with_frozen(["layer.1"]);
     assert_eq!(changed_by(&mut backend, &trial(4)), ["layer.10.bias", "layer.10.weight"]);
-    assert_eq!(default_classifier().frozen(["lay"]).describe().unwrap_err().kind(), ErrorKind::Usage);
-    let error = default_classifier().frozen(["layer."]).run(&trial(4)).unwrap_err();
+    assert_eq!(default_classifier().with_frozen(["lay"]).describe().unwrap_err().kind(), ErrorKind::Usage);
+    let error = default_classifier().with_frozen(["layer."]).run(&trial(4)).unwrap_err();
     assert!(error.to_string().contains("no variable to train"), "{error}");
 }
 

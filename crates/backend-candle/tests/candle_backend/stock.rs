@@ -1,7 +1,7 @@
 //! Inference with the models of candle-transformers.
 
 use batchfit_backend::{ErrorKind, Fill, Mode, StepSettings, TrialBackend};
-use batchfit_backend_candle::{CandleBackend, check_config};
+use batchfit_backend_candle::CandleBackend;
 use batchfit_model::{Blueprint, ModelConfig};
 use serde_json::{Value, json};
 
@@ -85,7 +85,8 @@ fn a_stock_model_does_not_train() {
 
 #[test]
 fn a_config_that_cannot_be_built_is_refused_with_the_reason() {
-    assert_eq!(check_config(&tiny("gemma", json!({})), Mode::Infer), Ok(()));
+    let build = |config: &_, mode| CandleBackend::from_config(config, &StepSettings::new(), mode).map(drop);
+    assert_eq!(build(&tiny("gemma", json!({})), Mode::Infer), Ok(()));
     for (config, mode, part) in [
         (tiny("gemma", json!({})), Mode::Train, "--mode infer"),
         (tiny("t5", json!({})), Mode::Train, "gpt2, bert"),
@@ -93,7 +94,7 @@ fn a_config_that_cannot_be_built_is_refused_with_the_reason() {
         (tiny("olmo", json!({"intermediate_size": null})), Mode::Infer, "missing field `intermediate_size`"),
         (tiny("phi3", json!({"num_key_value_heads": 0})), Mode::Infer, "`num_key_value_heads` is 0"),
     ] {
-        let error = check_config(&config, mode).unwrap_err();
+        let error = build(&config, mode).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Usage);
         assert!(error.to_string().contains(part), "{error}");
     }

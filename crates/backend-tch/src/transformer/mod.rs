@@ -4,7 +4,8 @@ mod attention;
 mod head;
 mod layers;
 
-use batchfit_backend::{BackendError, Failure, Trial};
+use batchfit_backend::shared::{IDS, MASK, check_tokens};
+use batchfit_backend::{BackendError, Outcome, Trial};
 use batchfit_model::{Blueprint, Positions};
 use tch::nn::Path;
 use tch::{Kind, Result, Tensor};
@@ -14,10 +15,6 @@ use self::head::Output;
 use self::layers::{Mlp, Normalisation, matrix, unsupported};
 use crate::Inputs;
 use crate::model::Model;
-
-/// The ids are the input of this name, or else the first, because shapes written as tuples have no names of their own.
-const IDS: &str = "input_ids";
-const MASK: &str = "attention_mask";
 
 pub(crate) struct Transformer {
     blueprint: Blueprint,
@@ -74,17 +71,8 @@ impl Model for Transformer {
         Ok(vec![if training { self.output.loss(&output, &ids)? } else { output }])
     }
 
-    fn check(&self, trial: &Trial) -> std::result::Result<Option<Failure>, BackendError> {
-        let ids = trial.inputs.iter().find(|input| input.name == IDS).or(trial.inputs.first());
-        let limit = self.blueprint.max_positions as u64;
-        match ids.map_or(&[][..], |ids| &ids.shape) {
-            &[batch, length] if batch > 0 && length > 0 => Ok((length > limit).then(|| {
-                Failure::new(format!("a sequence of {length} tokens is past the model's limit of {limit} positions"))
-            })),
-            shape => Err(BackendError::usage(format!(
-                "the model takes token ids of shape (batch_size, seq_len), not {shape:?}"
-            ))),
-        }
+    fn check(&self, trial: &Trial) -> std::result::Result<Option<Outcome>, BackendError> {
+        check_tokens(trial, self.blueprint.max_positions)
     }
 }
 

@@ -142,11 +142,11 @@ fn a_variable_without_a_gradient_is_refused_unless_frozen() {
         TchBackend::from_module(&cpu(), build).unwrap()
     };
     refused(with_spare().run(&rows(2)), ErrorKind::Workload, &["2 of 8", "spare.bias, spare.weight", "frozen"]);
-    let changed = changed_by(&mut with_spare().frozen(["spare", "hidden", "norm"]), &rows(2));
+    let changed = changed_by(&mut with_spare().with_frozen(["spare", "hidden", "norm"]), &rows(2));
     assert_eq!(changed, ["output.bias", "output.weight"]);
-    refused(with_spare().frozen(["spar"]).describe(), ErrorKind::Usage, &["`spar`"]);
+    refused(with_spare().with_frozen(["spar"]).describe(), ErrorKind::Usage, &["`spar`"]);
     refused(
-        mlp(&cpu()).frozen(["hidden", "norm", "output"]).run(&rows(2)),
+        mlp(&cpu()).with_frozen(["hidden", "norm", "output"]).run(&rows(2)),
         ErrorKind::Usage,
         &["no variable to train"],
     );

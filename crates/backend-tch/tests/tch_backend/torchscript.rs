@@ -69,7 +69,11 @@ fn a_scripted_module_trains_what_it_uses() {
     assert_eq!((description.parameters, description.warnings.len()), (Some(8 * 4 + 2 * 4 + 5 * 2), 0));
     assert_eq!(changed_by(&mut backend, &ids(4)), ["norm.bias", "norm.weight", "table.weight"]);
     assert_eq!(changed_by(&mut backend, &ids(4).with_mode(Mode::Infer)), [""; 0]);
-    refused(backend.frozen(["norm", "table"]).run(&ids(4)), ErrorKind::Workload, &["2 of 2 variables got no gradient"]);
+    refused(
+        backend.with_frozen(["norm", "table"]).run(&ids(4)),
+        ErrorKind::Workload,
+        &["2 of 2 variables got no gradient"],
+    );
 }
 
 #[test]

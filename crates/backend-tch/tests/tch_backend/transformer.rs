@@ -1,7 +1,7 @@
 //! The transformer that is built from a config.
 
 use batchfit_backend::{DType, ErrorKind, Fill, Input, Mode, Outcome, Precision, Trial, TrialBackend};
-use batchfit_backend_tch::{TchBackend, check_config};
+use batchfit_backend_tch::TchBackend;
 use batchfit_model::{Blueprint, ModelConfig};
 use serde_json::{Value, json};
 
@@ -118,6 +118,10 @@ fn a_length_past_the_position_limit_is_a_size_limit() {
 #[test]
 fn other_families_and_shapes_are_usage_errors() {
     let _turn = alone();
-    refused(check_config(&tiny("mamba", json!({})), Mode::Train), ErrorKind::Usage, &["mamba", "gpt2"]);
+    refused(
+        TchBackend::from_config(&tiny("mamba", json!({})), &cpu(), Mode::Train),
+        ErrorKind::Usage,
+        &["mamba", "gpt2"],
+    );
     refused(built(&tiny("gpt2", json!({}))).run(&Trial::new(2)), ErrorKind::Usage, &["(batch_size, seq_len)"]);
 }

@@ -77,7 +77,7 @@ impl Question<'_> {
         })?;
         let name = if held_bytes > 0 { format!("what the rest of the run leaves of {name}") } else { name.clone() };
         Ok(estimator
-            .with_device(name, bytes.saturating_sub(held_bytes).max(1))
+            .with_named_memory(name, bytes.saturating_sub(held_bytes).max(1))
             .given(self.resolver.headroom, Estimator::with_headroom)
             .given(self.resolver.overhead, Estimator::with_overhead))
     }

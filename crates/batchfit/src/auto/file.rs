@@ -13,6 +13,7 @@ use crate::Backend;
 
 /// A config file with `auto` replaced. The file itself is as it was until [`write`](Self::write).
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct ResolvedConfig {
     schema: u32,
@@ -38,7 +39,9 @@ pub struct ResolvedConfig {
     pub training: Option<Resolution>,
     /// How the evaluation batch was found, if it was `auto`.
     pub evaluation: Option<Resolution>,
+    /// The config with `auto` replaced, unless nothing fits.
     #[serde(rename = "config", serialize_with = "as_text")]
+    #[cfg_attr(feature = "unstable-schema", schemars(with = "Option<String>"))]
     resolved: Option<Document>,
     #[serde(skip)]
     file: ConfigFile,
@@ -46,6 +49,7 @@ pub struct ResolvedConfig {
 
 /// One value that was set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Edit {
     /// Its path, such as `training.batch_size`.

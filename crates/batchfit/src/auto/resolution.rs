@@ -9,6 +9,7 @@ use serde::Serialize;
 
 /// A batch size, and how it was found.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Resolution {
     /// The size to use; `None` if nothing fits, or a probe was interrupted.

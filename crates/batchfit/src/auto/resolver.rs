@@ -135,7 +135,7 @@ impl Resolver {
         /// The device of this machine to answer for: by default its accelerator, or else the CPU.
         with_device(device: Device) device = device;
         /// Answers for this card instead, which can only be estimated.
-        with_card(card: Card) card = Some(card);
+        with_gpu(card: Card) card = Some(card);
         /// Answers for a device of this size. It is a probe's budget.
         with_memory(bytes: u64) memory = Some(bytes);
         /// Keeps this much of the device free.

@@ -1,9 +1,9 @@
 //! The flags that describe a run to the estimator.
 
-use batchfit::{Attention, Card, Estimator, KvDtype, Mode, Optimizer, Precision, Sharding};
+use batchfit::{Attention, Card, Estimator, Given, KvDtype, Mode, Optimizer, Precision, Sharding};
 
-use crate::given::Given;
-use crate::units::{parse_budget, parse_bytes, parse_share};
+use crate::gpu::estimator_for;
+use crate::units::{names, parse_budget, parse_bytes, parse_share};
 
 const RUN: &str = "The run";
 const TRAINING: &str = "Training";
@@ -100,8 +100,7 @@ pub(super) struct RunFlags {
 
 impl RunFlags {
     pub(super) fn estimator(&self) -> Estimator {
-        let detected = (self.gpu.is_none() && self.memory.is_none()).then(batchfit::first_gpu).flatten();
-        Estimator::new()
+        estimator_for(self.gpu, self.memory)
             .with_mode(self.mode)
             .given(self.require.or(self.batch), Estimator::with_batch)
             .given(self.seq_len, Estimator::with_seq_len)
@@ -113,7 +112,7 @@ impl RunFlags {
             .with_checkpointing(self.checkpointing)
             .with_keep_outputs(self.keep_outputs)
             .given(self.lora_rank, Estimator::with_lora_rank)
-            .with_lora_targets(self.lora_targets.iter().map(|target| target.trim()).filter(|target| !target.is_empty()))
+            .with_lora_targets(names(&self.lora_targets))
             .given(self.effective_batch, Estimator::with_effective_batch)
             .given(self.accumulation, Estimator::with_accumulation)
             .given(self.base_lr.zip(self.base_batch), |estimator, (rate, batch)| estimator.with_base_lr(rate, batch))
@@ -121,11 +120,6 @@ impl RunFlags {
             .given(self.prefill_chunk, Estimator::with_prefill_chunk)
             .with_kv_dtype(self.kv_dtype)
             .given(self.utilization, Estimator::with_utilization)
-            .given(detected.and_then(|gpu| Some((gpu.name, gpu.free_bytes?))), |estimator, (name, free)| {
-                estimator.with_device(format!("what is free of {name}"), free)
-            })
-            .given(self.gpu, Estimator::with_card)
-            .given(self.memory, Estimator::with_memory)
             .given(self.gpus, Estimator::with_gpus)
             .with_sharding(self.sharding)
             .given(self.headroom, Estimator::with_headroom)

@@ -5,10 +5,10 @@ mod summary;
 
 use std::ffi::OsString;
 
-use batchfit::{Card, CardFit, Estimator, HtmlReport, Model, ModelError, RoughModel};
+use batchfit::{Card, CardFit, Estimator, Given, HtmlReport, Model, ModelError, RoughModel};
 
+use crate::answers::versioned;
 use crate::error::{Error, Status};
-use crate::given::Given;
 use crate::output;
 use crate::report_flag::ReportFlag;
 use crate::units::{self, parse_count};
@@ -100,7 +100,7 @@ pub(crate) fn run(args: &Args, json: bool, typed: &[OsString]) -> Result<Status,
 
 fn list_cards(json: bool) -> Result<Status, Error> {
     if json {
-        output::json(&serde_json::json!({ "schema": 1, "cards": Card::all() }))?;
+        output::json(&versioned(serde_json::json!({ "cards": Card::all() })))?;
     } else {
         output::result(output::labelled(
             Card::all().iter().map(|card| (card.name, units::bytes(card.usable_bytes))).collect(),
@@ -111,7 +111,7 @@ fn list_cards(json: bool) -> Result<Status, Error> {
 
 fn compare_cards(cards: &[CardFit], json: bool) -> Result<Status, Error> {
     if json {
-        output::json(&serde_json::json!({ "schema": 1, "cards": cards }))?;
+        output::json(&versioned(serde_json::json!({ "cards": cards })))?;
     } else {
         output::result(summary::of_cards(cards))?;
     }

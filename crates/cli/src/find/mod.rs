@@ -5,11 +5,10 @@ pub(crate) mod summary;
 
 use std::ffi::OsString;
 
-use batchfit::{HtmlReport, Launcher, Report, Search, Stopped};
+use batchfit::{Given, HtmlReport, Launcher, Report, Search, Stopped};
 
 use crate::cache::CacheFlag;
 use crate::error::{Error, Status};
-use crate::given::Given;
 use crate::progress::Progress;
 use crate::report_flag::ReportFlag;
 use crate::search_flags::SearchFlags;

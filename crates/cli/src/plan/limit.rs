@@ -1,19 +1,18 @@
 //! The flags that say what bounds a batch.
 
-use std::fs::File;
-use std::io::Read;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use batchfit::{Attention, Card, Estimator, Lengths, Limit, Mode, Model, Optimizer, Precision, Profile};
+use batchfit::{Attention, Card, Estimator, Given, Lengths, Limit, Mode, Model, Optimizer, Precision, Profile};
 
 use crate::error::Error;
-use crate::given::Given;
-use crate::units::{parse_budget, parse_share};
+use crate::gpu::estimator_for;
+use crate::units::{names, parse_budget, parse_share};
 
 pub(super) const LIMIT: &str = "The limit (one of the first four)";
 const ESTIMATE: &str = "With --model, as for `batchfit estimate`";
 /// Hundreds of times a profile's size.
-const LARGEST_PROFILE: u64 = 4 << 20;
+const LARGEST_PROFILE: usize = 4 << 20;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("limit").required(true))]
@@ -107,29 +106,28 @@ impl Choice {
 
 impl EstimateFlags {
     fn estimator(&self) -> Estimator {
-        let present = (self.gpu.is_none() && self.memory.is_none()).then(batchfit::first_gpu).flatten();
-        Estimator::new()
-            .given(present.and_then(|gpu| Some((gpu.name, gpu.free_bytes?))), |it, (name, free)| {
-                it.with_device(name, free)
-            })
-            .given(self.gpu, Estimator::with_card)
-            .given(self.memory, Estimator::with_memory)
+        estimator_for(self.gpu, self.memory)
             .given(self.mode, Estimator::with_mode)
             .given(self.precision, Estimator::with_precision)
             .given(self.attention, Estimator::with_attention)
             .given(self.optimizer, Estimator::with_optimizer)
             .with_checkpointing(self.checkpointing)
             .given(self.lora_rank, Estimator::with_lora_rank)
-            .with_lora_targets(self.lora_targets.iter().map(|target| target.trim()))
+            .with_lora_targets(names(&self.lora_targets))
             .given(self.new_tokens, Estimator::with_new_tokens)
             .given(self.headroom, Estimator::with_headroom)
     }
 }
 
 fn read_profile(path: &Path) -> Result<Profile, Error> {
-    let (mut text, name) = (String::new(), path.display());
-    File::open(path).and_then(|file| file.take(LARGEST_PROFILE).read_to_string(&mut text)).map_err(|error| {
-        Error::bad_input(format!("cannot read {name}: {error}. Give what `batchfit profile --out` wrote"))
-    })?;
+    let name = path.display();
+    let refuse = |cause: &dyn Display| {
+        Error::bad_input(format!("cannot read {name}: {cause}. Give what `batchfit profile --out` wrote"))
+    };
+    let bytes = batchfit_files::read_capped(path, LARGEST_PROFILE).map_err(|error| refuse(&error))?;
+    if bytes.len() > LARGEST_PROFILE {
+        return Err(refuse(&format!("it is larger than {} MiB", LARGEST_PROFILE >> 20)));
+    }
+    let text = batchfit_files::decode(&bytes).ok_or_else(|| refuse(&"it is not UTF-8 or UTF-16 text"))?;
     Profile::from_json(&text).map_err(|error| Error::bad_input(format!("{name}: {error}")))
 }

@@ -8,13 +8,13 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use batchfit::{
-    HtmlReport, Lengths, LengthsFile, LengthsFormat, LengthsReader, Plan, PlanError, Planner, Profile, TooLong,
+    Given, HtmlReport, Lengths, LengthsFile, LengthsFormat, LengthsReader, Plan, PlanError, Planner, Profile, TooLong,
 };
 use clap::Parser;
 
 pub use self::summary::describe_plan;
+use crate::answers::{NoPlan, versioned};
 use crate::error::{Error, Status};
-use crate::given::Given;
 use crate::output;
 use crate::report_flag::ReportFlag;
 use crate::units::parse_share;
@@ -193,9 +193,7 @@ fn refuse(error: &PlanError, json: bool) -> Result<Status, Error> {
     let PlanError::TooLong(examples) = error else { return Err(Error::bad_input(error)) };
     output::progress(format_args!("error: {error}"));
     if json {
-        output::json(&serde_json::json!({
-            "schema": 1, "batches": null, "steps": null, "padding": null, "too_long": examples
-        }))?;
+        output::json(&versioned(NoPlan { too_long: examples, ..NoPlan::default() }))?;
     }
     Ok(Status::NoAnswer)
 }

@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 
 use batchfit::{
-    Attention, Backend, Card, Device, Mode, Optimizer, Precision, Resolver, RoughModel, ShapeSpec, Sharding, Task,
+    Attention, Backend, Card, Device, Given, Mode, Optimizer, Precision, Resolver, RoughModel, ShapeSpec, Sharding,
+    Task,
 };
 
 use crate::error::Error;
-use crate::given::Given;
 use crate::program_flags::ProgramFlags;
-use crate::units::{parse_budget, parse_bytes, parse_count};
+use crate::units::{names, parse_budget, parse_bytes, parse_count};
 
 const RUN: &str = "The run (each overrides the config)";
 const DEVICE: &str = "The device";
@@ -109,7 +109,6 @@ pub(super) struct RunFlags {
 
 impl RunFlags {
     pub(super) fn apply(&self, resolver: Resolver) -> Result<Resolver, Error> {
-        let targets = self.lora_targets.as_ref().map(|targets| targets.iter().map(|target| target.trim()));
         Ok(resolver
             .given(self.model.as_ref(), Resolver::with_model)
             .given(self.params.map(RoughModel::new), Resolver::with_rough_model)
@@ -123,9 +122,9 @@ impl RunFlags {
             .given(self.attention, Resolver::with_attention)
             .given(self.checkpointing, Resolver::with_checkpointing)
             .given(self.lora_rank, Resolver::with_lora_rank)
-            .given(targets, Resolver::with_lora_targets)
+            .given(self.lora_targets.as_deref().map(names), Resolver::with_lora_targets)
             .given(self.accumulation, Resolver::with_accumulation)
-            .given(self.gpu, Resolver::with_card)
+            .given(self.gpu, Resolver::with_gpu)
             .given(self.memory, Resolver::with_memory)
             .with_device(self.device)
             .given(self.reserve, Resolver::with_reserve)

@@ -5,11 +5,11 @@ mod summary;
 
 use std::path::{Path, PathBuf};
 
-use batchfit::{BatchSize, Event, Launcher, Resolution, ResolveError, Resolver, Search, Strategy};
+use batchfit::{BatchSize, Event, Given, Launcher, Resolution, ResolveError, Resolver, Search, Strategy};
 
+use crate::answers::{ResolvedFile, versioned};
 use crate::cache::CacheFlag;
 use crate::error::{Error, Status};
-use crate::given::Given;
 use crate::progress::Progress;
 use crate::search_flags::SearchFlags;
 use crate::{caller, output, signals};
@@ -72,9 +72,7 @@ fn of_file(resolver: &Resolver, path: &Path, write: bool, json: bool) -> Result<
     // A file that cannot be replaced does not cost the answer.
     let written = if write { resolved.write() } else { Ok(false) };
     if json {
-        let mut report = serde_json::to_value(&resolved).map_err(Error::bad_input)?;
-        report["written"] = (written == Ok(true)).into();
-        output::answer(json, &report, &summary)?;
+        output::answer(json, &ResolvedFile { config: &resolved, written: written == Ok(true) }, &summary)?;
     } else if let Some((bytes, text)) = resolved.to_bytes().zip(resolved.text()) {
         output::verbatim(&bytes, text)?;
     }
@@ -85,18 +83,12 @@ fn of_file(resolver: &Resolver, path: &Path, write: bool, json: bool) -> Result<
 }
 
 fn of_size(resolver: &Resolver, size: BatchSize, json: bool) -> Result<Status, Error> {
-    #[derive(serde::Serialize)]
-    struct Report<'a> {
-        schema: u32,
-        #[serde(flatten)]
-        resolution: &'a Resolution,
-    }
     let resolution = resolver.resolve_with(size, observer())?;
     let summary = summary::of_size(&resolution);
     output::progress(&summary);
     output::warnings(&resolution.warnings);
     if json {
-        output::answer(json, &Report { schema: 1, resolution: &resolution }, &summary)?;
+        output::answer(json, &versioned(&resolution), &summary)?;
     } else {
         resolution.batch_size.into_iter().try_for_each(output::result)?;
     }

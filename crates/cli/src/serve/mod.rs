@@ -11,6 +11,9 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 use std::{env, thread};
 
+use serde_json::json;
+
+use crate::answers::versioned;
 use crate::error::{Error, Status};
 use crate::{output, signals};
 
@@ -47,7 +50,7 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
 
     if json {
         // On one line, because a reader cannot wait for the output to end.
-        output::result(serde_json::json!({ "schema": 1, "url": url, "port": port }))?;
+        output::result(json!(versioned(json!({ "url": url, "port": port }))))?;
     } else {
         output::result(&url)?;
         output::progress("The calculator is at this address. Ctrl-C ends it.");

@@ -94,7 +94,7 @@ fn concurrent_runs_leave_one_entry_and_a_damaged_one_is_replaced() {
     }
     let [file] = cache.files().try_into().unwrap();
     let whole = fs::read_to_string(&file).unwrap();
-    for damaged in [&whole[..40], &whole.replace("\"version\": 1", "\"version\": 2")] {
+    for damaged in [&whole[..40], &whole.replace("\"schema\": 1", "\"schema\": 2")] {
         fs::write(&file, damaged).unwrap();
         let report = cache.find("--worker", WORKER, 33);
         assert_eq!(json!([report["largest"], report["cached"]]), json!([33, false]));

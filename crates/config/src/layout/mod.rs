@@ -23,6 +23,7 @@ const ACCUMULATION_NAMES: [&str; 6] =
 
 /// The tool that a config is written for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Layout {

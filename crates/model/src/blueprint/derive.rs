@@ -16,11 +16,11 @@ pub(super) fn blueprint(config: &ModelConfig) -> Result<Blueprint, ModelError> {
     let untrainable = || {
         fields.unsupported(format!(
             "a `{}` model cannot be built from its config; the trainable families are {}",
-            excerpt(config.model_type()),
+            excerpt(config.family()),
             TRAINABLE.join(", ")
         ))
     };
-    if !TRAINABLE.contains(&config.model_type()) {
+    if !TRAINABLE.contains(&config.family()) {
         return Err(untrainable());
     }
     let model = family::describe(fields)?;

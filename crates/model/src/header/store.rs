@@ -44,7 +44,8 @@ impl Store {
         match self {
             Self::Folder(folder) => {
                 let path = folder.join(file);
-                let (mut opened, size) = json::open_regular(&path).map_err(|cause| ModelError::Read { path, cause })?;
+                let (mut opened, size) =
+                    batchfit_files::open_regular(&path).map_err(|cause| ModelError::Read { path, cause })?;
                 parse(&mut opened, size)
             }
             Self::Hub(hub, id) => hub.read_start(id, file, parse),
@@ -78,7 +79,7 @@ impl Store {
     pub(crate) fn format_of(&self, file: &str) -> Option<Format> {
         let opens_as_gguf = |path: &Path| {
             let mut magic = [0; 4];
-            json::open_regular(path).and_then(|(mut file, _)| file.read_exact(&mut magic)).is_ok()
+            batchfit_files::open_regular(path).and_then(|(mut file, _)| file.read_exact(&mut magic)).is_ok()
                 && &magic == gguf::MAGIC
         };
         Format::from_name(file).or_else(|| {

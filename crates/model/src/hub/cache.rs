@@ -5,10 +5,8 @@
 
 use std::cmp::Reverse;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::PathBuf;
-
-use tempfile::NamedTempFile;
 
 use super::id::{HubId, escape, is_commit};
 use crate::json;
@@ -27,7 +25,7 @@ impl Cache {
     /// Each copy of a large file or of its start, newest first, with the size of the whole file.
     pub(super) fn starts(&self, id: &HubId, file: &str) -> impl Iterator<Item = (File, u64)> {
         self.paths(id, file, &start_name(file)).into_iter().filter_map(|(path, is_own)| {
-            let (mut opened, mut size) = json::open_regular(&path).ok()?;
+            let (mut opened, mut size) = batchfit_files::open_regular(&path).ok()?;
             if is_own {
                 let mut prefix = [0; 8];
                 opened.read_exact(&mut prefix).ok()?;
@@ -44,11 +42,7 @@ impl Cache {
 
     pub(super) fn store(&self, id: &HubId, file: &str, bytes: &[u8]) -> io::Result<()> {
         let folder = self.own_folder(id).ok_or(io::ErrorKind::NotFound)?;
-        fs::create_dir_all(&folder)?;
-        let mut partial = NamedTempFile::new_in(&folder)?;
-        partial.write_all(bytes)?;
-        partial.persist(folder.join(escape(file)))?;
-        Ok(())
+        batchfit_files::store(&folder.join(escape(file)), bytes)
     }
 
     pub(super) fn store_start(&self, id: &HubId, file: &str, size: u64, start: &[u8]) -> io::Result<()> {

@@ -145,8 +145,8 @@ impl Inputs {
 
 /// The inputs of a workload that declares none.
 fn token_ids(with_target: bool) -> Signature {
-    let signature = Signature::new().input("input_ids", DType::I64, ["batch_size", SOURCE]);
-    if with_target { signature.input("labels", DType::I64, ["batch_size", TARGET]) } else { signature }
+    let signature = Signature::new().with_input("input_ids", DType::I64, ["batch_size", SOURCE]);
+    if with_target { signature.with_input("labels", DType::I64, ["batch_size", TARGET]) } else { signature }
 }
 
 fn plain(axis: &str) -> String {

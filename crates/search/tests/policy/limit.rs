@@ -77,7 +77,8 @@ fn each_way_to_stop_is_named() {
 
 #[test]
 fn an_axis_stops_at_the_models_own_limit() {
-    let signature = Signature::new().input("input_ids", DType::I64, ["batch_size", "seq_len"]).limit("seq_len", 512);
+    let signature =
+        Signature::new().with_input("input_ids", DType::I64, ["batch_size", "seq_len"]).with_limit("seq_len", 512);
     let search = Search::new().with_axis("seq_len").with_fixed("batch_size", 8);
     let report = run(&search, gpu().with_signature(signature), linear(5000));
     assert_eq!((report.largest, report.recommended), (Some(512), Some(512)));

@@ -107,8 +107,8 @@ fn axes() {
         search(None, &[("seq_len", 513)]),
         search(None, &[("seq_len", 3), ("seq-len", 4)]),
         Signature::new().search(None, &[]).unwrap_err(),
-        Signature::new().input("x", DType::F32, ["n", "frames"]).search(None, &[]).unwrap_err(),
-        Signature::new().input("x", DType::F32, ["n", "-1"]).search(None, &[]).unwrap_err(),
+        Signature::new().with_input("x", DType::F32, ["n", "frames"]).search(None, &[]).unwrap_err(),
+        Signature::new().with_input("x", DType::F32, ["n", "-1"]).search(None, &[]).unwrap_err(),
         model.adopt(parsed("(-1, 600)")).unwrap_err(),
         model.adopt(parsed("(-1, 2), (-1, 2), (-1), (-1)")).unwrap_err(),
     ]));

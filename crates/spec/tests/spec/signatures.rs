@@ -5,13 +5,13 @@ use crate::{parsed, resolved};
 
 pub(crate) fn language_model() -> Signature {
     Signature::new()
-        .input("input_ids", DType::U32, ["batch_size", "seq_len"])
-        .input("attention_mask", DType::U8, ["batch_size", "seq_len"])
-        .input("labels", DType::I64, ["batch_size"])
-        .fill("labels", Fill::Ids { below: 3 })
-        .vocabulary(1000)
-        .default_length("seq_len", 128)
-        .limit("seq_len", 512)
+        .with_input("input_ids", DType::U32, ["batch_size", "seq_len"])
+        .with_input("attention_mask", DType::U8, ["batch_size", "seq_len"])
+        .with_input("labels", DType::I64, ["batch_size"])
+        .with_fill("labels", Fill::Ids { below: 3 })
+        .with_vocabulary(1000)
+        .with_default_length("seq_len", 128)
+        .with_limit("seq_len", 512)
 }
 
 fn fills(spec: &ShapeSpec) -> Vec<Fill> {
@@ -36,7 +36,7 @@ fn another_axis_is_searched_up_to_its_limit() {
 
 #[test]
 fn a_limit_caps_a_default_and_admits_its_own_length() {
-    let short = language_model().limit("seq_len", 64);
+    let short = language_model().with_limit("seq_len", 64);
     for fixed in [vec![], vec![("seq_len".to_owned(), 64)]] {
         assert_eq!(short.search(None, &fixed).unwrap().resolve(2).unwrap()[0].shape, [2, 64]);
     }
@@ -77,7 +77,7 @@ fn limits_carry_over_to_the_searched_size() {
 
 #[test]
 fn a_signature_travels_as_json() {
-    let image = Signature::new().input("pixels", DType::F32, ["n", "3"]).limit("n", 9);
+    let image = Signature::new().with_input("pixels", DType::F32, ["n", "3"]).with_limit("n", 9);
     let wire = json!({"inputs": [{"name": "pixels", "dtype": "f32", "shape": ["n", 3]}], "limits": {"n": 9}});
     assert_eq!(json!(image), wire);
     assert_eq!(serde_json::from_value::<Signature>(json!(language_model())).unwrap(), language_model());

@@ -1,3 +1,0 @@
-//! Hands optional flags to the library's builders.
-
-pub(crate) use batchfit::Given;

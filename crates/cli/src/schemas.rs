@@ -1,0 +1,66 @@
+//! Makes the JSON Schemas in `schemas/` from the types, and fails if the committed ones differ.
+
+use std::path::Path;
+
+use batchfit::{Estimate, Report, Resolution};
+use batchfit_backend::protocol::{Reply, Request};
+use batchfit_plan::{PlanDocument, ProfileDocument};
+use regex::Regex;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde_json::Value;
+
+use crate::answers::{NoPlan, NoProfile, ResolvedFile, Versioned};
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "only its schema is used")]
+enum Either<A, B> {
+    First(A),
+    Second(B),
+}
+
+fn schema<T: JsonSchema>(settings: SchemaSettings, title: &str) -> String {
+    let mut schema = settings.with_transform(RecursiveTransform(tidy)).into_generator().into_root_schema_for::<T>();
+    schema.insert("title".into(), title.into());
+    schema.remove("description");
+    serde_json::to_string_pretty(&schema).unwrap() + "\n"
+}
+
+/// Drops what only Rust's readers understand, and pins the version.
+fn tidy(schema: &mut Schema) {
+    schema.remove("format");
+    if let Some(Value::String(text)) = schema.get_mut("description") {
+        let link = Regex::new(r"\[(`[^`]+`)\](\([^)]+\))?").unwrap();
+        *text = link.replace_all(text, "$1").replace('\n', " ");
+    }
+    for version in ["/properties/schema", "/properties/protocol"] {
+        if let Some(version) = schema.pointer_mut(version) {
+            *version = serde_json::json!({ "const": 1 });
+        }
+    }
+}
+
+#[test]
+fn the_committed_schemas_are_current() {
+    let written = || SchemaSettings::draft2020_12().for_serialize();
+    let read = SchemaSettings::draft2020_12().for_deserialize();
+    let schemas = [
+        ("find", schema::<Report>(written(), "batchfit find --json")),
+        ("estimate", schema::<Estimate>(written(), "batchfit estimate --json")),
+        ("profile", schema::<Either<ProfileDocument, Versioned<NoProfile>>>(written(), "batchfit profile")),
+        ("plan", schema::<Either<PlanDocument, Versioned<NoPlan>>>(written(), "batchfit plan --json")),
+        ("resolve", schema::<Either<ResolvedFile, Versioned<Resolution>>>(written(), "batchfit resolve --json")),
+        ("worker-request", schema::<Request>(written(), "A request to a batchfit worker")),
+        ("worker-reply", schema::<Reply>(read, "A batchfit worker's reply, after the marker")),
+    ];
+    for (name, current) in schemas {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../schemas/{name}.json"));
+        if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+            std::fs::write(&path, &current).unwrap();
+        }
+        let committed = std::fs::read_to_string(&path).unwrap();
+        assert!(committed.lines().eq(current.lines()), "schemas/{name}.json is stale; INSTA_UPDATE=always rewrites it");
+    }
+}

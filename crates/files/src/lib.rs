@@ -1,0 +1,9 @@
+//! Reads files up to a limit, and replaces them so that at every moment they are whole, old or new.
+//!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+
+mod read;
+mod write;
+
+pub use read::{decode, open_regular, read_capped};
+pub use write::{Draft, store};
