@@ -69,8 +69,8 @@ def documented():
 
 def test_the_surface_is_the_pinned_one():
     pinned, actual = set(Path(__file__).with_name("surface.txt").read_text().splitlines()), set(surface())
-    assert not pinned - actual, "this breaks callers, unless a signature only gained a keyword with a default"
-    assert not actual - pinned, "add these to surface.txt, if they are to be kept for good"
+    assert pinned <= actual, f"gone or changed, which breaks callers: {sorted(pinned - actual)}"
+    assert actual <= pinned, f"add to surface.txt what is to be kept for good: {sorted(actual - pinned)}"
     assert {name for name in vars(batchfit) if not name.startswith("_")} == set(EXPORTS) - {"__version__"}
 
 
