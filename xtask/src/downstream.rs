@@ -1,6 +1,8 @@
 //! Checks the library as a user's crate sees it: outside this workspace, and without its patch.
 
-use anyhow::{Result, ensure};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::tools;
@@ -34,8 +36,17 @@ pub(crate) fn check(shell: &Shell) -> Result<()> {
             let pulled_in = packages.lines().any(|line| line.starts_with(&format!("{package} v")));
             ensure!(pulled_in == (other == feature), "with the feature {feature}, {package} is pulled in: {pulled_in}");
         }
+        let program = if feature == "candle" { readme_example(shell, &checkout)? } else { "fn main() {}".into() };
+        shell.write_file("src/main.rs", program)?;
         cmd!(shell, "cargo check").run()?;
     }
     depend_on(&["tch", "burn"])?;
     Ok(cmd!(shell, "cargo generate-lockfile").run()?)
+}
+
+/// The README's Rust program, as a reader would copy it.
+pub(crate) fn readme_example(shell: &Shell, checkout: &Path) -> Result<String> {
+    let readme = shell.read_file(checkout.join("README.md"))?;
+    let example = readme.split_once("```rust").and_then(|(_, rest)| rest.split_once("```"));
+    Ok(example.context("the README has no Rust example")?.0.to_owned())
 }

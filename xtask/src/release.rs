@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
-use crate::tools;
+use crate::{downstream, tools};
+
+const SEMVER_CHECKS: &str = "0.51.0";
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Release {
@@ -22,11 +24,16 @@ pub(crate) enum Release {
 pub(crate) fn run(shell: &Shell, task: &Release) -> Result<()> {
     shell.set_var("CARGO_TARGET_DIR", tools::target(shell));
     let Release::Semver { baseline } = task else { return installs(shell) };
-    cmd!(shell, "cargo semver-checks --version").read().context("run `cargo install --locked cargo-semver-checks`")?;
+    let root = tools::cache()?.join("semver-checks");
+    cmd!(shell, "cargo install --locked --debug cargo-semver-checks@{SEMVER_CHECKS} --root {root}").run()?;
+    let program = root.join("bin/cargo-semver-checks");
+    // It does not follow re-exports, so the crates behind `batchfit` are compared too. Its default is every feature, and
+    // `cuda` and `metal` do not build together.
+    let check = ["--workspace", "--exclude=batchfit-cli", "--default-features", "--release-type=minor"];
+    cmd!(shell, "{program} semver-checks --baseline-rev {baseline} {check...}").run()?;
     tools::use_libtorch(shell)?;
-    // Its default is every feature, and `cuda` and `metal` do not build together.
-    let check = ["semver-checks", "--baseline-rev", baseline, "--default-features", "--release-type", "minor"];
-    Ok(cmd!(shell, "cargo {check...} --workspace").run()?)
+    let check = ["--package=batchfit-backend-tch", "--features=libtorch", "--release-type=minor"];
+    Ok(cmd!(shell, "{program} semver-checks --baseline-rev {baseline} {check...}").run()?)
 }
 
 fn installs(shell: &Shell) -> Result<()> {
@@ -50,6 +57,7 @@ fn from_git(shell: &Shell, root: &Path) -> Result<PathBuf> {
     Ok(root.join("bin/batchfit"))
 }
 
+/// Also runs the README's example, in a new crate that adds the packaged library.
 fn from_crates(shell: &Shell, root: &Path) -> Result<PathBuf> {
     let packages = tools::target(shell).join("package");
     shell.remove_path(&packages)?;
@@ -67,8 +75,15 @@ fn from_crates(shell: &Shell, root: &Path) -> Result<PathBuf> {
     }
     let workspace = shell.read_file("Cargo.toml")?;
     let profiles = workspace.find("[profile.dev]").map_or("", |start| &workspace[start..]);
-    shell.write_file(root.join("batchfit-cli/.cargo/config.toml"), patches + profiles)?;
-    shell.change_dir(root.join("batchfit-cli"));
+    shell.write_file(root.join(".cargo/config.toml"), patches + profiles)?;
+    let example = downstream::readme_example(shell, &shell.current_dir())?;
+    shell.change_dir(root);
+    cmd!(shell, "cargo new --vcs none readme-example").run()?;
+    shell.change_dir("readme-example");
+    cmd!(shell, "cargo add batchfit --features candle --path ../batchfit").run()?;
+    shell.write_file("src/main.rs", example)?;
+    cmd!(shell, "cargo run").run()?;
+    shell.change_dir("../batchfit-cli");
     cmd!(shell, "cargo install --debug --path . --root {root}").run()?;
     Ok(root.join("bin/batchfit"))
 }

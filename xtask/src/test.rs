@@ -30,8 +30,10 @@ const ROWS: &[Row] = &[
     Row { name: "layers", check: layers::check, on_request: None },
     Row { name: "python-lint", check: python_lint, on_request: None },
     Row { name: "clippy", check: clippy, on_request: None },
+    Row { name: "rustdoc", check: rustdoc, on_request: None },
     Row { name: "default", check: default_features, on_request: None },
-    Row { name: "browser", check: browser, on_request: None },
+    Row { name: "formats", check: |shell| pytest_on_binary(shell, "formats"), on_request: None },
+    Row { name: "browser", check: |shell| pytest_on_binary(shell, "browser"), on_request: None },
     Row { name: "backends", check: every_backend, on_request: None },
     Row { name: "python", check: python, on_request: None },
     Row { name: "trial-counts", check: |_| bench::run(&Bench::Search { seed: 1 }), on_request: None },
@@ -84,18 +86,24 @@ fn clippy(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "cargo clippy --locked {EVERY_BACKEND...} --all-targets -- --deny warnings").run()?)
 }
 
+fn rustdoc(shell: &Shell) -> Result<()> {
+    tools::use_libtorch(shell)?;
+    let document = cmd!(shell, "cargo doc --locked {EVERY_BACKEND...} --lib --no-deps");
+    Ok(document.env("RUSTDOCFLAGS", "--deny warnings").run()?)
+}
+
 /// What a fresh clone has: Candle, and no libtorch.
 fn default_features(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "cargo test --locked --no-fail-fast").env_remove("LIBTORCH").run()?)
 }
 
-/// The calculator and the reports, in headless Chromium.
-fn browser(shell: &Shell) -> Result<()> {
-    let python = tools::python_with(shell, "browser")?;
+/// The command's tests that need a Python package: a validator of JSON Schemas, or a driver for Chromium.
+fn pytest_on_binary(shell: &Shell, name: &str) -> Result<()> {
+    let python = tools::python_with(shell, name)?;
     // The binary that `default` tests. `cargo build` would give the frameworks other features, and rebuild them.
     cmd!(shell, "cargo test --locked --no-run --test=cli").env_remove("LIBTORCH").run()?;
     let binary = tools::target(shell).join("debug/batchfit").with_extension(std::env::consts::EXE_EXTENSION);
-    let tests = cmd!(shell, "{python} -m pytest --quiet -p no:cacheprovider crates/cli/tests/browser");
+    let tests = cmd!(shell, "{python} -m pytest --quiet -p no:cacheprovider crates/cli/tests/{name}");
     Ok(tests.env("BATCHFIT_BINARY", binary).run()?)
 }
 
