@@ -1,6 +1,7 @@
 from collections.abc import Callable
 
 __version__: str
+DEFAULT_HOST_SHARE: float
 
 def main(args: list[str]) -> int: ...
 def parse_size(text: str) -> int: ...

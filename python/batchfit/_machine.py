@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from ._command import call
-
-HOST_SHARE = 0.8
+from ._core import DEFAULT_HOST_SHARE
 
 
 @dataclass(frozen=True)
@@ -18,4 +17,4 @@ class Machine:
     def read() -> "Machine":
         host, *others = call("devices", {}, progress=False)[0]["devices"]
         gpus = [other["device"] for other in others if other["device"].startswith("cuda:")]
-        return Machine(host["free_bytes"] * HOST_SHARE, gpus)
+        return Machine(host["free_bytes"] * DEFAULT_HOST_SHARE, gpus)

@@ -47,7 +47,7 @@ fn choose(config: &ModelConfig, mode: Mode) -> Result<Choice, BackendError> {
         (_, Ok(blueprint), _) => Ok(generic(blueprint)),
         (Mode::Infer, Err(_), Err(cause)) => Err(BackendError::usage(format!(
             "{}: Candle cannot run this `{}` model: {cause}. For inference it builds gpt2, {}. To measure another \
-             model, search with its own script: `batchfit find -- COMMAND {{batch}}`",
+             model, use `--backend pytorch`, or its own script: `batchfit find -- COMMAND {{batch}}`",
             config.name(),
             config.family().escape_debug(),
             stock::model_types().collect::<Vec<_>>().join(", ")

@@ -26,8 +26,10 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show the remembered results, the newest first
+    #[command(after_help = "Example:\n  batchfit cache list --json")]
     List,
     /// Forget them all
+    #[command(after_help = "Example:\n  batchfit cache clear")]
     Clear,
 }
 

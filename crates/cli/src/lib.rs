@@ -14,6 +14,7 @@ mod gpu;
 mod output;
 mod plan;
 mod profile;
+mod profile_file;
 mod program_flags;
 mod progress;
 mod pytorch_flags;
@@ -50,9 +51,16 @@ static VERSION: LazyLock<String> = LazyLock::new(|| {
     format!("{} (backends: {}{gpus})", env!("CARGO_PKG_VERSION"), backends.join(", "))
 });
 
+const EXAMPLES: &str = "\
+Examples:
+  batchfit find                                              search a small built-in model
+  batchfit estimate llama-3.1-8b --lora-rank 16 --gpu h100   predict, without a GPU
+  batchfit find --help                                       a command's flags and examples";
+
 /// Finds how large a batch your model can run on your device
 #[derive(Parser)]
 #[command(name = "batchfit", bin_name = "batchfit", version = VERSION.as_str(), max_term_width = 120)]
+#[command(after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

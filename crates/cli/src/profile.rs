@@ -1,19 +1,17 @@
 //! `batchfit profile`.
 
 use std::ffi::OsString;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use batchfit::{Event, Given, HtmlReport, Launcher, Profile, ProfileTrial, Purpose, Search, SearchError, Stopped};
-use batchfit_files::Draft;
 
 use crate::answers::{NoProfile, versioned};
 use crate::error::{Error, Status};
 use crate::report_flag::ReportFlag;
-use crate::units::{self, parse_duration};
+use crate::units::{self, parse_duration, parse_whole, path_parser};
 use crate::workload_flags::WorkloadFlags;
-use crate::{output, signals};
+use crate::{output, profile_file, signals};
 
 const PROFILE: &str = "The profile";
 const EXAMPLES: &str = "\
@@ -36,13 +34,13 @@ pub(crate) struct Args {
     #[command(flatten)]
     workload: WorkloadFlags,
     /// Save the profile here
-    #[arg(long, value_name = "FILE", help_heading = PROFILE)]
+    #[arg(long, value_name = "FILE", value_parser = path_parser(), help_heading = PROFILE)]
     out: Option<PathBuf>,
     /// Hold the buffers of data parallelism among so many GPUs [default: 1]
-    #[arg(long, value_name = "N", help_heading = PROFILE)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = PROFILE)]
     gpus: Option<u64>,
     /// The largest batch to try [default: 16777216]
-    #[arg(long, value_name = "N", visible_alias = "max", help_heading = PROFILE)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, visible_alias = "max", help_heading = PROFILE)]
     max_batch: Option<u64>,
     /// Give up after this long
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = PROFILE)]
@@ -62,7 +60,7 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool, typed: &[OsStrin
         ));
     }
     // Found out before the trials, not after them.
-    args.out.as_deref().map(draft).transpose()?;
+    args.out.as_deref().map(profile_file::draft).transpose()?;
     let search = Search::new()
         .given(args.gpus, Search::with_gpus)
         .given(args.max_batch, Search::with_max)
@@ -81,7 +79,7 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool, typed: &[OsStrin
     };
     drop(backend);
     output::warnings(&profile.warnings);
-    let saved = args.out.as_deref().map(|path| save(&profile, path)).transpose();
+    let saved = args.out.as_deref().map(|path| profile_file::save(&profile, path)).transpose();
     let fields: serde_json::Value = serde_json::from_str(&profile.to_json()).map_err(Error::bad_input)?;
     output::answer(json, &fields, &summary(&profile))?;
     saved.and(args.page.write(typed, || Ok(HtmlReport::profile(&profile)))).map(|_| Status::Answer)
@@ -142,19 +140,4 @@ fn summary(profile: &Profile) -> String {
         profile.trials.len(),
         units::percent(Profile::DEFAULT_THRESHOLD),
     )
-}
-
-fn save(profile: &Profile, path: &Path) -> Result<(), Error> {
-    let text = profile.to_json() + "\n";
-    draft(path)?.fill(text.as_bytes()).and_then(Draft::commit).map_err(|error| cannot_write(path, &error))?;
-    output::progress(format_args!("Saved {}.", path.display()));
-    Ok(())
-}
-
-fn draft(path: &Path) -> Result<Draft, Error> {
-    Draft::of(path).map_err(|error| cannot_write(path, &error))
-}
-
-fn cannot_write(path: &Path, cause: &io::Error) -> Error {
-    Error::bad_input(format!("cannot write {}: {cause}. Give --out a file in a folder that exists", path.display()))
 }

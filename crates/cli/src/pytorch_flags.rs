@@ -1,18 +1,18 @@
 //! The flags that only PyTorch's trials have.
 
-use std::ffi::OsString;
+use std::path::PathBuf;
 
 use batchfit::{Attention, Given, PyTorchSettings, Search, Sharding, Task};
 
-use crate::units::names;
+use crate::units::{lora_targets, parse_positive, parse_whole, path_parser};
 
 #[derive(clap::Args)]
 #[group(id = "pytorch", conflicts_with = "command")]
 #[command(next_help_heading = "PyTorch (each of these selects it)")]
 pub(crate) struct PyTorchFlags {
     /// The interpreter that has torch [default: $BATCHFIT_PYTHON, or python3]
-    #[arg(long, value_name = "PATH")]
-    python: Option<OsString>,
+    #[arg(long, value_name = "PATH", value_parser = path_parser())]
+    python: Option<PathBuf>,
     /// causal-lm, masked-lm, classification, token-classification, question-answering, seq2seq, image-classification,
     /// audio-classification, speech-seq2seq, ctc or base [default: the class that the config names]
     #[arg(long)]
@@ -24,13 +24,13 @@ pub(crate) struct PyTorchFlags {
     #[arg(long)]
     checkpointing: bool,
     /// Train LoRA adapters of this rank; with --precision int4, QLoRA
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", value_parser = parse_positive)]
     lora_rank: Option<u64>,
     /// The layers to adapt, as peft names them, or all-linear [default: peft's for the family]
     #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "lora_rank")]
     lora_targets: Vec<String>,
     /// With --mode generate, the tokens generated after the prompt [default: 1]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
     new_tokens: Option<u64>,
     /// What training splits among --gpus: ddp, zero1, zero2, or zero3 (fsdp) [default: ddp]
     #[arg(long)]
@@ -48,7 +48,7 @@ impl PyTorchFlags {
             .given(self.attention, PyTorchSettings::with_attention)
             .with_checkpointing(self.checkpointing)
             .given(self.lora_rank, PyTorchSettings::with_lora_rank)
-            .with_lora_targets(names(&self.lora_targets))
+            .with_lora_targets(lora_targets(&self.lora_targets))
             .given(self.new_tokens, PyTorchSettings::with_new_tokens)
             .with_accumulates(search.effective_batch().is_some())
             .with_gpus(search.gpus())

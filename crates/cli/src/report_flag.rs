@@ -7,11 +7,12 @@ use batchfit::HtmlReport;
 
 use crate::error::Error;
 use crate::output;
+use crate::units::path_parser;
 
 #[derive(clap::Args)]
 pub(crate) struct ReportFlag {
     /// Also write the result, with its charts, as one self-contained page
-    #[arg(long, value_name = "FILE.html", help_heading = "Output")]
+    #[arg(long, value_name = "FILE.html", value_parser = path_parser(), help_heading = "Output")]
     report: Option<PathBuf>,
 }
 

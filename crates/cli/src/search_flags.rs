@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use batchfit::{Given, Objective, Search};
 
-use crate::units::{parse_duration, parse_share};
+use crate::units::{parse_duration, parse_share, parse_whole};
 
 const SEARCH: &str = "The search";
 const ANSWER: &str = "The answer";
@@ -12,13 +12,13 @@ const ANSWER: &str = "The answer";
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct SearchFlags {
     /// The smallest size to try [default: 1]
-    #[arg(long, value_name = "N", help_heading = SEARCH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = SEARCH)]
     pub min: Option<u64>,
     /// The largest size to try [default: 16777216]
-    #[arg(long, value_name = "N", help_heading = SEARCH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = SEARCH)]
     pub max: Option<u64>,
     /// The first size to try [default: estimated for a model with a config, or else 4]
-    #[arg(long, value_name = "N", help_heading = SEARCH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = SEARCH)]
     start: Option<u64>,
     /// Multiply by this after a pass, when no readings guide the step [default: 4]
     #[arg(long, value_name = "X", help_heading = SEARCH)]
@@ -39,7 +39,7 @@ pub(crate) struct SearchFlags {
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = SEARCH)]
     tolerance: Option<f64>,
     /// The most search trials to run [default: 64]
-    #[arg(long, value_name = "N", help_heading = SEARCH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, help_heading = SEARCH)]
     max_trials: Option<usize>,
     /// End the whole search after this long, with the best size so far
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = SEARCH)]
@@ -61,22 +61,22 @@ pub(crate) struct SearchFlags {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = ANSWER)]
     max_step_time: Option<Duration>,
     /// Recommend a micro-batch and an accumulation that make exactly this batch
-    #[arg(long, value_name = "N", help_heading = ANSWER)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ANSWER)]
     pub effective_batch: Option<u64>,
     /// How many GPUs share the effective batch; PyTorch's trials then hold one rank's buffers too [default: 1]
-    #[arg(long, value_name = "N", help_heading = ANSWER)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ANSWER)]
     pub gpus: Option<u64>,
     /// How far below the limit the recommended size lies [default: 10%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = ANSWER)]
     pub headroom: Option<f64>,
     /// Recommend only a multiple of this
-    #[arg(long, value_name = "N", help_heading = ANSWER)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ANSWER)]
     pub multiple_of: Option<u64>,
     /// Do not run the recommended size in a fresh process; choose it among those that passed
     #[arg(long, help_heading = ANSWER)]
     no_confirm: bool,
     /// Steps in a confirmation [default: four times --steps, and more if memory creeps up]
-    #[arg(long, value_name = "N", help_heading = ANSWER)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u32>, help_heading = ANSWER)]
     confirm_steps: Option<u32>,
 }
 

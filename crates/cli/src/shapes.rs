@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::answers::versioned;
 use crate::error::{Error, Status};
 use crate::output;
+use crate::units::parse_positive;
 
 /// Show the inputs that a shape spec gives at one size
 #[derive(clap::Args)]
@@ -14,7 +15,7 @@ pub(crate) struct Args {
     /// Tuples, symbols with rules, or a JSON object of named inputs
     spec: String,
     /// The value of the searched size
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", value_parser = parse_positive)]
     size: u64,
 }
 

@@ -8,7 +8,7 @@ use batchfit::{
 use crate::error::Error;
 use crate::program_flags::ProgramFlags;
 use crate::pytorch_flags::PyTorchFlags;
-use crate::units::{self, parse_assignment, parse_budget, parse_bytes};
+use crate::units::{self, parse_assignment, parse_budget, parse_bytes, parse_whole};
 use crate::{caller, output};
 
 const DEMO_MODEL: &str = "tiny-gpt2";
@@ -44,7 +44,7 @@ pub(crate) struct WorkloadFlags {
     #[arg(long, default_value_t, conflicts_with = "command", help_heading = TRIAL)]
     optimizer: Optimizer,
     /// Steps in a search trial [default: 2]
-    #[arg(long, value_name = "N", help_heading = TRIAL)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u32>, help_heading = TRIAL)]
     steps: Option<u32>,
 
     #[command(flatten)]
@@ -60,10 +60,10 @@ pub(crate) struct WorkloadFlags {
     #[arg(long, value_name = "NAME=N", value_parser = parse_assignment, value_delimiter = ',', help_heading = SEARCHED)]
     set: Vec<(String, u64)>,
     /// Short for --set seq_len=N [default: 128]
-    #[arg(long, value_name = "N", help_heading = SEARCHED)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = SEARCHED)]
     seq_len: Option<u64>,
     /// Short for --set target_len=N, for an encoder-decoder [default: --seq-len]
-    #[arg(long, value_name = "N", conflicts_with = "shapes", help_heading = SEARCHED)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, conflicts_with = "shapes", help_heading = SEARCHED)]
     target_len: Option<u64>,
 
     /// A budget below the device's own [default on the CPU: 80% of what is available]

@@ -2,8 +2,10 @@
 //!
 //! This crate is internal to batchfit. Only what `batchfit` exports is stable.
 
+mod home;
 mod read;
 mod write;
 
+pub use home::expand_home;
 pub use read::{decode, open_regular, read_capped};
 pub use write::{Draft, store};

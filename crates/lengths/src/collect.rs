@@ -8,12 +8,26 @@ use crate::{LengthsError, LengthsFile};
 
 /// Texts are counted so many at a time, which keeps every core busy and little text in memory.
 const TEXTS_AT_ONCE: usize = 1024;
+/// Planning so many takes about 4 GiB.
+const MAX_EXAMPLES: usize = 100_000_000;
 
 pub(crate) type CountTokens = Arc<dyn Fn(Vec<String>) -> Result<Vec<u32>, LengthsError> + Send + Sync>;
 
 pub(crate) enum Cell {
     Length(u32),
     Text(String),
+}
+
+impl Cell {
+    /// The cells that make up one side of an example, as one.
+    pub(crate) fn joined(mut parts: impl Iterator<Item = Result<Self, String>>) -> Result<Self, String> {
+        let first = parts.next().unwrap_or(Ok(Self::Length(0)))?;
+        parts.try_fold(first, |start, part| match (start, part?) {
+            (Self::Length(start), Self::Length(part)) => Ok(Self::Length(start.saturating_add(part))),
+            (Self::Text(start), Self::Text(part)) => Ok(Self::Text(start + "\n" + &part)),
+            _ => Err("text and a length cannot be joined; name columns of one kind".to_owned()),
+        })
+    }
 }
 
 pub(crate) struct Collector {
@@ -23,11 +37,18 @@ pub(crate) struct Collector {
     /// Texts that are still to count, each with its side and its row.
     waiting: Vec<((usize, usize), String)>,
     count_tokens: Option<CountTokens>,
+    max_examples: usize,
 }
 
 impl Collector {
     pub(crate) fn new(count_tokens: Option<CountTokens>) -> Self {
-        Self { warnings: Vec::new(), sides: Default::default(), waiting: Vec::new(), count_tokens }
+        Self {
+            warnings: Vec::new(),
+            sides: Default::default(),
+            waiting: Vec::new(),
+            count_tokens,
+            max_examples: MAX_EXAMPLES,
+        }
     }
 
     pub(crate) fn takes_text(&self) -> bool {
@@ -36,6 +57,10 @@ impl Collector {
 
     /// `side` is 0 for the source and 1 for the target.
     pub(crate) fn push(&mut self, side: usize, cell: Cell) -> Result<(), LengthsError> {
+        if self.sides[side].len() == self.max_examples {
+            let most = self.max_examples;
+            return Err(LengthsError::new(format!("there are more than {most} examples; plan them in shards")));
+        }
         match cell {
             Cell::Length(length) => self.sides[side].push(length),
             Cell::Text(text) => {
@@ -51,6 +76,17 @@ impl Collector {
         if self.waiting.is_empty() && self.sides[0] == self.sides[1] {
             self.sides[1].clear();
         }
+    }
+
+    /// Drops the last example if its length is the sum of all others, and says whether it did.
+    pub(crate) fn drop_total(&mut self) -> bool {
+        let Some((&last, others)) = self.sides[0].split_last() else { return false };
+        let is_total =
+            others.len() > 1 && others.iter().map(|&length| u64::from(length)).sum::<u64>() == u64::from(last);
+        if is_total {
+            self.sides.iter_mut().for_each(|side| _ = side.pop());
+        }
+        is_total
     }
 
     fn count_waiting(&mut self) -> Result<(), LengthsError> {
@@ -72,5 +108,17 @@ impl Collector {
             [sources, targets] => Lengths::pairs(sources, targets).map_err(LengthsError::new)?,
         };
         Ok(LengthsFile { lengths, warnings: self.warnings })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_input_is_refused() {
+        let mut collector = Collector { max_examples: 3, ..Collector::new(None) };
+        let error = (0..4).try_for_each(|_| collector.push(0, Cell::Length(1))).unwrap_err();
+        assert!(error.to_string().contains("more than 3 examples") && collector.sides[0].len() == 3);
     }
 }

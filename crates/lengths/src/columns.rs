@@ -9,6 +9,8 @@ const SOURCE_WORDS: [&str; 13] = [
     "source", "src", "input", "inputs", "prompt", "question", "document", "article", "encoder", "seq", "sequence",
     "sentence", "content",
 ];
+/// What stands before the source in a prompt, or is the source where nothing else is.
+const PREAMBLE_WORDS: [&str; 3] = ["system", "instruction", "context"];
 const TARGET_WORDS: [&str; 10] =
     ["target", "tgt", "trg", "labels", "output", "completion", "response", "answer", "summary", "decoder"];
 const INDEX_WORDS: [&str; 7] = ["id", "idx", "index", "row", "unnamed", "no", "line"];
@@ -18,6 +20,7 @@ const LISTED: usize = 12;
 #[derive(Clone, Copy, Default)]
 struct Meaning {
     is_source: bool,
+    is_preamble: bool,
     is_target: bool,
     /// Such as `text`, or `length`: the source, unless another column is.
     is_bare: bool,
@@ -33,8 +36,10 @@ impl Meaning {
         match words.iter().map(String::as_str).filter(is_telling).collect::<Vec<_>>()[..] {
             [] if is_length || words == ["text"] => Self { is_bare: true, is_length, ..Self::default() },
             [] => Self { is_index: words.is_empty(), ..Self::default() },
+            ["system", "prompt" | "message"] => Self { is_preamble: true, is_length, ..Self::default() },
             [word] => Self {
                 is_source: SOURCE_WORDS.contains(&word),
+                is_preamble: PREAMBLE_WORDS.contains(&word),
                 // A `label` alone is a class.
                 is_target: TARGET_WORDS.contains(&word) || (word == "label" && is_length),
                 is_bare: false,
@@ -60,30 +65,32 @@ fn words(name: &str) -> Vec<String> {
 
 /// Whether a header would call a column so.
 pub(crate) fn is_known(name: &str, wanted: &[String]) -> bool {
-    let Meaning { is_source, is_target, is_bare, .. } = Meaning::of(name);
-    is_source || is_target || is_bare || wanted.iter().any(|wanted| is_called(name, wanted))
+    let Meaning { is_source, is_preamble, is_target, is_bare, .. } = Meaning::of(name);
+    let mut parts = wanted.iter().flat_map(|side| side.split('+').chain([side.as_str()]));
+    is_source || is_preamble || is_target || is_bare || parts.any(|wanted| is_called(name, wanted))
 }
 
 fn is_called(name: &str, wanted: &str) -> bool {
     name.trim().to_lowercase() == wanted.trim().to_lowercase()
 }
 
-/// The places of the source's column and the target's, and a warning if a target may have been overlooked.
+/// The places of the columns that make up the source and the target, and a warning if some may have been overlooked.
 pub(crate) fn choose(
     names: &[String],
     wanted: &[String],
     takes_text: bool,
-) -> Result<(Vec<usize>, Option<String>), String> {
+) -> Result<(Vec<Vec<usize>>, Option<String>), String> {
     let listed =
         |places: &[usize]| places.iter().take(LISTED).map(|&at| quoted(&names[at])).collect::<Vec<_>>().join(", ");
     let all: Vec<_> = (0..names.len()).collect();
     if !wanted.is_empty() {
-        let place = |wanted: &String| {
+        let place = |wanted: &str| {
             let numbered = || wanted.trim().parse::<usize>().ok()?.checked_sub(1).filter(|&at| at < names.len());
             let found = names.iter().position(|name| is_called(name, wanted)).or_else(numbered);
             found.ok_or_else(|| format!("there is no column {}; use one of {}", quoted(wanted), listed(&all)))
         };
-        return Ok((wanted.iter().map(place).collect::<Result<_, _>>()?, None));
+        let side = |side: &String| place(side).map(|at| vec![at]).or_else(|_| side.split('+').map(place).collect());
+        return Ok((wanted.iter().map(side).collect::<Result<_, _>>()?, None));
     }
     let meanings: Vec<_> = names.iter().map(|name| Meaning::of(name)).collect();
     let places =
@@ -97,19 +104,26 @@ pub(crate) fn choose(
     };
     let candidates = places(&|meaning| !meaning.is_index && (suits(meaning) || !has_suited));
     let named = [best(|it| it.is_source), best(|it| it.is_bare)].into_iter().flatten();
-    let Some(source) = { named }.find(|at| candidates.contains(at)) else {
+    let preamble = places(&|meaning| meaning.is_preamble).into_iter().filter(|at| candidates.contains(at));
+    let source: Vec<_> = preamble.chain({ named }.find(|at| candidates.contains(at))).collect();
+    let target = best(|it| it.is_target).first().copied();
+    let has_only_preamble = source.iter().all(|&at| meanings[at].is_preamble);
+    if source.is_empty() || (has_only_preamble && target.is_none() && candidates.len() <= 2) {
         let mut chosen = candidates;
         chosen.sort_by_key(|&at| meanings[at].is_target);
         return match chosen.len() {
-            1 | 2 => Ok((chosen, None)),
+            1 | 2 => Ok((chosen.into_iter().map(|at| vec![at]).collect(), None)),
             _ => Err(format!("the source and the target cannot be told among {}; name the columns", listed(&all))),
         };
-    };
-    if let Some(&target) = best(|it| it.is_target).first() {
-        return Ok((vec![source, target], None));
     }
-    let others: Vec<_> = candidates.into_iter().filter(|&at| at != source).collect();
-    let warning =
-        format!("only {} is read; if a target is among {}, name both columns", listed(&[source]), listed(&others));
-    Ok((vec![source], (!others.is_empty()).then_some(warning)))
+    let others: Vec<_> = candidates.into_iter().filter(|at| !source.contains(at) && Some(*at) != target).collect();
+    let warning = match target {
+        Some(_) => {
+            format!("nothing is counted of {}; to add to the source, name the columns as a+b,c", listed(&others))
+        }
+        None => {
+            format!("only {} is read; if a target is among {}, name both columns", listed(&source), listed(&others))
+        }
+    };
+    Ok(([source].into_iter().chain(target.map(|at| vec![at])).collect(), (!others.is_empty()).then_some(warning)))
 }

@@ -11,30 +11,35 @@ use crate::error::quoted;
 use crate::{LengthsError, columns, number, text};
 
 pub(crate) fn read(input: &mut dyn BufRead, wanted: &[String], collector: &mut Collector) -> Result<(), LengthsError> {
-    let (mut keys, mut sides) = (None::<Vec<String>>, None);
+    let (mut keys, mut sides, takes_text) = (None::<Keys>, None, collector.takes_text());
     text::for_each_line(input, |line, text| {
         let refuse = |problem: String| LengthsError::at(line, problem);
-        let values = if text.trim_start().starts_with('{') {
+        let cells: Result<Vec<_>, _> = if text.trim_start().starts_with('{') {
             let keys = match &mut keys {
                 Some(keys) => keys,
                 None => keys.insert(choose_keys(text, wanted, collector).map_err(refuse)?),
             };
-            fields(text, keys).map_err(refuse)?
+            let mut cells = fields(text, &keys.names).map_err(refuse)?.into_iter().map(|value| cell(value, takes_text));
+            keys.in_each_side.iter().map(|&count| Cell::joined(cells.by_ref().take(count))).collect()
         } else {
-            bare_values(text).map_err(refuse)?
+            bare_values(text).map_err(refuse)?.into_iter().map(|value| cell(value, takes_text)).collect()
         };
-        if *sides.get_or_insert(values.len()) != values.len() {
+        let cells = cells.map_err(refuse)?;
+        if *sides.get_or_insert(cells.len()) != cells.len() {
             return Err(refuse("it has another number of lengths than the first line; give each the same".to_owned()));
         }
-        for (side, value) in values.into_iter().enumerate() {
-            collector.push(side, cell(value, collector.takes_text()).map_err(refuse)?)?;
-        }
-        Ok(())
+        cells.into_iter().enumerate().try_for_each(|(side, cell)| collector.push(side, cell))
     })?;
-    if wanted.is_empty() && keys.is_some_and(|keys| keys == ["input_ids", "labels"]) {
+    if wanted.is_empty() && keys.is_some_and(|keys| keys.names == ["input_ids", "labels"]) {
         collector.drop_targets_that_mirror_sources();
     }
     Ok(())
+}
+
+/// The source's keys, and then the target's.
+struct Keys {
+    names: Vec<String>,
+    in_each_side: Vec<usize>,
 }
 
 fn malformed(error: serde_json::Error) -> String {
@@ -44,13 +49,19 @@ fn malformed(error: serde_json::Error) -> String {
 }
 
 /// The first object's keys stand for all.
-fn choose_keys(text: &str, wanted: &[String], collector: &mut Collector) -> Result<Vec<String>, String> {
+fn choose_keys(text: &str, wanted: &[String], collector: &mut Collector) -> Result<Keys, String> {
     let object: serde_json::Map<String, Value> = serde_json::from_str(text).map_err(malformed)?;
-    let is_mask = |name: &str| wanted.is_empty() && (name.ends_with("_mask") || name == "token_type_ids");
-    let names: Vec<_> = object.keys().filter(|name| !is_mask(name)).cloned().collect();
+    let is_mask = |name: &str| name.ends_with("_mask") || name == "token_type_ids";
+    // Beside ids or text, a number under `labels` is a class.
+    let is_number = |name: &str| object.get(name).map(Value::is_number);
+    let has_content = is_number("input_ids") == Some(false) || collector.takes_text();
+    let is_class = |name: &str| name == "labels" && is_number(name) == Some(true) && has_content;
+    let is_in_question = |name: &&String| !wanted.is_empty() || !(is_mask(name) || is_class(name));
+    let names: Vec<_> = object.keys().filter(is_in_question).cloned().collect();
     let (places, warning) = columns::choose(&names, wanted, collector.takes_text())?;
     collector.warnings.extend(warning);
-    Ok(places.into_iter().map(|at| names[at].clone()).collect())
+    let in_each_side = places.iter().map(Vec::len).collect();
+    Ok(Keys { names: places.concat().into_iter().map(|at| names[at].clone()).collect(), in_each_side })
 }
 
 fn fields(text: &str, keys: &[String]) -> Result<Vec<Value>, String> {
@@ -79,6 +90,9 @@ fn cell(value: Value, takes_text: bool) -> Result<Cell, String> {
         Value::String(text) => number::length(text.as_bytes(), false),
         Value::Number(written) => number::whole(written.as_f64().unwrap_or(f64::NAN), &written),
         Value::Array(ids) if ids.iter().all(Value::is_number) => number::whole(ids.len() as f64, ids.len()),
+        Value::Array(turns) if turns.first().is_some_and(Value::is_object) => {
+            Err("it holds a conversation; apply the model's chat template first, and give the text".to_owned())
+        }
         other => {
             Err(format!("{} is not a length; write a whole number, token ids or text", quoted(&other.to_string())))
         }
@@ -91,14 +105,14 @@ fn cell(value: Value, takes_text: bool) -> Result<Cell, String> {
 struct Fields<'a>(&'a [String]);
 
 impl<'de> Visitor<'de> for Fields<'_> {
-    type Value = [Option<Value>; 2];
+    type Value = Vec<Option<Value>>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("an object")
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
-        let mut found = [None, None];
+        let mut found = vec![None; self.0.len()];
         while let Some(place) = object.next_key_seed(Place(self.0))? {
             match place {
                 Some(at) => found[at] = Some(object.next_value()?),

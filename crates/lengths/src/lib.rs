@@ -13,6 +13,7 @@
 mod collect;
 mod columns;
 mod error;
+mod header;
 mod json_lines;
 mod number;
 mod table;
@@ -80,7 +81,8 @@ impl LengthsReader {
         Self { format, ..self }
     }
 
-    /// Names the source's column, and then the target's if there is one. A table's columns also go by number, from 1.
+    /// Names the source's column, and then the target's if there is one. A table's columns also go by number, from 1,
+    /// and `a+b` counts two as one.
     pub fn with_columns(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { columns: columns.into_iter().map(Into::into).collect(), ..self }
     }
@@ -115,7 +117,7 @@ impl LengthsReader {
         let (mut input, mut start) = (BufReader::new(text::normalised(input)), Vec::new());
         input.by_ref().take(START_BYTES).read_to_end(&mut start)?;
         input.read_until(b'\n', &mut start)?;
-        text::refuse_binary(&start)?;
+        text::refuse_other_kinds(&start)?;
         let (sample, mut whole) = (String::from_utf8_lossy(&start), start.as_slice().chain(input));
         let mut collector = Collector::new(self.count_tokens.clone());
         match self.format_of(&sample) {
@@ -130,9 +132,11 @@ impl LengthsReader {
         let is_text = self.count_tokens.is_some();
         // A comment above JSON is refused as that, and not as a table that makes no sense.
         let is_content = |line: &&str| !line.is_empty() && (is_text || !line.starts_with(['#', '/', '`']));
-        let first = sample.lines().map(str::trim).find(is_content).and_then(|line| line.chars().next());
+        let first = sample.lines().map(str::trim).find(is_content).unwrap_or_default();
+        // Text may start with a bracket too, as in `[Music]`.
+        let is_json = first.starts_with('{') || first.starts_with(if is_text { "[\"" } else { "[" });
         match self.format {
-            LengthsFormat::Auto if first == Some('{') || (first == Some('[') && !is_text) => LengthsFormat::Jsonl,
+            LengthsFormat::Auto if is_json => LengthsFormat::Jsonl,
             LengthsFormat::Auto if is_text && self.columns.is_empty() && !table::starts_with_header(sample) => {
                 LengthsFormat::Text
             }

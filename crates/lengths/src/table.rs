@@ -1,10 +1,11 @@
 //! Tables, with or without a header, and with whatever a spreadsheet puts around them.
 
-use std::io::Read;
+use std::io::{Read, Take};
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
 use crate::collect::{Cell, Collector};
+use crate::header::{self, Row};
 use crate::{LengthsError, LengthsFormat, columns, number, text};
 
 /// The likeliest first. Spaces come into question only where none of these does.
@@ -12,9 +13,11 @@ const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
 /// The header is among so many rows that are not blank.
 const HEAD_ROWS: usize = 20;
 const SAMPLE_ROWS: usize = 200;
+/// A quoted cell may span lines. This lies above their limit, so that a long line is reported as that.
+const LONGEST_ROW: u64 = text::LONGEST_LINE as u64 + (1 << 20);
 
 struct Rows<R> {
-    reader: Reader<R>,
+    reader: Reader<Take<R>>,
     record: ByteRecord,
     separator: u8,
     takes_text: bool,
@@ -25,12 +28,12 @@ impl<R: Read> Rows<R> {
         let mut builder = ReaderBuilder::new();
         // Text between tabs is written as it is, and often starts with a quotation mark.
         builder.has_headers(false).flexible(true).delimiter(separator).quoting(!takes_text || separator != b'\t');
-        Self { reader: builder.from_reader(input), record: ByteRecord::new(), separator, takes_text }
+        Self { reader: builder.from_reader(input.take(0)), record: ByteRecord::new(), separator, takes_text }
     }
 
     /// Moves to the next row that is neither blank nor a comment.
     fn advance(&mut self) -> Result<bool, LengthsError> {
-        while self.reader.read_byte_record(&mut self.record).map_err(unreadable)? {
+        while self.read_record()? {
             if self.separator == b' ' {
                 self.record = self.record.iter().filter(|cell| !cell.is_empty()).collect();
             }
@@ -41,6 +44,30 @@ impl<R: Read> Rows<R> {
             }
         }
         Ok(false)
+    }
+
+    fn read_record(&mut self) -> Result<bool, LengthsError> {
+        let line = self.reader.position().line();
+        self.reader.get_mut().set_limit(LONGEST_ROW);
+        let has_more = self.reader.read_byte_record(&mut self.record).map_err(unreadable)?;
+        if self.reader.get_ref().limit() == 0 {
+            let most = text::LONGEST_LINE >> 20;
+            return Err(LengthsError::at(line, format!("the row is longer than {most} MiB; close its quotation mark")));
+        }
+        Ok(has_more)
+    }
+
+    fn cell(&self, place: usize) -> Result<Cell, String> {
+        match self.record.get(place) {
+            Some(cell) if self.takes_text => text::utf8(cell).map(|text| Cell::Text(text.to_owned())),
+            Some(cell @ [b'0', b'0'..=b'9', b'0'..=b'9']) if self.separator == b',' && place > 0 => {
+                let digits = String::from_utf8_lossy(cell);
+                Err(format!(
+                    "`,{digits}` may end a number in thousands; write lengths without such marks or leading zeros"
+                ))
+            }
+            cell => number::length(cell.unwrap_or_default(), self.separator == b';').map(Cell::Length),
+        }
     }
 
     /// Without the empty cells at the end.
@@ -71,21 +98,6 @@ fn unreadable(error: csv::Error) -> LengthsError {
     }
 }
 
-struct Row {
-    line: u64,
-    cells: Vec<String>,
-}
-
-impl Row {
-    fn has_number(&self) -> bool {
-        self.cells.iter().any(|cell| number::is_numeric(cell))
-    }
-
-    fn is_header(&self, wanted: &[String]) -> bool {
-        !self.has_number() && self.cells.iter().any(|cell| columns::is_known(cell, wanted))
-    }
-}
-
 pub(crate) fn starts_with_header(sample: &str) -> bool {
     let head = Rows::new(sample.as_bytes(), separator(sample, true), true).first(1);
     head.first().is_some_and(|row| row.cells.len() > 1 && row.is_header(&[]))
@@ -101,29 +113,30 @@ pub(crate) fn read(
     let takes_text = collector.takes_text();
     let separator = if format == LengthsFormat::Tsv { b'\t' } else { separator(sample, takes_text) };
     let head = Rows::new(sample.as_bytes(), separator, takes_text).first(HEAD_ROWS);
-    let Some((skipped, names)) = header(&head, wanted, takes_text) else { return Ok(()) };
+    let Some((skipped, names)) = header::find(&head, wanted, takes_text) else { return Ok(()) };
     let (places, warning) = columns::choose(&names, wanted, takes_text).map_err(LengthsError::new)?;
-    collector.warnings.extend(warning);
+    collector.warnings.extend(warning.into_iter().chain(header::doubt(&head[0], takes_text).filter(|_| skipped == 0)));
 
     let mut rows = Rows::new(input, separator, takes_text);
     for _ in 0..skipped {
         rows.advance()?;
     }
+    let mut ends_in_total = false;
     while rows.advance()? {
         if rows.width() > names.len() {
             let (found, expected) = (rows.width(), names.len());
             let problem = format!("it has {found} cells where the table has {expected}; correct it, or remove the row");
             return Err(LengthsError::at(rows.line(), problem));
         }
-        for (side, &place) in places.iter().enumerate() {
-            let cell = match rows.record.get(place) {
-                Some(cell) if takes_text => Cell::Text(text::utf8(rows.line(), cell)?.to_owned()),
-                cell => number::length(cell.unwrap_or_default(), separator == b';')
-                    .map(Cell::Length)
-                    .map_err(|problem| LengthsError::at(rows.line(), problem))?,
-            };
-            collector.push(side, cell)?;
+        for (side, places) in places.iter().enumerate() {
+            let cell = Cell::joined(places.iter().map(|&place| rows.cell(place)));
+            collector.push(side, cell.map_err(|problem| LengthsError::at(rows.line(), problem))?)?;
         }
+        let is_labelled = |word: &str| rows.record[0].eq_ignore_ascii_case(word.as_bytes());
+        ends_in_total = !takes_text && (is_labelled("total") || is_labelled("sum"));
+    }
+    if ends_in_total && collector.drop_total() {
+        collector.warnings.push("the last row is the total of the others, and is not counted".to_owned());
     }
     Ok(())
 }
@@ -144,42 +157,4 @@ fn separator(sample: &str, takes_text: bool) -> u8 {
     let best = scores.rev().max_by_key(|&((rows, cells), separator)| (cells > 1 && separator != b' ', cells > 1, rows));
     best.filter(|&((rows, cells), separator)| rows > 0 && (cells > 1 || separator != b' '))
         .map_or(b',', |(_, separator)| separator)
-}
-
-/// How many rows precede the examples, and the columns' names: without a header, their numbers. `None` without rows.
-fn header(head: &[Row], wanted: &[String], takes_text: bool) -> Option<(usize, Vec<String>)> {
-    let above_numbers = head.iter().take_while(|row| !row.has_number()).count();
-    let known = match takes_text {
-        true => head
-            .iter()
-            .position(|row| row.is_header(wanted))
-            .filter(|&at| at == 0 || head[0].cells.len() < head[at].cells.len()),
-        // Of a title and a header that both have a known name, the header is the wider or the later.
-        false => (0..head.len())
-            .filter(|&at| head[at].is_header(wanted) && head[..at].iter().all(|row| !is_data(row)))
-            .max_by_key(|&at| head[at].cells.len()),
-    };
-    // Text right below text of the same width is more likely a bad first example than a header below a title.
-    let unknown = (0..above_numbers).find(|&at| {
-        let is_title = |next: &Row| next.cells.len() > head[at].cells.len() || next.line > head[at].line + 1;
-        at + 1 == above_numbers || !is_title(&head[at + 1])
-    });
-    let Some(at) = known.or(unknown.filter(|_| !takes_text && above_numbers < head.len())) else {
-        return Some((0, numbered(&head.first()?.cells)));
-    };
-    match head.get(at + 1) {
-        // A title alone, above rows that have no header.
-        Some(next) if known.is_none() && next.cells.len() > head[at].cells.len() => {
-            Some((at + 1, numbered(&next.cells)))
-        }
-        _ => Some((at + 1, head[at].cells.clone())),
-    }
-}
-
-fn is_data(row: &Row) -> bool {
-    row.cells.iter().all(|cell| cell.is_empty() || number::is_numeric(cell))
-}
-
-fn numbered(cells: &[String]) -> Vec<String> {
-    (1..=cells.len()).map(|number| format!("column {number}")).collect()
 }

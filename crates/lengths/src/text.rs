@@ -8,7 +8,7 @@ use crate::LengthsError;
 use crate::collect::{Cell, Collector};
 
 /// Room for a book on one line.
-const LONGEST_LINE: usize = 64 << 20;
+pub(crate) const LONGEST_LINE: usize = 64 << 20;
 
 /// UTF-8 without a byte-order mark, in which every line ends with `\n` alone.
 pub(crate) fn normalised(input: &mut dyn Read) -> impl Read {
@@ -60,7 +60,11 @@ impl<R: Read> Read for LineEnds<R> {
     }
 }
 
-pub(crate) fn refuse_binary(start: &[u8]) -> Result<(), LengthsError> {
+pub(crate) fn refuse_other_kinds(start: &[u8]) -> Result<(), LengthsError> {
+    let after_bracket = start.trim_ascii_start().strip_prefix(b"[");
+    if after_bracket.is_some_and(|rest| rest.starts_with(b"\n") || rest.trim_ascii_start().starts_with(b"{")) {
+        return Err(LengthsError::new("the file is one JSON array; save it as JSON Lines, as `jq -c '.[]'` does"));
+    }
     let kind = match start {
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => "a workbook or an archive",
         [b'P', b'A', b'R', b'1', ..] => "Parquet",
@@ -79,7 +83,8 @@ pub(crate) fn for_each_line(
     let (mut bytes, mut line) = (Vec::new(), 0);
     while input.read_until(b'\n', &mut bytes)? > 0 {
         line += 1;
-        let text = utf8(line, bytes.strip_suffix(b"\n").unwrap_or(&bytes))?;
+        let text =
+            utf8(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).map_err(|problem| LengthsError::at(line, problem))?;
         if !text.trim().is_empty() {
             take(line, text)?;
         }
@@ -88,8 +93,8 @@ pub(crate) fn for_each_line(
     Ok(())
 }
 
-pub(crate) fn utf8(line: u64, bytes: &[u8]) -> Result<&str, LengthsError> {
-    str::from_utf8(bytes).map_err(|_| LengthsError::at(line, "the text is not UTF-8; save the file in that encoding"))
+pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, String> {
+    str::from_utf8(bytes).map_err(|_| "the text is not UTF-8; save the file in that encoding".to_owned())
 }
 
 /// Each line is an example's text.

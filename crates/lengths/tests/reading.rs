@@ -30,6 +30,9 @@ fn every_form_of_two_columns_reads_alike() {
         "text,en_tokens,de_tokens\na,12,7\nb,1300,9\n",
         "{\"target\": 7, \"source\": 12}\n\n{\"source\": \"1300\", \"id\": [[]], \"target\": 9.0}\n",
         "[12, 7]\n[1300, 9]\n",
+        ",0,1\n0,12,7\n1,1300,9\n",
+        "id,source,target\na,12,7\nb,1300,9\nTotal,1312,16\n",
+        "instruction_len,input_len,output_len\n12,0,7\n1000,300,9\n",
     ];
     let expected = Ok((vec![12, 1300], Some(vec![7, 9])));
     forms.iter().for_each(|form| assert_eq!(read(form), expected, "{form:?}"));
@@ -48,6 +51,8 @@ fn every_form_of_one_column_reads_alike() {
         "Lengths\n\nn_tokens\n3\n0\n",
         "{\"input_ids\": [5, 6, 7], \"labels\": [-100, 6, 7]}\n{\"input_ids\": [], \"labels\": []}\n",
         "index,length\n0,3\n1,0\n",
+        ",0\n0,3\n1,0\n",
+        "{\"input_ids\": [5, 6, 7], \"labels\": 700}\n{\"input_ids\": [], \"labels\": 2}\n",
         "{\"input_ids\": [5, 6, 7], \"attention_mask\": [1, 1, 1]}\n{\"input_ids\": [], \"attention_mask\": []}\n",
     ];
     forms.iter().for_each(|form| assert_eq!(read(form), Ok((vec![3, 0], None)), "{form:?}"));
@@ -60,6 +65,11 @@ fn columns_are_chosen_by_name_or_number_and_never_dropped_in_silence() {
     assert!(read_with(&LengthsReader::new(), table).unwrap_err().to_string().contains("name the columns"));
     assert!(read_with(&LengthsReader::new().with_columns(["d"]), table).unwrap_err().to_string().contains("`a`, `b`"));
     assert!(LengthsReader::new().read(&b"source,reply\n1,2\n"[..]).unwrap().warnings[0].contains("`reply`"));
+    assert_eq!(read_with(&LengthsReader::new().with_columns(["a+c", "b"]), table), Ok((vec![4], Some(vec![2]))));
+    assert_eq!(read("0,120\n1,300\n2,40\n"), Ok((vec![120, 300, 40], None)));
+    for (text, words) in [("source,history,target\n1,2,3\n", "`history`"), ("0\n120\n300\n", "if it is a header")] {
+        assert!(LengthsReader::new().read(text.as_bytes()).unwrap().warnings[0].contains(words), "{text:?}");
+    }
 }
 
 #[test]
@@ -69,6 +79,9 @@ fn a_bad_row_is_named_by_its_line() {
         ("source,target\nabc,def\n1,2\n", 2, "`abc`"),
         ("en,de\nabc,def\n1,2\n", 2, "`abc`"),
         ("abc,2\n1,2\n", 1, "`abc`"),
+        ("12O\n300\n40\n", 1, "`12O`"),
+        ("1,200\n2,300\n1,024\n", 3, "in thousands"),
+        ("{\"messages\": [{\"role\": \"user\"}]}\n", 1, "chat template"),
         ("5\n#N/A\n", 2, "`#N/A`"),
         ("5\n-3\n", 2, "`-3`"),
         ("5\n2.5", 2, "`2.5`"),
@@ -96,6 +109,9 @@ fn what_holds_no_lengths_is_refused() {
     for (text, words) in [("", "no examples"), ("source,target\n", "no examples"), ("PK\x03\x04", "workbook")] {
         assert!(read(text).unwrap_err().to_string().contains(words), "{text:?}");
     }
+    assert!(read("[\n  {\"source\": 1}\n]").unwrap_err().to_string().contains("one JSON array"));
+    let unclosed = format!("length\n\"{}", ("1".repeat(1023) + "\n").repeat(66 << 10));
+    assert!(read(&unclosed).unwrap_err().to_string().contains("line 2: the row is longer than 64 MiB"));
     assert!(read(&"[".repeat(100_000)).unwrap_err().to_string().contains("recursion limit"));
     assert!(LengthsReader::new().read(std::io::repeat(b'1')).unwrap_err().to_string().contains("longer than 64 MiB"));
 }
@@ -119,9 +135,14 @@ fn text_is_counted_without_the_padding_and_truncation_that_the_tokenizer_was_sav
         "id,prompt,completion\n1,\"a b, c\",d\n",
         "source\ttarget\n\"a b c\td\n",
         "{\"id\": 1, \"prompt\": \"a b c\", \"completion\": \"d\"}",
+        "{\"instruction\": \"a b c\", \"input\": \"\", \"output\": \"d\"}",
+        "question,context,answer\na,b c,d\n",
+        "[\"a b c\", \"d\"]\n",
     ] {
         assert_eq!(count(form), (vec![5], Some(vec![3])), "{form:?}");
     }
+    let unknown_header = reader.clone().with_format("csv".parse().unwrap()).read(&b"review,sentiment\na b,good\n"[..]);
+    assert!(unknown_header.unwrap().warnings[0].contains("if it is a header"));
     assert_eq!(count(&"a\nb c\n".repeat(1500)).0, [3, 4].repeat(1500));
     assert_eq!(read_with(&reader, b"fine\ncaf\xe9\n").unwrap_err().line(), Some(2));
 }

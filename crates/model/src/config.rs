@@ -85,6 +85,10 @@ impl ModelConfig {
     pub(crate) fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, ModelError> {
         let malformed = |problem| ModelError::Malformed { model: name.to_owned(), problem };
         let mut fields = json::parse(bytes).map_err(malformed)?;
+        if fields.contains_key("peft_type") && !fields.contains_key("model_type") {
+            let problem = "it describes only an adapter. Give the base model that it names".into();
+            return Err(ModelError::Source { model: name.to_owned(), problem });
+        }
         normalize::normalize(&mut fields);
         let mut config = Self { name: name.to_owned(), fields };
         config.check()?;

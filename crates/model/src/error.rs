@@ -35,7 +35,7 @@ pub enum ModelError {
 
     /// The config is sound, but describes a model that cannot be built here.
     #[error(
-        "{model}: {problem}. To measure this model, search with its own script: \
+        "{model}: {problem}. To measure this model, use `--backend pytorch`, or its own script: \
          `batchfit find -- COMMAND {{batch}}`"
     )]
     #[non_exhaustive]

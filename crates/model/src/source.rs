@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use batchfit_files::expand_home;
+
 use crate::header::{Format, Store};
 use crate::hub::{Hub, HubId};
 use crate::{ModelError, presets};
@@ -129,12 +131,4 @@ pub(crate) fn is_path_like(source: &str) -> bool {
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
-}
-
-/// Shells leave the tilde alone in `--model=~/m` and in quoted variables.
-pub(crate) fn expand_home(path: &str) -> PathBuf {
-    match (path.strip_prefix("~/"), etcetera::home_dir()) {
-        (Some(rest), Ok(home)) => home.join(rest),
-        _ => path.into(),
-    }
 }

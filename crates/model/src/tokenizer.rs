@@ -2,9 +2,10 @@
 
 use std::io::{self, Read};
 
+use batchfit_files::expand_home;
+
 use crate::ModelError;
 use crate::hub::{Hub, HubId};
-use crate::source::expand_home;
 
 const FILE: &str = "tokenizer.json";
 /// Several times the largest in use.

@@ -12,7 +12,7 @@ pub enum PlanError {
     #[error("{0}")]
     Settings(String),
     /// The text is not a profile that this version reads.
-    #[error("{0}; make one with `batchfit profile --out FILE`")]
+    #[error("{0}")]
     Profile(String),
     /// These examples do not fit even alone.
     #[error("{}", too_long(.0))]

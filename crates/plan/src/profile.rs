@@ -7,6 +7,7 @@ use crate::lengths::Shape;
 use crate::{Fit, PlanError};
 
 const SCHEMA: u64 = 1;
+const MAKE_ONE: &str = "make one with `batchfit profile --out FILE`";
 
 /// How many examples fit at any length, fitted to trials of one model on one device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,12 +126,12 @@ impl Profile {
 
     /// Reads what [`to_json`](Self::to_json) wrote, in this version or an earlier one.
     pub fn from_json(text: &str) -> Result<Self, PlanError> {
-        let refuse = |problem: String| PlanError::Profile(format!("this is not a profile: {problem}"));
+        let refuse = |problem: String| PlanError::Profile(format!("this is not a profile: {problem}; {MAKE_ONE}"));
         let value: serde_json::Value =
             serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| refuse(error.to_string()))?;
         if let Some(schema) = value["schema"].as_u64().filter(|&schema| schema != SCHEMA) {
             return Err(PlanError::Profile(format!(
-                "the profile has schema {schema}, and this version reads {SCHEMA}. Upgrade batchfit, or else"
+                "the profile has schema {schema}, and this version reads {SCHEMA}. Upgrade batchfit, or {MAKE_ONE}"
             )));
         }
         let profile = Self::deserialize(value).map_err(|error| refuse(error.to_string()))?;

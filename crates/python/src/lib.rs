@@ -25,6 +25,7 @@ fn parse_size(text: &str) -> PyResult<u64> {
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("DEFAULT_HOST_SHARE", batchfit::Budget::DEFAULT_HOST_SHARE)?;
     plan::register(module)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(parse_size, module)?)?;

@@ -75,8 +75,8 @@ impl Policy {
         let outcome = match fullest {
             // Some drivers spill to the host instead of failing, and a budget may lie below the device's own limit.
             Some((pool, peak)) if peak > pool.capacity_bytes => Outcome::OutOfMemory(Failure::new(format!(
-                "the peak of {} is above the {} that {} may hold",
-                ByteSize(peak),
+                "the peak is {} above the {} that {} may hold",
+                ByteSize(peak - pool.capacity_bytes),
                 ByteSize(pool.capacity_bytes),
                 pool.name
             ))),

@@ -211,6 +211,12 @@ fn factor(i: &mut Stream, depth: usize) -> Parsed<Expr> {
         }
         Kind::Group(inner.into())
     } else if let Some((written, span)) = opt(number.with_span()).parse_next(i)? {
+        if matches!(written.as_bytes(), [b'0', b'0'..=b'9', ..]) {
+            let help = "write a number without leading zeros, and without a comma for thousands";
+            return Err(SpecError::new(format!("{} starts with a zero", quoted(written)), help)
+                .at(&locate(i, span))
+                .fault());
+        }
         let value = decimal(written).ok_or_else(|| {
             SpecError::new(format!("{} has too many digits", quoted(written)), "a number has at most 38 digits")
                 .at(&locate(i, span))

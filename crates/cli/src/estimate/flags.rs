@@ -3,7 +3,7 @@
 use batchfit::{Attention, Card, Estimator, Given, KvDtype, Mode, Optimizer, Precision, Sharding};
 
 use crate::gpu::estimator_for;
-use crate::units::{names, parse_budget, parse_bytes, parse_share};
+use crate::units::{lora_targets, parse_budget, parse_bytes, parse_share, parse_whole};
 
 const RUN: &str = "The run";
 const TRAINING: &str = "Training";
@@ -16,19 +16,19 @@ pub(super) struct RunFlags {
     #[arg(long, default_value_t, help_heading = RUN)]
     mode: Mode,
     /// The batch on each GPU [default: 1]
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     batch: Option<u64>,
     /// Check that this batch fits the device; the exit code is 1 if not
-    #[arg(long, value_name = "N", conflicts_with = "effective_batch", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, conflicts_with = "effective_batch", help_heading = RUN)]
     pub require: Option<u64>,
     /// The length of a sequence or a prompt [default: 2048, or the model's limit]
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     seq_len: Option<u64>,
     /// The length of an encoder-decoder's target [default: --seq-len]
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     target_len: Option<u64>,
     /// The side of a ResNet's images [default: 224]
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     image_size: Option<u64>,
     /// fp32, fp16, bf16, amp-bf16, amp-fp16, int8 or int4 [default: the checkpoint's]
     #[arg(long, help_heading = RUN)]
@@ -47,29 +47,29 @@ pub(super) struct RunFlags {
     #[arg(long, help_heading = TRAINING)]
     keep_outputs: bool,
     /// Train LoRA adapters of this rank; with --precision int4, QLoRA
-    #[arg(long, value_name = "N", help_heading = TRAINING)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = TRAINING)]
     lora_rank: Option<u64>,
     /// The layers to adapt, as peft names them, or all-linear [default: queries and values]
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = TRAINING)]
     lora_targets: Vec<String>,
     /// Give the micro-batch and the accumulation that make this batch
-    #[arg(long, value_name = "N", help_heading = TRAINING)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = TRAINING)]
     effective_batch: Option<u64>,
     /// Accumulate over this many micro-batches, and give the effective batch
-    #[arg(long, value_name = "N", help_heading = TRAINING)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = TRAINING)]
     accumulation: Option<u64>,
     /// Scale this learning rate linearly to the effective batch
     #[arg(long, value_name = "RATE", requires = "base_batch", help_heading = TRAINING)]
     base_lr: Option<f64>,
     /// The batch that --base-lr suits
-    #[arg(long, value_name = "N", requires = "base_lr", help_heading = TRAINING)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, requires = "base_lr", help_heading = TRAINING)]
     base_batch: Option<u64>,
 
     /// Tokens generated after the prompt [default: 0]
-    #[arg(long, value_name = "N", help_heading = GENERATION)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = GENERATION)]
     new_tokens: Option<u64>,
     /// Read the prompt this many tokens at a time; in serving, the tokens of a step
-    #[arg(long, value_name = "N", help_heading = GENERATION)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = GENERATION)]
     prefill_chunk: Option<u64>,
     /// auto, fp32, fp16, bf16, fp8, int8 or int4
     #[arg(long, value_name = "TYPE", default_value_t, help_heading = GENERATION)]
@@ -85,7 +85,7 @@ pub(super) struct RunFlags {
     #[arg(long, value_name = "SIZE", value_parser = parse_budget, help_heading = DEVICE)]
     memory: Option<u64>,
     /// How many of them: data-parallel in training, and otherwise tensor-parallel [default: 1]
-    #[arg(long, value_name = "N", visible_alias = "tensor-parallel", help_heading = DEVICE)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, visible_alias = "tensor-parallel", help_heading = DEVICE)]
     gpus: Option<u64>,
     /// What training splits among them: ddp, zero1, zero2, or zero3 (fsdp)
     #[arg(long, default_value_t, help_heading = DEVICE)]
@@ -112,7 +112,7 @@ impl RunFlags {
             .with_checkpointing(self.checkpointing)
             .with_keep_outputs(self.keep_outputs)
             .given(self.lora_rank, Estimator::with_lora_rank)
-            .with_lora_targets(names(&self.lora_targets))
+            .with_lora_targets(lora_targets(&self.lora_targets))
             .given(self.effective_batch, Estimator::with_effective_batch)
             .given(self.accumulation, Estimator::with_accumulation)
             .given(self.base_lr.zip(self.base_batch), |estimator, (rate, batch)| estimator.with_base_lr(rate, batch))

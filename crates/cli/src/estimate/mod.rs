@@ -11,7 +11,7 @@ use crate::answers::versioned;
 use crate::error::{Error, Status};
 use crate::output;
 use crate::report_flag::ReportFlag;
-use crate::units::{self, parse_count};
+use crate::units::{self, parse_count, parse_whole};
 
 const ROUGH: &str = "Without a config";
 const EXAMPLES: &str = "\
@@ -46,16 +46,16 @@ struct RoughFlags {
     #[arg(long, value_name = "COUNT", value_parser = parse_count, help_heading = ROUGH)]
     params: Option<u64>,
     /// Its hidden size
-    #[arg(long, value_name = "N", help_heading = ROUGH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ROUGH)]
     hidden_size: Option<u64>,
     /// Its number of layers
-    #[arg(long, value_name = "N", help_heading = ROUGH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ROUGH)]
     layers: Option<u64>,
     /// The inner width of its MLPs
-    #[arg(long, value_name = "N", help_heading = ROUGH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ROUGH)]
     intermediate_size: Option<u64>,
     /// The size of its vocabulary
-    #[arg(long, value_name = "N", help_heading = ROUGH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ROUGH)]
     vocabulary: Option<u64>,
 }
 

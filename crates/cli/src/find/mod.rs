@@ -12,6 +12,7 @@ use crate::error::{Error, Status};
 use crate::progress::Progress;
 use crate::report_flag::ReportFlag;
 use crate::search_flags::SearchFlags;
+use crate::units::parse_positive;
 use crate::workload_flags::WorkloadFlags;
 use crate::{output, signals};
 
@@ -31,7 +32,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     search: SearchFlags,
     /// Only check, in one trial, that this size still fits; the exit code is 1 if not
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..), help_heading = "The answer")]
+    #[arg(long, value_name = "N", value_parser = parse_positive, help_heading = "The answer")]
     require: Option<u64>,
     #[command(flatten)]
     cache: CacheFlag,

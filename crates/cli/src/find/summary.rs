@@ -57,7 +57,7 @@ pub(crate) fn no_answer(report: &Report) -> Option<String> {
                 _ => "the first sample".to_owned(),
             };
             let with = if report.mode == Mode::Train { " with its gradients and optimizer state" } else { "" };
-            let weights = match report.memory.iter().find_map(loaded) {
+            let weights = match report.memory.first().and_then(loaded) {
                 Some(loaded) => format!("The weights fit ({loaded}), but a step"),
                 None => "A step".to_owned(),
             };

@@ -1,30 +1,28 @@
 //! The flags that say what bounds a batch.
 
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use batchfit::{Attention, Card, Estimator, Given, Lengths, Limit, Mode, Model, Optimizer, Precision, Profile};
 
 use crate::error::Error;
 use crate::gpu::estimator_for;
-use crate::units::{names, parse_budget, parse_share};
+use crate::profile_file;
+use crate::units::{lora_targets, parse_budget, parse_share, parse_whole, path_parser};
 
 pub(super) const LIMIT: &str = "The limit (one of the first four)";
 const ESTIMATE: &str = "With --model, as for `batchfit estimate`";
-/// Hundreds of times a profile's size.
-const LARGEST_PROFILE: usize = 4 << 20;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("limit").required(true))]
 pub(super) struct LimitFlags {
     /// A file that `batchfit profile` wrote
-    #[arg(long, value_name = "FILE", group = "limit", help_heading = LIMIT)]
+    #[arg(long, value_name = "FILE", value_parser = path_parser(), group = "limit", help_heading = LIMIT)]
     profile: Option<PathBuf>,
     /// So many of the longest examples fit
-    #[arg(long, value_name = "N", group = "limit", help_heading = LIMIT)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, group = "limit", help_heading = LIMIT)]
     base_batch: Option<u64>,
     /// The most tokens in a batch: with padding, and sources and targets together
-    #[arg(long, value_name = "N", group = "limit", help_heading = LIMIT)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, group = "limit", help_heading = LIMIT)]
     max_tokens: Option<u64>,
     /// Estimate the limit for this preset, config.json, folder or hub id
     #[arg(long, group = "limit", help_heading = LIMIT)]
@@ -58,13 +56,13 @@ struct EstimateFlags {
     #[arg(long, help_heading = ESTIMATE)]
     checkpointing: bool,
     /// Train LoRA adapters of this rank
-    #[arg(long, value_name = "N", help_heading = ESTIMATE)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ESTIMATE)]
     lora_rank: Option<u64>,
     /// The layers to adapt, as peft names them, or all-linear [default: queries and values]
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = ESTIMATE)]
     lora_targets: Vec<String>,
     /// Tokens generated after the prompt [default: 0]
-    #[arg(long, value_name = "N", help_heading = ESTIMATE)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ESTIMATE)]
     new_tokens: Option<u64>,
     /// The share of the device to leave free [default: 10%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = ESTIMATE)]
@@ -80,7 +78,7 @@ pub(super) enum Choice {
 impl LimitFlags {
     pub(super) fn choose(&self, profile: Option<Profile>, warnings: &mut Vec<String>) -> Result<Choice, Error> {
         Ok(match (&self.profile, &self.model, self.base_batch) {
-            (Some(path), ..) => Choice::Ready(Limit::profile(&profile.map_or_else(|| read_profile(path), Ok)?)),
+            (Some(path), ..) => Choice::Ready(Limit::profile(&profile.map_or_else(|| profile_file::read(path), Ok)?)),
             (_, Some(model), _) => {
                 let model = Model::load(model)?;
                 warnings.extend_from_slice(model.warnings());
@@ -113,21 +111,8 @@ impl EstimateFlags {
             .given(self.optimizer, Estimator::with_optimizer)
             .with_checkpointing(self.checkpointing)
             .given(self.lora_rank, Estimator::with_lora_rank)
-            .with_lora_targets(names(&self.lora_targets))
+            .with_lora_targets(lora_targets(&self.lora_targets))
             .given(self.new_tokens, Estimator::with_new_tokens)
             .given(self.headroom, Estimator::with_headroom)
     }
-}
-
-fn read_profile(path: &Path) -> Result<Profile, Error> {
-    let name = path.display();
-    let refuse = |cause: &dyn Display| {
-        Error::bad_input(format!("cannot read {name}: {cause}. Give what `batchfit profile --out` wrote"))
-    };
-    let bytes = batchfit_files::read_capped(path, LARGEST_PROFILE).map_err(|error| refuse(&error))?;
-    if bytes.len() > LARGEST_PROFILE {
-        return Err(refuse(&format!("it is larger than {} MiB", LARGEST_PROFILE >> 20)));
-    }
-    let text = batchfit_files::decode(&bytes).ok_or_else(|| refuse(&"it is not UTF-8 or UTF-16 text"))?;
-    Profile::from_json(&text).map_err(|error| Error::bad_input(format!("{name}: {error}")))
 }

@@ -17,7 +17,7 @@ use crate::answers::{NoPlan, versioned};
 use crate::error::{Error, Status};
 use crate::output;
 use crate::report_flag::ReportFlag;
-use crate::units::parse_share;
+use crate::units::{names, parse_share, parse_whole, path_parser};
 
 const INPUT: &str = "The lengths";
 const BATCHES: &str = "The batches";
@@ -34,8 +34,9 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// One or two lengths for each example, in CSV, TSV, JSON Lines or plain text [default: stdin, also written -]
+    #[arg(value_parser = path_parser())]
     lengths: Option<PathBuf>,
-    /// The source's column and the target's, by name or by number from 1 [default: told from the header]
+    /// The source's column and the target's, by name or by number from 1; a+b joins two [default: told from the header]
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = INPUT)]
     columns: Vec<String>,
     /// auto, csv, tsv, jsonl or text
@@ -53,13 +54,13 @@ pub(crate) struct Args {
     threshold: Option<f64>,
 
     /// The most examples in a batch, or packed rows with --pack
-    #[arg(long, value_name = "N", help_heading = BATCHES)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, help_heading = BATCHES)]
     max_batch: Option<usize>,
     /// Make each batch's size a multiple of this, where the limit and the remainder allow
-    #[arg(long, value_name = "N", help_heading = BATCHES)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, help_heading = BATCHES)]
     multiple_of: Option<usize>,
     /// Count each batch as padded to a multiple of this length
-    #[arg(long, value_name = "N", help_heading = BATCHES)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u32>, help_heading = BATCHES)]
     pad_to_multiple_of: Option<u32>,
     /// What to do with examples that do not fit even alone: fail, skip or truncate
     #[arg(long, value_name = "CHOICE", default_value_t, help_heading = BATCHES)]
@@ -68,26 +69,26 @@ pub(crate) struct Args {
     #[arg(long, help_heading = BATCHES)]
     pack: bool,
     /// The longest that a source may be, and the length of a packed row [default: from the longest example]
-    #[arg(long, value_name = "N", help_heading = BATCHES)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u32>, help_heading = BATCHES)]
     seq_len: Option<u32>,
 
     /// Seeds the shuffling [default: 0]
-    #[arg(long, value_name = "N", help_heading = EPOCH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = EPOCH)]
     seed: Option<u64>,
     /// The epoch to plan, from 0
-    #[arg(long, value_name = "N", default_value_t, help_heading = EPOCH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, default_value_t, help_heading = EPOCH)]
     epoch: u64,
     /// Go from long examples to short, the same way in every epoch
     #[arg(long, conflicts_with = "seed", help_heading = EPOCH)]
     no_shuffle: bool,
     /// Share the epoch among so many ranks: batch i is for rank i mod N [default: 1]
-    #[arg(long, value_name = "N", help_heading = EPOCH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, help_heading = EPOCH)]
     world_size: Option<usize>,
     /// List only this rank's batches, from 0
-    #[arg(long, value_name = "N", help_heading = EPOCH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, help_heading = EPOCH)]
     rank: Option<usize>,
     /// Resume: leave out the batches of the steps before this one
-    #[arg(long, value_name = "N", default_value_t, help_heading = EPOCH)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, default_value_t, help_heading = EPOCH)]
     start_step: usize,
 
     #[command(flatten)]
@@ -157,7 +158,7 @@ impl Args {
     }
 
     fn read(&self, warnings: &mut Vec<String>) -> Result<Lengths, Error> {
-        let mut reader = LengthsReader::new().with_format(self.format).with_columns(&self.columns);
+        let mut reader = LengthsReader::new().with_format(self.format).with_columns(names(&self.columns));
         if let Some(source) = &self.tokenizer {
             reader = reader.with_tokenizer(source).map_err(Error::bad_input)?;
         }

@@ -1,6 +1,6 @@
 //! The flags that override what a config says of its run. None has a default here, so that the config's value shows.
 
-use std::ffi::OsString;
+use std::path::PathBuf;
 
 use batchfit::{
     Attention, Backend, Card, Device, Given, Mode, Optimizer, Precision, Resolver, RoughModel, ShapeSpec, Sharding,
@@ -9,7 +9,7 @@ use batchfit::{
 
 use crate::error::Error;
 use crate::program_flags::ProgramFlags;
-use crate::units::{names, parse_budget, parse_bytes, parse_count};
+use crate::units::{lora_targets, parse_budget, parse_bytes, parse_count, parse_whole, path_parser};
 
 const RUN: &str = "The run (each overrides the config)";
 const DEVICE: &str = "The device";
@@ -28,16 +28,16 @@ pub(super) struct RunFlags {
     #[arg(long, help_heading = RUN)]
     mode: Option<Mode>,
     /// The length of a sequence
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     seq_len: Option<u64>,
     /// The length of an encoder-decoder's target
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     target_len: Option<u64>,
     /// The side of a ResNet's images
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     image_size: Option<u64>,
     /// With --mode generate, the tokens generated after the prompt
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     new_tokens: Option<u64>,
     /// fp32, fp16, bf16, amp-bf16, amp-fp16, int8 or int4
     #[arg(long, help_heading = RUN)]
@@ -53,13 +53,13 @@ pub(super) struct RunFlags {
     #[arg(hide_possible_values = true, help_heading = RUN)]
     checkpointing: Option<bool>,
     /// Train LoRA adapters of this rank; at 0, all the weights
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     lora_rank: Option<u64>,
     /// The layers to adapt, as peft names them, or all-linear
     #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = RUN)]
     lora_targets: Option<Vec<String>>,
     /// Count gradients as accumulated over this many micro-batches
-    #[arg(long, value_name = "N", help_heading = RUN)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = RUN)]
     accumulation: Option<u64>,
 
     /// Estimate for this card, such as h100, a100-80gb or 4090
@@ -88,8 +88,8 @@ pub(super) struct RunFlags {
     #[arg(long, conflicts_with = "command", help_heading = PROBE)]
     backend: Option<Backend>,
     /// The interpreter that has torch [default: $BATCHFIT_PYTHON, or python3]
-    #[arg(long, value_name = "PATH", help_heading = PROBE)]
-    python: Option<OsString>,
+    #[arg(long, value_name = "PATH", value_parser = path_parser(), help_heading = PROBE)]
+    python: Option<PathBuf>,
     /// The model's head, as for `find` [default: the class that its config names]
     #[arg(long, help_heading = PROBE)]
     task: Option<Task>,
@@ -100,7 +100,7 @@ pub(super) struct RunFlags {
     #[arg(long, value_name = "SPEC", conflicts_with = "seq_len", help_heading = PROBE)]
     shapes: Option<String>,
     /// Steps in a search trial [default: 2]
-    #[arg(long, value_name = "N", help_heading = PROBE)]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u32>, help_heading = PROBE)]
     pub steps: Option<u32>,
 
     #[command(flatten)]
@@ -122,7 +122,7 @@ impl RunFlags {
             .given(self.attention, Resolver::with_attention)
             .given(self.checkpointing, Resolver::with_checkpointing)
             .given(self.lora_rank, Resolver::with_lora_rank)
-            .given(self.lora_targets.as_deref().map(names), Resolver::with_lora_targets)
+            .given(self.lora_targets.as_deref().map(lora_targets), Resolver::with_lora_targets)
             .given(self.accumulation, Resolver::with_accumulation)
             .given(self.gpu, Resolver::with_gpu)
             .given(self.memory, Resolver::with_memory)

@@ -12,6 +12,7 @@ use crate::cache::CacheFlag;
 use crate::error::{Error, Status};
 use crate::progress::Progress;
 use crate::search_flags::SearchFlags;
+use crate::units::path_parser;
 use crate::{caller, output, signals};
 
 const CONFIG: &str = "The config";
@@ -28,7 +29,7 @@ Examples:
 #[command(after_help = EXAMPLES, args_override_self = true, mut_arg("no_confirm", |arg| arg.hide(true)))]
 pub(crate) struct Args {
     /// YAML, TOML or JSON for Soup, transformers, TRL, LLaMA-Factory or Axolotl; with --key, for anything
-    #[arg(required_unless_present = "batch_size")]
+    #[arg(required_unless_present = "batch_size", value_parser = path_parser())]
     config: Option<PathBuf>,
     /// Resolve this, auto or a number, instead of a file, and print the size
     #[arg(long, value_name = "SIZE", conflicts_with_all = ["config", "write", "key"], help_heading = CONFIG)]

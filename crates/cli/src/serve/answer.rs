@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error as _;
-use std::num::{IntErrorKind, ParseFloatError, ParseIntError};
+use std::num::ParseFloatError;
 use std::sync::{Mutex, PoisonError};
 
 use batchfit::{EstimateError, Model, ModelConfig, ModelError};
@@ -150,12 +150,7 @@ fn message(error: &clap::Error) -> String {
         let missing = error.kind() == ErrorKind::MissingRequiredArgument;
         return if missing { "this is needed too" } else { "give the model in one way only" }.to_owned();
     };
-    match cause.downcast_ref::<ParseIntError>().map(ParseIntError::kind) {
-        Some(IntErrorKind::PosOverflow) => "this number is too large".to_owned(),
-        Some(_) => "write a whole number, such as 16".to_owned(),
-        None if cause.is::<ParseFloatError>() => "write a number such as 1e-4".to_owned(),
-        None => cause.to_string(),
-    }
+    if cause.is::<ParseFloatError>() { "write a number such as 1e-4".to_owned() } else { cause.to_string() }
 }
 
 /// clap names it as in its usage: `--base-batch <N>`, or `<MODEL>`.

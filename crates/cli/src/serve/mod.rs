@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::answers::versioned;
 use crate::error::{Error, Status};
+use crate::units::parse_whole;
 use crate::{output, signals};
 
 /// The same from run to run, so that a saved link works again.
@@ -31,7 +32,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// The port on 127.0.0.1; 0 picks a free one [default: 8642 if it is free]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u16>)]
     port: Option<u16>,
     /// Only print the address
     #[arg(long)]

@@ -41,6 +41,11 @@ fn a_workers_profile_gives_batches_that_nearly_fill_it() {
     let profile = batchfit(flags, &[file, "--", PYTHON, "by_length.py"]).json(0);
     assert!(trials(&profile).len() <= 25 && profile["confirmed"] == true, "{profile}");
 
+    let config = folder.path().join("config.json");
+    std::fs::write(&config, "{}").unwrap();
+    batchfit(flags, &[config.to_str().unwrap(), "--", PYTHON, "by_length.py"]).failed_saying(2, "is not a profile");
+    assert_eq!(std::fs::read_to_string(config).unwrap(), "{}");
+
     let report = plan("--json --profile", &[file], &table()).json(0);
     let share = |(size, s, t): (u64, u64, u64)| {
         (size * (200_000 * s + 400 * s * s + 600_000 * t + 400 * s * t)) as f64 / (12_u64 << 30) as f64

@@ -12,6 +12,9 @@ use crate::{ConfigError, Reading, Run, Setting, Source, Strategy};
 
 /// peft's word for every linear layer but the head.
 pub(super) const ALL_LINEAR: &str = "all-linear";
+/// The tools' keys for layers that are trained in full beside the adapters.
+const TRAINED_WHOLE: [&str; 4] =
+    ["lora_modules_to_save", "modules_to_save", "lora.modules_to_save", "additional_target"];
 
 /// A tool's names and defaults. A method that gives `None` leaves the setting to the estimator.
 pub(super) trait Tool {
@@ -111,6 +114,14 @@ pub(super) fn read(tool: &dyn Tool, keys: &Keys<'_>, given: &Run) -> Result<Read
     let savings = tool.savings().iter().filter_map(|name| keys.on(&[name])?.key);
     let uncounted = |key| format!("what `{key}` saves is not counted, so a larger batch may fit");
     reading.warnings.extend(savings.map(uncounted));
+    if let Some(key) =
+        keys.list(&TRAINED_WHOLE).filter(|said| has_adapters && !said.value.is_empty()).and_then(|said| said.key)
+    {
+        reading.warnings.push(format!(
+            "the layers of `{key}` are counted as frozen, so the batch may be too large; to measure it, probe the \
+             training command itself"
+        ));
+    }
     tool.remark(keys, &mut reading)?;
     Ok(reading)
 }

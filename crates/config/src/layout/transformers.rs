@@ -6,10 +6,11 @@ use batchfit_estimate::Attention;
 
 use super::keys::{Found, Keys, Said};
 use super::tool::{Tool, attention, autocast, count_or, model_at_revision, quantised_on_load};
-use crate::{Document, Key};
+use crate::{ConfigError, Document, Key, Reading};
 
 pub(super) const BATCH: &str = "per_device_train_batch_size";
 pub(super) const EVALUATION: &str = "per_device_eval_batch_size";
+const SWITCHES: [&str; 2] = ["use_peft", "use_lora"];
 const RANK: [&str; 4] = ["lora_r", "lora_rank", "lora.r", "peft_config.r"];
 
 pub(super) struct Transformers;
@@ -54,7 +55,7 @@ impl Tool for Transformers {
     }
 
     fn lora_rank(&self, keys: &Keys<'_>) -> Found<u64> {
-        match keys.flag(&["use_peft", "use_lora"]) {
+        match keys.flag(&SWITCHES) {
             Some(flag) if flag.value => count_or(keys, &RANK, 16),
             Some(flag) => Ok(Some(flag.means(0))),
             None => keys.count(&RANK),
@@ -103,5 +104,14 @@ impl Tool for Transformers {
 
     fn savings(&self) -> &'static [&'static str] {
         &["deepspeed", "fsdp", "use_liger_kernel", "activation_offloading"]
+    }
+
+    fn remark(&self, keys: &Keys<'_>, reading: &mut Reading) -> Result<(), ConfigError> {
+        if reading.run.lora_rank > Some(0) && keys.any(&["lora_r"]) && !keys.any(&SWITCHES) {
+            let warning = "`lora_r` is counted as LoRA, but without `use_peft` TRL trains all the weights; set that, or \
+                           give a LoRA rank of 0";
+            reading.warnings.push(warning.into());
+        }
+        Ok(())
     }
 }

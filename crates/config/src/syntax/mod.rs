@@ -61,14 +61,14 @@ impl Syntax {
         };
         match &tree.root.value {
             Value::Table { entries, .. } if !entries.is_empty() => Ok(tree),
-            Value::Table { .. } | Value::Null => Err("is empty".into()),
-            _ => Err("holds no table of keys and values".into()),
+            Value::Table { .. } | Value::Null => Err("is empty; give the training config".into()),
+            _ => Err("holds no table of keys and values; give the training config".into()),
         }
     }
 }
 
 fn check_depth(depth: usize) -> Result<(), Problem> {
-    if depth > MAX_DEPTH { Err(format!("is nested more than {MAX_DEPTH} levels deep")) } else { Ok(()) }
+    if depth > MAX_DEPTH { Err(format!("is nested more than {MAX_DEPTH} levels deep; flatten it")) } else { Ok(()) }
 }
 
 /// The line, counted from 1, of the byte at `offset`.

@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
         check_depth(depth)?;
         self.copied += 1;
         if self.copied > MAX_COPIED_VALUES {
-            return Err(format!("has aliases that stand for more than {MAX_COPIED_VALUES} values"));
+            return Err(format!("has aliases that stand for more than {MAX_COPIED_VALUES} values; remove some"));
         }
         match &node.value {
             Value::List(items) => items.iter().try_for_each(|item| self.count_copy(item, depth + 1)),

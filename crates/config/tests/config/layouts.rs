@@ -117,3 +117,19 @@ fn preference_training_counts_pairs_and_what_is_not_modelled_is_said() {
             .all(|words| warnings.contains(words))
     );
 }
+
+#[test]
+fn what_may_train_more_weights_than_are_counted_is_warned_of() {
+    let trl = "per_device_train_batch_size: auto\nlora_r: 8\n";
+    let axolotl = "base_model: m\nmicro_batch_size: auto\nadapter: lora\n";
+    for (text, words) in [
+        (trl.to_owned(), Some("without `use_peft`")),
+        (format!("{trl}use_peft: true"), None),
+        (format!("{axolotl}lora_modules_to_save: [lm_head]"), Some("`lora_modules_to_save` are counted as frozen")),
+        (format!("{axolotl}lora_modules_to_save: []"), None),
+    ] {
+        let warnings = read("a.yaml", &text, &Run::default()).1.warnings;
+        assert_eq!(warnings.len(), usize::from(words.is_some()), "{warnings:?}");
+        assert!(words.is_none_or(|words| warnings[0].contains(words)), "{warnings:?}");
+    }
+}

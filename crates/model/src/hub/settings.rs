@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use batchfit_files::expand_home;
 use etcetera::BaseStrategy;
 
 use super::Hub;
 use super::cache::Cache;
 use crate::json;
-use crate::source::expand_home;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
