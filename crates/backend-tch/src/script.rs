@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use batchfit_backend::{BackendError, ErrorKind, Failure, Mode, StepSettings, Trial};
+use batchfit_backend::{BackendError, ErrorKind, Mode, Outcome, StepSettings, Trial};
 use tch::Tensor;
 
 use crate::backend::Setup;

@@ -102,7 +102,7 @@ fn a_length_past_the_position_limit_is_a_size_limit() {
 
 #[test]
 fn an_unknown_family_is_refused_before_any_weight_is_made() {
-    let built = BurnBackend::from_config(&tiny("mamba", ""), &cpu(), Mode::Train);
+    let built = BurnBackend::from_config(&tiny("mamba", ""), &Default::default(), Mode::Train);
     assert_eq!(built.unwrap_err().kind(), ErrorKind::Usage);
 }
 
