@@ -82,7 +82,7 @@ class Report(Result):
         largest, smallest_failed: The bounds of the limit.
         stopped: Why the search ended, such as "converged", "max_size", "time_limit" or "nothing_fits".
         limited_by: What failed above `largest`: "memory", "size_limit" or "timeout".
-        too_much: When nothing fits, "weights" or "first_sample".
+        too_much: When nothing fits, "weights", "first_sample" or "leak".
         cached: Whether the search started from a remembered result.
         accumulation: With `effective_batch`: `micro_batch`, `steps`, `gpus` and `effective_batch`.
         throughput: With that objective, each timed `size`, its `samples_per_second` and its `noise`.

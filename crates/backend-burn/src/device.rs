@@ -137,7 +137,7 @@ impl Target {
         let Some(adapter @ Adapter { name, api, .. }) = &self.adapter else { return description };
         description = description.with_framework(format!("{FRAMEWORK} ({name}, {api})"));
         if !adapter.shares_host_memory {
-            let pool = Pool::new(self.name.to_string(), adapter.capacity_bytes.unwrap_or(u64::MAX));
+            let pool = Pool::new(self.name.to_string(), adapter.capacity_bytes.unwrap_or(Pool::UNKNOWN_CAPACITY));
             description = description.with_pool(pool.with_loaded_bytes(self.reserved_bytes()));
         }
         if adapter.is_software {

@@ -5,9 +5,10 @@
 //! random weights from its config.
 //!
 //! ```
-//! use batchfit_backend::{DType, Device, Input, Outcome, StepSettings, Trial, TrialBackend};
-//! use batchfit_backend_burn::BurnBackend;
-//! use burn::nn::{LinearConfig, loss::CrossEntropyLossConfig};
+//! # mod batchfit { pub use {batchfit_backend::*, batchfit_backend_burn as burn}; }
+//! use batchfit::{DType, Device, Input, Outcome, StepSettings, Trial, TrialBackend};
+//! use batchfit::burn::BurnBackend;
+//! use batchfit::burn::burn::nn::{LinearConfig, loss::CrossEntropyLossConfig};
 //!
 //! let mut backend = BurnBackend::new(
 //!     &StepSettings::new().with_device(Device::Cpu),

@@ -4,8 +4,9 @@
 //! random weights from its config. The cargo features `cuda` and `metal` add those devices.
 //!
 //! ```
-//! use batchfit_backend::{DType, Input, Outcome, StepSettings, Trial, TrialBackend};
-//! use batchfit_backend_candle::{CandleBackend, Inputs};
+//! # mod batchfit { pub use {batchfit_backend::*, batchfit_backend_candle as candle}; }
+//! use batchfit::{DType, Input, Outcome, StepSettings, Trial, TrialBackend};
+//! use batchfit::candle::{CandleBackend, Inputs, candle_nn};
 //!
 //! let mut backend = CandleBackend::new(&StepSettings::new(), |weights| {
 //!     let hidden = candle_nn::linear(64, 256, weights.pp("hidden"))?;

@@ -83,7 +83,7 @@ impl Trainer {
              In Candle, `softmax_last_dim`, `layer_norm`, `rms_norm`, `rope` and `sdpa` have no backward, nor have the \
              `LayerNorm` and `RmsNorm` modules that call them. Use `softmax`, `layer_norm_slow`, `rms_norm_slow` and \
              `rope_slow`.\n\
-             If these variables are not meant to train, name them with `CandleBackend::frozen`.",
+             If these variables are not meant to train, name them with `CandleBackend::with_frozen`.",
             missed.len(),
             self.variables.len()
         )

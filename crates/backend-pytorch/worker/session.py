@@ -57,6 +57,11 @@ class Session:
         return description
 
     def run(self, trial: dict[str, Any]) -> dict[str, Any]:
+        if trial["mode"] != self.job.mode:
+            raise UsageError(
+                f"the model was built to {self.job.mode}, and the search asks it to {trial['mode']}; "
+                "give both the same mode, as `Workload::guide` does"
+            )
         times = []
         with self.devices.measuring():
             if "loop" in self.parts:

@@ -71,7 +71,7 @@ impl<'a> Trainer<'a> {
         let remedy = if missed.len() == total {
             "Return the loss or the logits, or use the mode `infer`"
         } else {
-            "If these variables are not meant to train, name them with `TchBackend::frozen`"
+            "If these variables are not meant to train, name them with `TchBackend::with_frozen`"
         };
         Err(TchError::Torch(format!(
             "{} of {total} variables got no gradient, so a trial would overstate the batch: {names}\n\

@@ -26,6 +26,12 @@ impl Accumulation {
         Self { micro_batch, steps, gpus, effective_batch: micro_batch.saturating_mul(steps).saturating_mul(gpus) }
     }
 
+    /// The steps in which this micro-batch makes exactly `effective_batch`, if any do.
+    pub fn reaching(effective_batch: u64, micro_batch: u64, gpus: u64) -> Option<Self> {
+        let way = Self::new(micro_batch, effective_batch.checked_div(micro_batch.checked_mul(gpus)?)?, gpus);
+        (way.steps > 0 && way.effective_batch == effective_batch).then_some(way)
+    }
+
     /// Every way to make exactly `effective_batch`, the largest micro-batch first. There is none if the GPUs do not
     /// divide it, or it is above [`LARGEST`](Self::LARGEST).
     pub fn ways_to(effective_batch: u64, gpus: u64) -> Vec<Self> {

@@ -38,42 +38,49 @@ impl Description {
     }
 
     /// Names the framework.
+    #[must_use]
     pub fn with_framework(mut self, framework: impl Into<String>) -> Self {
         self.framework = Some(framework.into());
         self
     }
 
     /// Names the device. On `cpu`, isolation makes allocations beyond the budget fail.
+    #[must_use]
     pub fn with_device(mut self, device: impl Into<String>) -> Self {
         self.device = Some(device.into());
         self
     }
 
     /// Names the model.
+    #[must_use]
     pub fn with_model(mut self, model: impl Into<String>) -> Self {
         self.model = Some(model.into());
         self
     }
 
     /// Gives the model's parameter count.
+    #[must_use]
     pub fn with_parameters(mut self, parameters: u64) -> Self {
         self.parameters = Some(parameters);
         self
     }
 
     /// Adds a memory pool.
+    #[must_use]
     pub fn with_pool(mut self, pool: Pool) -> Self {
         self.memory.push(pool);
         self
     }
 
     /// Declares the model's inputs.
+    #[must_use]
     pub fn with_signature(mut self, signature: Signature) -> Self {
         self.signature = Some(signature);
         self
     }
 
     /// Adds a warning for the report.
+    #[must_use]
     pub fn with_warning(mut self, warning: impl Into<String>) -> Self {
         self.warnings.push(warning.into());
         self
@@ -89,11 +96,12 @@ impl Description {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
+#[must_use]
 pub struct Pool {
     /// Such as `cuda:0` or [`Pool::HOST`].
     #[serde(rename = "pool")]
     pub name: String,
-    /// How much of it the workload may use.
+    /// How much of it the workload may use; 2⁶⁴ − 1 if that is not known.
     #[serde(deserialize_with = "crate::protocol::count")]
     pub capacity_bytes: u64,
     /// How much of it is in use once the model is loaded, before any trial.
@@ -104,6 +112,8 @@ pub struct Pool {
 impl Pool {
     /// The name of the host's memory.
     pub const HOST: &str = "host";
+    /// The capacity of a device that does not tell its size.
+    pub const UNKNOWN_CAPACITY: u64 = u64::MAX;
 
     /// A pool of which the workload may use `capacity_bytes`.
     pub fn new(name: impl Into<String>, capacity_bytes: u64) -> Self {

@@ -46,7 +46,7 @@ mod trial;
 pub mod verdict;
 
 pub use accumulation::Accumulation;
-pub use batchfit_spec::{DType, Fill, Input, ShapeSpec, Signature};
+pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
 pub use deadlines::{Deadlines, Interrupt};
 pub use description::{Description, Pool};
 pub use error::{BackendError, ErrorKind};

@@ -76,6 +76,7 @@ impl Outcome {
     }
 
     /// Adds a pool's peak to a trial that passed.
+    #[must_use]
     pub fn with_peak(self, pool: impl Into<String>, peak_bytes: u64) -> Self {
         match self {
             Self::Fits(measurement) => Self::Fits(measurement.with_peak(pool, peak_bytes)),
@@ -101,12 +102,14 @@ impl Measurement {
     }
 
     /// Adds the time of one step.
+    #[must_use]
     pub fn with_step_seconds(mut self, seconds: f64) -> Self {
         self.step_times.push(seconds);
         self
     }
 
     /// Adds a pool's peak. Of two readings for one pool, the larger stays.
+    #[must_use]
     pub fn with_peak(mut self, pool: impl Into<String>, peak_bytes: u64) -> Self {
         let pool = pool.into();
         match self.memory.iter_mut().find(|peak| peak.pool == pool) {

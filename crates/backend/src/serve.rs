@@ -2,9 +2,12 @@
 
 use std::io::{self, BufRead, Write};
 
+use serde::Deserialize;
+use serde_json::Value;
+
 use crate::error::catch_panic;
 use crate::protocol::{Judgement, MARKER, Reply, Request, VERSION};
-use crate::{BackendError, Outcome, TrialBackend};
+use crate::{BackendError, Outcome, Trial, TrialBackend};
 
 /// Builds a backend and answers trials from stdin until it closes. This is the whole `main` of a program for
 /// `batchfit find --worker`.
@@ -24,21 +27,33 @@ pub fn serve<B: TrialBackend>(load: impl FnOnce() -> Result<B, BackendError>) ->
         Err(error) => return send(&Reply::Failed(error.into())),
     };
     for line in io::stdin().lock().lines() {
-        let line = line?;
-        if line.trim().is_empty() {
-            continue;
-        }
-        if let Request::Trial { id, trial } = serde_json::from_str(&line)? {
-            let result = catch_panic(|| backend.run(&trial)).unwrap_or_else(Outcome::from_failure);
-            send(&Reply::Result { id, judgement: result.map_or_else(Judgement::from, Judgement::from) })?;
-            if backend.needs_restart() {
-                // Its destructor may wait for a device that will never answer.
-                std::mem::forget(backend);
-                break;
-            }
+        let Some((id, trial)) = read_trial(&line?)? else { continue };
+        let result = trial.and_then(|trial| catch_panic(|| backend.run(&trial)).unwrap_or_else(Outcome::from_failure));
+        send(&Reply::Result { id, judgement: result.map_or_else(Judgement::from, Judgement::from) })?;
+        if backend.needs_restart() {
+            // Its destructor may wait for a device that will never answer.
+            std::mem::forget(backend);
+            break;
         }
     }
     Ok(())
+}
+
+/// A later release may send words that this one does not know. Such a trial is still answered.
+fn read_trial(line: &str) -> io::Result<Option<(u64, Result<Trial, BackendError>)>> {
+    if line.trim().is_empty() {
+        return Ok(None);
+    }
+    let request: Value = serde_json::from_str(line)?;
+    match (Request::deserialize(&request), request["id"].as_u64()) {
+        (Ok(Request::Trial { id, trial }), _) => Ok(Some((id, Ok(trial)))),
+        (Ok(_), _) => Ok(None),
+        (Err(error), Some(id)) => {
+            let problem = format!("the worker cannot read the trial: {error}; build it with a newer batchfit");
+            Ok(Some((id, Err(BackendError::usage(problem)))))
+        }
+        (Err(error), None) => Err(error.into()),
+    }
 }
 
 /// Writes the line in one piece, and past the capture of `cargo test`, which only sees `print!`.
@@ -46,4 +61,18 @@ fn send(reply: &Reply) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(format!("{MARKER}{}\n", serde_json::to_string(reply)?).as_bytes())?;
     stdout.flush()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_later_release_may_send_is_ignored_or_answered() {
+        let trial = |mode| format!(r#"{{"type":"trial","id":7,"size":2,"mode":"{mode}","steps":2,"new":1}}"#);
+        assert_eq!(read_trial(&trial("train")).unwrap(), Some((7, Ok(Trial::new(2)))));
+        assert_eq!(read_trial(r#"{"type":"new","id":7}"#).unwrap(), None);
+        let (id, refusal) = read_trial(&trial("distil")).unwrap().unwrap();
+        assert_eq!((id, refusal.unwrap_err().kind()), (7, crate::ErrorKind::Usage));
+    }
 }

@@ -128,6 +128,7 @@ impl TryFrom<String> for Device {
 /// How a backend sets a model up: by default on the best device, in fp32, with AdamW.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+#[must_use]
 pub struct StepSettings {
     device: Device,
     precision: Precision,

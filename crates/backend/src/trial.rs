@@ -26,6 +26,7 @@ pub enum Purpose {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
+#[must_use]
 pub struct Trial {
     /// The value of the searched axis, usually the batch.
     pub size: u64,

@@ -81,7 +81,7 @@ fn row(entry: &CacheEntry) -> [String; 7] {
         entry.mode.to_string(),
         entry.shapes.clone().unwrap_or_default(),
         entry.framework.clone().unwrap_or_default(),
-        pool.map(|pool| format!("{} of {}", units::bytes(pool.capacity_bytes), pool.name)).unwrap_or_default(),
+        pool.map(|pool| format!("{} of {}", units::capacity(pool), pool.name)).unwrap_or_default(),
         humantime::format_rfc3339_seconds(saved_at).to_string(),
     ]
 }

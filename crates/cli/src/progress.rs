@@ -67,8 +67,7 @@ fn setting(description: &Description, shapes: Option<&ShapeSpec>) -> String {
 
 fn pool(pool: &Pool) -> String {
     let loaded = pool.loaded_bytes.map(|bytes| format!(", {} once loaded", units::bytes(bytes)));
-    let capacity = if pool.capacity_bytes == u64::MAX { "all".to_owned() } else { units::bytes(pool.capacity_bytes) };
-    format!("{capacity} of {}{}", pool.name, loaded.unwrap_or_default())
+    format!("{} of {}{}", units::capacity(pool), pool.name, loaded.unwrap_or_default())
 }
 
 fn outcome(trial: &TrialRecord) -> String {

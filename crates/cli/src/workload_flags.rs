@@ -93,8 +93,8 @@ impl WorkloadFlags {
             .given(self.steps, Search::with_steps)
             .given(self.shapes.as_deref().map(ShapeSpec::parse).transpose()?, Search::with_shapes)
             .given(self.axis.as_deref(), Search::with_axis)
-            .given(self.seq_len, |search, length| search.with_fixed("seq_len", length))
-            .given(self.target_len, |search, length| search.with_fixed("target_len", length));
+            .given(self.seq_len, Search::with_seq_len)
+            .given(self.target_len, Search::with_target_len);
         let has_inputs = self.shapes.is_some()
             || self.axis.is_some()
             || self.seq_len.or(self.target_len).is_some()
@@ -143,6 +143,10 @@ impl WorkloadFlags {
             .given(self.backend, Workload::with_backend);
         if workload.backend() != Backend::PyTorch {
             search.check(workload.signature().as_ref())?;
+            if search.gpus() > 1 {
+                let backend = workload.backend();
+                output::warnings(&[format!("{backend} trials hold no buffers for --gpus; only pytorch's count them")]);
+            }
         }
         let mut budget = self.budget();
         if is_demo && self.memory.is_none() {

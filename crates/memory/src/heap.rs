@@ -12,8 +12,9 @@ static PEAK: AtomicUsize = AtomicUsize::new(0);
 /// allocator a trial's peak counts it too, so the search can predict where allocations will fail.
 ///
 /// ```
+/// # use batchfit_memory as batchfit;
 /// #[global_allocator]
-/// static ALLOCATOR: batchfit_memory::CountingAllocator = batchfit_memory::CountingAllocator::new();
+/// static ALLOCATOR: batchfit::CountingAllocator = batchfit::CountingAllocator::new();
 /// ```
 #[derive(Debug, Default)]
 #[non_exhaustive]

@@ -69,7 +69,7 @@ impl ModelConfig {
         Value::Object(self.fields.clone()).to_string()
     }
 
-    /// The inputs of a text model of any family, as in [`Blueprint::signature`].
+    /// The one input of a text model of any family: `input_ids`, over `batch_size` and `seq_len`.
     ///
     /// # Errors
     ///

@@ -25,7 +25,8 @@ const MAX_REMAINDER: f64 = 0.1;
 /// What is known of a model that has no config: its size, and perhaps some of its dimensions.
 ///
 /// ```
-/// use batchfit_model::{Model, RoughModel};
+/// # use batchfit_model as batchfit;
+/// use batchfit::{Model, RoughModel};
 ///
 /// let model = Model::rough(&RoughModel::new(7_000_000_000).with_layers(32))?;
 /// assert_eq!(model.parameters(), 7_000_000_000);

@@ -20,7 +20,8 @@ const TIGHTENING: f64 = 0.75;
 /// stay as they were. It knows no tensors, and serves any framework that reports the failure instead of aborting.
 ///
 /// ```
-/// use batchfit_plan::{Lengths, Limit, Planner};
+/// # use batchfit_plan as batchfit;
+/// use batchfit::{Lengths, Limit, Planner};
 ///
 /// let plan = Planner::new(Limit::max_tokens(1000)).plan(&Lengths::new(vec![50; 40]))?;
 /// let mut fallback = plan.fallback();

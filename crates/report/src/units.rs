@@ -1,5 +1,6 @@
 //! Figures as people read them, the same in the terminal and on a page.
 
+use batchfit_backend::Pool;
 use bytesize::ByteSize;
 
 /// The suffixes of large counts.
@@ -9,6 +10,11 @@ pub const COUNT_SCALES: [(f64, &str); 4] = [(1e12, "T"), (1e9, "B"), (1e6, "M"),
 pub fn bytes(bytes: u64) -> String {
     let digits = if bytes >= 1 << 30 { 2 } else { 1 };
     format!("{:.digits$}", ByteSize(bytes)).replace(".00 ", " ").replace(".0 ", " ")
+}
+
+/// What a pool may hold, to stand before "of NAME".
+pub fn capacity(pool: &Pool) -> String {
+    if pool.capacity_bytes == Pool::UNKNOWN_CAPACITY { "all".to_owned() } else { bytes(pool.capacity_bytes) }
 }
 
 /// `10%`.

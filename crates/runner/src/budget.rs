@@ -2,16 +2,13 @@
 
 use std::sync::Arc;
 
-use batchfit_backend::{BackendError, Description, Device, Pool};
+use batchfit_backend::{BackendError, Description, Device, Peak, Pool};
 use batchfit_memory::{Gpu, HostMemory};
 use bytesize::ByteSize;
 
 use crate::gpus::Gpus;
 use crate::launch::Launch;
 use crate::meter::{CPU_POOL, GpuLimit, History, Limits, WithoutGpu};
-
-/// What a backend declares for a device that does not tell its size.
-const UNKNOWN_CAPACITY: u64 = u64::MAX;
 
 /// A memory budget. The default is all that a GPU has free, and 80% of the host's memory that is available to this
 /// process, within its cgroup and rlimits.
@@ -49,14 +46,16 @@ impl Budget {
         Self { host_memory: Some(bytes), ..self }
     }
 
-    /// Says which device the budget is for, where the workload does not.
+    /// Says which device the budget is for. `Launcher::worker` replaces it with its workload's.
     pub fn with_device(self, device: Device) -> Self {
         Self { device, ..self }
     }
 
-    /// What trials may use of a device that has `own` bytes.
-    pub(crate) fn of_device(&self, own: u64) -> u64 {
-        own.min(self.memory.unwrap_or(own)).saturating_sub(self.reserve)
+    /// Lowers the pools that a trial declares for itself, such as a GPU on another node.
+    pub(crate) fn lower_declared(&self, peaks: &mut [Peak]) {
+        for own in peaks.iter_mut().filter_map(|peak| peak.capacity_bytes.as_mut()) {
+            *own = self.memory.map_or(*own, |memory| memory.min(*own)).saturating_sub(self.reserve);
+        }
     }
 
     /// Reads what is available to `launch`. Done once, so that every trial of a search meets the same limit.
@@ -117,8 +116,8 @@ impl Allowance {
     fn lower(&self, pool: &mut Pool, may_be_unused: bool) -> Result<Option<String>, BackendError> {
         let Budget { memory, reserve, .. } = self.budget;
         let (name, own) = (&pool.name, pool.capacity_bytes);
-        let capacity = own.min(memory.unwrap_or(UNKNOWN_CAPACITY));
-        if capacity == UNKNOWN_CAPACITY {
+        let capacity = own.min(memory.unwrap_or(Pool::UNKNOWN_CAPACITY));
+        if capacity == Pool::UNKNOWN_CAPACITY {
             let warning = format!("{name} does not tell its size, so nothing is reserved; give a memory budget too");
             return Ok((reserve > 0).then_some(warning));
         }

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use batchfit_backend::{BackendError, Deadlines, Description, Measurement, Outcome, Trial, TrialBackend};
 use batchfit_memory::Gpu;
-use regex::Regex;
 
 use crate::budget::Budget;
 use crate::death;
 use crate::launch::Launch;
-use crate::log::{Log, Patterns, is_certain};
+use crate::log::{Log, Patterns, compile, is_certain};
 use crate::meter::{GpuMeter, Limits, Meter};
 use crate::pipes::Kind;
 use crate::process::{Event, Process};
@@ -151,10 +150,8 @@ impl Command {
             ))),
             (None, _) => {
                 let mut pass = Measurement::new();
-                for mut peak in log.peaks().cloned() {
-                    peak.capacity_bytes = peak.capacity_bytes.map(|own| self.budget.of_device(own));
-                    pass.memory.push(peak);
-                }
+                pass.memory.extend(log.peaks().cloned());
+                self.budget.lower_declared(&mut pass.memory);
                 Ok(Outcome::Fits(pass))
             }
         }
@@ -193,10 +190,4 @@ impl TrialBackend for Command {
 /// Whether a logged failure counts although the program goes on, as one does that skips the batch.
 fn rules_out_a_pass(outcome: &Outcome) -> bool {
     matches!(outcome, Outcome::OutOfMemory(_)) || is_certain(outcome)
-}
-
-pub(crate) fn compile(pattern: &str) -> Result<Regex, BackendError> {
-    Regex::new(pattern).map_err(|error| {
-        BackendError::usage(format!("`{pattern}` is not a regular expression; escape its special characters\n{error}"))
-    })
 }

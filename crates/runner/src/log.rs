@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use batchfit_backend::protocol::{MARKER, Reply};
 use batchfit_backend::verdict::{self, Verdict};
-use batchfit_backend::{Failure, Outcome, Peak};
+use batchfit_backend::{BackendError, Failure, Outcome, Peak};
 use regex::Regex;
 
 const KEPT_LINES: usize = 60;
@@ -16,6 +16,12 @@ const KEPT_PEAKS: usize = 1 << 14;
 pub(crate) struct Patterns {
     pub ok: Option<Regex>,
     pub out_of_memory: Option<Regex>,
+}
+
+pub(crate) fn compile(pattern: &str) -> Result<Regex, BackendError> {
+    Regex::new(pattern).map_err(|error| {
+        BackendError::usage(format!("`{pattern}` is not a regular expression; escape its special characters\n{error}"))
+    })
 }
 
 #[derive(Default)]

@@ -20,7 +20,8 @@ pub(crate) enum Kind {
 
 pub(crate) struct Pipes {
     requests: Option<Sender<String>>,
-    replies: Receiver<String>,
+    /// Locked only so that a `Worker` is `Sync`.
+    replies: Mutex<Receiver<String>>,
     stdout: JoinHandle<()>,
     log: Arc<Mutex<Log>>,
 }
@@ -44,7 +45,12 @@ impl Pipes {
             }
         };
         command.stdout(stdout_end);
-        Ok(Self { requests, replies, stdout: drain(stdout, &log, &sender, kind == Kind::Worker)?, log })
+        Ok(Self {
+            requests,
+            replies: Mutex::new(replies),
+            stdout: drain(stdout, &log, &sender, kind == Kind::Worker)?,
+            log,
+        })
     }
 
     pub(crate) fn log(&self) -> MutexGuard<'_, Log> {
@@ -65,7 +71,7 @@ impl Pipes {
 
     /// A worker's next line, from its marker on. `Disconnected` means that all output has been read.
     pub(crate) fn next_reply(&self, patience: Duration) -> Result<String, RecvTimeoutError> {
-        self.replies.recv_timeout(patience)
+        lock(&self.replies).recv_timeout(patience)
     }
 
     pub(crate) fn stdout_is_closed(&self) -> bool {
@@ -109,6 +115,6 @@ fn reply_start(line: &str, end: End) -> Option<usize> {
     }
 }
 
-fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
+fn lock<T>(log: &Mutex<T>) -> MutexGuard<'_, T> {
     log.lock().unwrap_or_else(PoisonError::into_inner)
 }

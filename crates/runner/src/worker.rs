@@ -10,9 +10,8 @@ use batchfit_backend::{
 };
 
 use crate::budget::{Allowance, Budget};
-use crate::command::compile;
 use crate::launch::Launch;
-use crate::log::{Patterns, is_certain, shorten};
+use crate::log::{Patterns, compile, is_certain, shorten};
 use crate::meter::{GpuMeter, Meter};
 use crate::pipes::Kind;
 use crate::platform::Exit;
@@ -182,6 +181,9 @@ impl TrialBackend for Worker {
         };
         warm.last_failed = outcome.failure().is_some();
         let mut outcome = warm.process.meter.conclude(outcome);
+        if let Outcome::Fits(pass) = &mut outcome {
+            self.budget.lower_declared(&mut pass.memory);
+        }
         if let Outcome::OutOfMemory(failure) = &mut outcome
             && self.is_own
             && trial.purpose == Purpose::Confirm

@@ -20,7 +20,7 @@ impl FirstGuess {
     pub(crate) fn size(&self, description: &Description, shapes: &ShapeSpec, min: u64, max: u64) -> Option<u64> {
         // The model is on the first device, and on the host only if there is none.
         let pool = description.memory.iter().min_by_key(|pool| pool.name == Pool::HOST)?;
-        let known = Some(pool.capacity_bytes).filter(|&bytes| bytes < u64::MAX)?;
+        let known = Some(pool.capacity_bytes).filter(|&bytes| bytes != Pool::UNKNOWN_CAPACITY)?;
         let room = known.saturating_sub(pool.loaded_bytes.unwrap_or(0)) as f64 * AIMED_SHARE;
         let predict = |size| (self.0)(description, &shapes.resolve(size).ok()?);
         predict(min)?;

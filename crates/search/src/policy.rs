@@ -16,9 +16,9 @@ use crate::{
 /// Decides which size to try next. It is a function of the trials so far, so a search can be replayed from its log.
 ///
 /// ```
+/// # mod batchfit { pub use {batchfit_backend::*, batchfit_search::*}; }
 /// use std::time::Duration;
-/// use batchfit_backend::{Accumulation, Description, Failure, Measurement, Outcome};
-/// use batchfit_search::{Policy, Search};
+/// use batchfit::{Description, Failure, Measurement, Outcome, Policy, Search};
 ///
 /// let mut policy = Policy::new(&Search::new().with_tolerance(0.0), Description::new())?;
 /// while let Some(trial) = policy.ask(Duration::ZERO)? {
@@ -94,7 +94,7 @@ impl Policy {
     }
 
     pub(crate) fn cut_short(&mut self, why: Stopped) {
-        if self.next().is_some() {
+        if self.next().is_some() || self.trials.last().is_some_and(|trial| trial.outcome == Outcome::Cancelled) {
             self.cut_short.get_or_insert(why);
         }
     }
@@ -116,6 +116,8 @@ impl Policy {
         let bounds = self.bounds();
         let stopped = match self.cut_short.or(self.search_end()).unwrap_or(Stopped::Interrupted) {
             Stopped::Converged | Stopped::MaxSize if bounds.passed.is_none() => Stopped::NothingFits,
+            // A confirmation has found a limit below the largest size allowed.
+            Stopped::MaxSize if bounds.failed.is_some() => Stopped::Converged,
             stopped => stopped,
         };
         let limited_by = self.limited_by(bounds);
@@ -132,14 +134,13 @@ impl Policy {
             stopped,
             limited_by,
             too_much: (stopped == Stopped::NothingFits && limited_by == Some(LimitedBy::Memory))
-                .then_some(TooMuch::FirstSample)
+                .then(|| if self.trials.iter().any(TrialRecord::fits) { TooMuch::Leak } else { TooMuch::FirstSample })
                 .filter(|_| self.search.required.is_none()),
             cached: self.search.hint.is_some(),
             hint: (self.search_end().filter(|&end| end != Stopped::MaxTrials))
                 .map(|_| Hint::of(&self.search, self.search_trials(), &self.guide())),
-            accumulation: self.search.effective_batch.zip(recommended).and_then(|(batch, size)| {
-                Accumulation::ways_to(batch, self.search.gpus).into_iter().find(|way| way.micro_batch == size)
-            }),
+            accumulation: (recommended.zip(self.search.effective_batch))
+                .and_then(|(size, batch)| Accumulation::reaching(batch, size, self.search.gpus)),
             throughput: throughput::curve(self.timed_trials()),
             axis: self.shapes().and_then(ShapeSpec::axis).map(str::to_owned),
             mode: self.search.mode,
@@ -159,7 +160,7 @@ impl Policy {
     /// First the limit is found, then sizes are timed if speed is the objective, and then one is confirmed.
     fn next(&self) -> Option<Trial> {
         let (search, trials, bounds) = (&self.search, &self.trials, self.bounds());
-        let usual_steps = search.confirm_steps.unwrap_or(search.steps.saturating_mul(creep::LONGER));
+        let usual_steps = search.confirm_steps();
         if let Some(size) = search.required {
             return trials.is_empty().then(|| Trial::new(size).with_steps(usual_steps).with_purpose(Purpose::Confirm));
         }

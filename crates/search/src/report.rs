@@ -113,6 +113,8 @@ pub enum TooMuch {
     Weights,
     /// A step at the smallest size.
     FirstSample,
+    /// Short trials passed, and longer runs failed at every size.
+    Leak,
 }
 
 /// One trial and what it showed.

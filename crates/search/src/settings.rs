@@ -121,6 +121,16 @@ impl Search {
         self
     }
 
+    /// Fixes the axis `seq_len`.
+    pub fn with_seq_len(self, seq_len: u64) -> Self {
+        self.with_fixed("seq_len", seq_len)
+    }
+
+    /// Fixes the axis `target_len`, of an encoder-decoder.
+    pub fn with_target_len(self, target_len: u64) -> Self {
+        self.with_fixed("target_len", target_len)
+    }
+
     /// Whether a step trains, as it does by default.
     pub fn with_mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
@@ -271,6 +281,10 @@ impl Search {
     /// How many GPUs share the work.
     pub fn gpus(&self) -> u64 {
         self.gpus
+    }
+
+    pub(crate) fn confirm_steps(&self) -> u32 {
+        self.confirm_steps.unwrap_or(self.steps.saturating_mul(crate::creep::LONGER))
     }
 
     pub(crate) fn max(&self) -> u64 {

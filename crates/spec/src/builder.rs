@@ -118,7 +118,8 @@ shape_from_tuples!(A a B b C c D d E e F f G g H h);
 /// Builds a [`ShapeSpec`] from Rust values. Mistakes are reported by [`build`](Self::build).
 ///
 /// ```
-/// use batchfit_spec::{DType, Dim, ShapeSpec};
+/// # use batchfit_spec as batchfit;
+/// use batchfit::{DType, Dim, ShapeSpec};
 ///
 /// let spec = ShapeSpec::builder()
 ///     .input("input_ids", ("b", "t"))

@@ -19,7 +19,8 @@ const BATCH: &str = "batch_size";
 /// Neither building nor deserialising one checks it: [`search`](Self::search) and [`adopt`](Self::adopt) do.
 ///
 /// ```
-/// use batchfit_spec::{DType, Signature};
+/// # use batchfit_spec as batchfit;
+/// use batchfit::{DType, Signature};
 ///
 /// let signature = Signature::new()
 ///     .with_input("input_ids", DType::I64, ["batch_size", "seq_len"])

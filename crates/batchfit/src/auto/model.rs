@@ -45,7 +45,7 @@ fn same_preset(source: &str) -> Option<&'static str> {
 /// A config's lengths are where its tool cuts the text, which may be beyond what the model takes.
 pub(super) fn fit_lengths(model: &Model, reading: &mut Reading) {
     let (run, Some(stack)) = (&mut reading.run, last_stack(model)) else { return };
-    if matches!(model.architecture().body, Body::Single(_)) {
+    if reads_one_sequence(model) {
         // A decoder reads its source and its target as one sequence.
         let target_len = run.target_len.take().unwrap_or(0);
         run.seq_len = run.seq_len.map(|length| length.saturating_add(target_len));
@@ -55,6 +55,10 @@ pub(super) fn fit_lengths(model: &Model, reading: &mut Reading) {
         reading.warnings.push(format!("{} takes {limit} tokens at most, so that is the length counted", model.name()));
         run.seq_len = Some(limit);
     }
+}
+
+pub(super) fn reads_one_sequence(model: &Model) -> bool {
+    matches!(model.architecture().body, Body::Single(_))
 }
 
 /// How many logits the model makes for each token, if it predicts tokens.

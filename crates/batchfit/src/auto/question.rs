@@ -57,7 +57,7 @@ impl Resolver {
 
     pub(super) fn left_alone(&self, size: u64) -> Result<Resolution, ResolveError> {
         let accumulation = self.effective_batch.map(|batch| {
-            self.accumulation_of(size, batch).ok_or_else(|| {
+            Accumulation::reaching(batch, size, self.gpus()).ok_or_else(|| {
                 ResolveError::Settings(format!(
                     "no accumulation makes an effective batch of {batch} from a batch size of {size} on {} GPU(s); \
                      set the batch size to auto, or to a divisor",
@@ -74,13 +74,18 @@ impl Resolver {
         })
     }
 
-    pub(super) fn accumulation_of(&self, size: u64, effective_batch: u64) -> Option<Accumulation> {
-        Accumulation::ways_to(effective_batch, self.gpus()).into_iter().find(|way| way.micro_batch == size)
-    }
-
     /// A factory, TorchScript, or an object that the Python package sends.
     fn has_no_config(&self, source: Option<&str>) -> bool {
         self.probe.from_python.is_some() || source.and_then(Workload::unconfigured).is_some()
+    }
+
+    /// Whether the backend lacks what the run needs, such as its precision, or a length past a rotary model's own.
+    fn cannot_probe(&self, error: &SearchError) -> bool {
+        match error {
+            SearchError::Backend { error, .. } => error.kind() == ErrorKind::Usage,
+            SearchError::Spec(_) => self.probe.shapes.is_none(),
+            _ => false,
+        }
     }
 
     pub(super) fn gpus(&self) -> u64 {
@@ -124,8 +129,10 @@ impl<'a> Question<'a> {
             }
         };
         // Lengths that the caller gave are meant as they are.
-        if let (Some(model), None, None) = (&model, resolver.run.seq_len, resolver.run.target_len) {
-            model::fit_lengths(model, &mut reading);
+        match (&model, resolver.run.seq_len, resolver.run.target_len) {
+            (Some(model), None, None) => model::fit_lengths(model, &mut reading),
+            (Some(model), Some(_), None) if model::reads_one_sequence(model) => reading.run.target_len = None,
+            _ => {}
         }
         let is_for_this_machine = strategy == Strategy::Probe || (resolver.memory.is_none() && resolver.card.is_none());
         if is_for_this_machine && target.device == Device::Cpu && reading.precision_needs_gpu {
@@ -140,7 +147,8 @@ impl<'a> Question<'a> {
         let part = Part { mode, max, effective_batch: effective_batch.or(total), held_bytes: self.reference_bytes()? };
         let mut resolution = self.answer(part, observe)?;
         let asked = resolution.batch_size.zip(effective_batch);
-        resolution.accumulation = asked.and_then(|(size, batch)| self.resolver.accumulation_of(size, batch));
+        resolution.accumulation =
+            asked.and_then(|(size, batch)| Accumulation::reaching(batch, size, self.resolver.gpus()));
         Ok(resolution)
     }
 
@@ -151,16 +159,20 @@ impl<'a> Question<'a> {
         training: Option<u64>,
         observe: Observer<'_>,
     ) -> Result<Resolution, ResolveError> {
+        // A training batch that the file gave has not been held to the sizes that are allowed.
+        let (most, multiple) = (self.resolver.max.unwrap_or(u64::MAX), self.resolver.multiple_of.unwrap_or(1));
+        let least = self.resolver.min.unwrap_or(1).next_multiple_of(multiple);
+        let beside_training = training.is_some();
+        let training = training.map(|size| size.min(most) / multiple * multiple).filter(|&size| size >= least);
         let as_in_training =
             |reason: &str| Resolution { batch_size: training, reason: reason.into(), ..Resolution::default() };
-        let part = match self.evaluation_part(training.is_some())? {
+        let part = match self.evaluation_part(beside_training)? {
             None if training.is_some() => {
                 return Ok(as_in_training("what evaluation holds is not known, so it takes the training batch"));
             }
             None => Part { mode: Mode::Infer, max: self.resolver.max, effective_batch: None, held_bytes: 0 },
             Some(part) => part,
         };
-        let least = self.resolver.min.unwrap_or(1).next_multiple_of(self.resolver.multiple_of.unwrap_or(1));
         let resolution = if part.max.is_some_and(|max| max < least) {
             Resolution { reason: "the estimate leaves no room".into(), ..Resolution::default() }
         } else {
@@ -178,9 +190,7 @@ impl<'a> Question<'a> {
         if self.strategy == Strategy::Probe {
             let may_estimate = self.model.is_some() && self.reading.run.strategy.unwrap_or_default() == Strategy::Auto;
             match self.probe(part, observe) {
-                Err(ResolveError::Search(SearchError::Backend { error, .. }))
-                    if may_estimate && error.kind() == ErrorKind::Usage =>
-                {
+                Err(ResolveError::Search(error)) if may_estimate && self.resolver.cannot_probe(&error) => {
                     (self.strategy, self.reason) = (Strategy::Static, format!("auto could not probe: {error}"));
                 }
                 probed => return Ok(Resolution { reason: self.reason.clone(), ..probed? }),
@@ -205,11 +215,4 @@ fn drop_gpu_precision(reading: &mut Reading) {
     reading
         .warnings
         .push(format!("on a CPU this tool trains in {name} and not in {asked}, so that is what is counted"));
-}
-
-impl Resolution {
-    /// Whether it has no size because its probe was interrupted.
-    pub fn was_interrupted(&self) -> bool {
-        self.report.as_ref().is_some_and(|report| report.stopped == batchfit_search::Stopped::Interrupted)
-    }
 }

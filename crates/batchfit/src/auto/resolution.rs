@@ -4,7 +4,7 @@ use batchfit_backend::{Accumulation, BackendError};
 use batchfit_config::{ConfigError, Strategy};
 use batchfit_estimate::{Estimate, EstimateError};
 use batchfit_model::ModelError;
-use batchfit_search::{Report, SearchError};
+use batchfit_search::{Report, SearchError, Stopped};
 use serde::Serialize;
 
 /// A batch size, and how it was found.
@@ -26,6 +26,13 @@ pub struct Resolution {
     pub report: Option<Report>,
     /// What to know before relying on the size.
     pub warnings: Vec<String>,
+}
+
+impl Resolution {
+    /// Whether it has no size because its probe was interrupted.
+    pub fn was_interrupted(&self) -> bool {
+        self.report.as_ref().is_some_and(|report| report.stopped == Stopped::Interrupted)
+    }
 }
 
 /// Why a batch size could not be resolved. That nothing fits is never one.

@@ -171,8 +171,8 @@ impl Resolver {
         with_command(command: Command) probe.program = Some(Program::Command(Box::new(command)));
         /// The inputs of a probe, where the model does not tell them.
         with_shapes(shapes: ShapeSpec) probe.shapes = Some(shapes);
-        /// How a probe searches: its tolerance, time limits and interrupt. It always confirms its size, and takes the
-        /// sizes that are allowed from this resolver.
+        /// How a probe searches: its tolerance, time limits and interrupt. It always confirms its size, and this
+        /// resolver's settings override the search's.
         with_search(search: Search) probe.search = search;
         /// Where probes are remembered.
         with_cache(cache: Cache) probe.cache = cache;

@@ -46,7 +46,7 @@ pub(crate) fn no_answer(report: &Report) -> Option<String> {
     let evidence = last.map(|trial| format!("\nAt size {}: {}", trial.size, cause(trial))).unwrap_or_default();
     let explanation = match (report.stopped, report.too_much, report.limited_by) {
         (_, Some(TooMuch::Weights), _) => format!("Nothing fits: the weights alone are too much. Try {SMALLER}."),
-        (_, Some(_), _) if report.trials.iter().any(TrialRecord::fits) => {
+        (_, Some(TooMuch::Leak), _) => {
             "Nothing holds: short trials passed, but longer runs failed at every size. Memory that grows with each \
              step is a leak; look for tensors that the loop keeps."
                 .into()
@@ -77,7 +77,7 @@ pub(crate) fn no_answer(report: &Report) -> Option<String> {
 }
 
 fn loaded(pool: &Pool) -> Option<String> {
-    Some(format!("{} of {}", units::bytes(pool.loaded_bytes?), units::bytes(pool.capacity_bytes)))
+    Some(format!("{} of {}", units::bytes(pool.loaded_bytes?), units::capacity(pool)))
 }
 
 fn limiting_trial(report: &Report) -> Option<&TrialRecord> {

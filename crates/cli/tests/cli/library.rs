@@ -44,3 +44,12 @@ fn one_call_resolves_a_struct_with_a_model_of_ones_own() {
     let fixed = resolve(r#"{"batch_size": 500, "strategy": "static"}"#);
     assert_eq!((fixed.batch_size, fixed.strategy), (Some(500), None));
 }
+
+/// Settings and results can be kept in a `static`, or sent to another thread.
+const _: () = {
+    use batchfit::*;
+    const fn shared<T: Send + Sync>() {}
+    shared::<(Launcher, Worker, Command, Search, Resolver, Cache, Workload, Estimator, Planner, LengthsReader)>();
+    shared::<(Report, Estimate, Profile, Plan, ResolvedConfig, SearchError, ResolveError, PlanError, HtmlReportError)>(
+    );
+};

@@ -200,3 +200,13 @@ fn a_named_model_is_probed_in_a_rust_framework() {
     assert_eq!(json!([report["batch_size"], search["confirmed"]]), json!([search["recommended"], true]));
     assert!(report["warnings"].to_string().contains("no framework was named, so candle was probed"));
 }
+
+#[test]
+fn flags_hold_whatever_else_the_file_says() {
+    let start = "model_name_or_path: gpt2\nmax_length: 64\nper_device_train_batch_size:";
+    let with_target = resolved(&format!("{start} auto\nmax_target_length: 128\n"), "--gpu t4 --seq-len 512");
+    assert_eq!(with_target["batch_size"], estimated("gpt2 --gpu t4 --seq-len 512"));
+    let fixed =
+        resolved(&format!("{start} 64\nper_device_eval_batch_size: auto\n"), "--gpu t4 --max 10 --multiple-of 4");
+    assert_eq!(json!([fixed["batch_size"], fixed["eval_batch_size"]]), json!([64, 8]));
+}

@@ -45,6 +45,18 @@ fn a_budget_and_a_reserve_answer_for_a_smaller_device() {
 }
 
 #[test]
+fn a_budget_holds_for_a_pool_that_only_a_result_declares() {
+    let flags = "--worker --json --tolerance 0 --memory 12GiB --reserve 2GiB";
+    assert_eq!(find_python(flags, &["worker.py", "0", "remote"]).json(0)["largest"], 10);
+}
+
+#[test]
+fn a_required_size_that_runs_out_of_time_is_not_an_interrupt() {
+    let report = find_python("--json --require 8 --time-limit 300ms", &["-c", "import time; time.sleep(60)"]).json(1);
+    assert_eq!(report["stopped"], "time_limit");
+}
+
+#[test]
 fn a_worker_that_cannot_recover_is_started_again() {
     let report =
         find_python("--worker --json --tolerance 0 --start 400", &["worker.py", "37", "cannot-recover"]).json(0);

@@ -20,6 +20,8 @@ for line in sys.stdin:
         raise KeyError("the model has no layer 7")
     if behaviour == "echo":
         send(**reply, outcome="error", message=line)
+    elif behaviour == "remote":
+        send(**reply, outcome="fits", memory=[{"pool": "rank 9", "peak_bytes": size << 30, "capacity_bytes": 80 << 30}])
     elif size <= limit:
         peak = int(CAPACITY * (0.25 + 0.75 * size / (limit + 0.5)))
         send(**reply, outcome="fits", step_seconds=0.01 + size / limit, memory=[{"pool": "gpu", "peak_bytes": peak}])

@@ -10,7 +10,7 @@ use maud::{Markup, html};
 
 use crate::HtmlReport;
 use crate::parts::{self, Fact, number, plain, tile};
-use crate::units::{bytes, count, percent};
+use crate::units::{bytes, capacity, count, percent};
 
 impl HtmlReport {
     /// The answer, the peak against the size, the throughput if it was measured, and every trial.
@@ -43,6 +43,7 @@ fn verdict(report: &Report) -> Markup {
     };
     let ending = match (report.stopped, report.too_much) {
         (_, Some(TooMuch::Weights)) => "The weights alone are too much.",
+        (_, Some(TooMuch::Leak)) => "Short trials passed, but longer runs failed at every size: memory may leak.",
         (_, Some(_)) => "A step at the smallest size allowed is too much.",
         (Stopped::Converged, _) => "The search converged.",
         (Stopped::MaxSize, _) => "The search reached the largest size allowed.",
@@ -105,7 +106,7 @@ fn facts(report: &Report) -> Vec<Fact> {
     let list = |items: Vec<String>| Some(items.join("\n")).filter(|list| !list.is_empty());
     let pools = report.memory.iter().map(|pool| {
         let loaded = pool.loaded_bytes.map(|loaded| format!(", {} once loaded", bytes(loaded)));
-        format!("{} of {}{}", bytes(pool.capacity_bytes), pool.name, loaded.unwrap_or_default())
+        format!("{} of {}{}", capacity(pool), pool.name, loaded.unwrap_or_default())
     });
     parts::known([
         ("Model", report.model.clone()),

@@ -19,7 +19,7 @@ use self::anchor::{Anchor, Start};
 use self::fit::fit;
 use self::inputs::{Inputs, Lengths};
 use self::session::Session;
-use crate::{Event, Search, SearchError, Stopped, creep};
+use crate::{Event, Search, SearchError, Stopped};
 
 const MOST_TRIALS: usize = 25;
 /// Kept for the checks: one at each extreme, and two to try again.
@@ -37,8 +37,8 @@ impl Search {
     ///
     /// The fixed axes `seq_len` and `target_len`, or the shapes' second dimensions, are the longest lengths to measure. By
     /// default both are the model's limit, up to 2048, or 1024 if it has none. A workload that declares no inputs gets
-    /// `input_ids`, and `labels` if `target_len` is fixed. The mode, the steps, `max`, the deadlines and the first guess
-    /// hold as in a search; the other settings have no effect.
+    /// `input_ids`, and `labels` if `target_len` is fixed. The axis, the mode, both counts of steps, `max`,
+    /// the deadlines and the first guess hold as in a search; the other settings have no effect.
     pub fn profile(&self, backend: &mut dyn TrialBackend) -> Result<Profile, SearchError> {
         self.profile_with(backend, |_| {})
     }
@@ -163,7 +163,7 @@ fn fitted(session: &Session<'_>, anchors: &[Anchor], too_long: Option<Lengths>) 
 
 /// Runs what a plan would at each extreme, afresh and for longer. A failure lowers the whole fit.
 fn check(session: &mut Session<'_>, profile: &mut Profile) -> Result<(), SearchError> {
-    let steps = session.search.confirm_steps.unwrap_or(session.search.steps.saturating_mul(creep::LONGER));
+    let steps = session.search.confirm_steps();
     let (mut longest_passed, mut failures) = (false, 0);
     while session.trials_left() > 0 && !profile.confirmed {
         let longest = Lengths { source: profile.seq_len, target: profile.target_len };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use batchfit_backend::{Accumulation, Description, Measurement, Outcome, Pool, Purpose, Trial};
-use batchfit_search::{LimitedBy, Objective, Report, Search};
+use batchfit_search::{LimitedBy, Objective, Report, Search, Stopped, TooMuch};
 
 use crate::devices::{exact, fits, full, gpu, linear, run, timed};
 
@@ -99,4 +99,14 @@ fn a_confirmation_that_fragmentation_leaves_no_room_steps_down() {
     });
     assert_eq!(confirmations(&report), [(90, 8, true), (81, 8, true)]);
     assert_eq!((report.largest, report.recommended), (Some(100), Some(81)));
+}
+
+#[test]
+fn a_failed_confirmation_shows_a_limit_below_the_largest_size_allowed() {
+    let short_or_small = |trial: &Trial| if trial.steps == 2 || trial.size < 85 { linear(101)(trial) } else { full() };
+    let report = run(&exact().with_max(100), gpu(), short_or_small);
+    assert_eq!((report.stopped, report.smallest_failed, report.confirmed), (Stopped::Converged, Some(90), true));
+
+    let leaking = run(&exact(), gpu(), |trial| if trial.steps == 2 { linear(9)(trial) } else { full() });
+    assert_eq!((leaking.stopped, leaking.too_much), (Stopped::NothingFits, Some(TooMuch::Leak)));
 }
