@@ -23,17 +23,25 @@ pub(crate) enum Release {
 
 pub(crate) fn run(shell: &Shell, task: &Release) -> Result<()> {
     shell.set_var("CARGO_TARGET_DIR", tools::target(shell));
-    let Release::Semver { baseline } = task else { return installs(shell) };
+    match task {
+        Release::Installs => installs(shell),
+        Release::Semver { baseline } => semver(shell, baseline),
+    }
+}
+
+fn semver(shell: &Shell, baseline: &str) -> Result<()> {
+    tools::use_libtorch(shell)?;
     let root = tools::cache()?.join("semver-checks");
     cmd!(shell, "cargo install --locked --debug cargo-semver-checks@{SEMVER_CHECKS} --root {root}").run()?;
     let program = root.join("bin/cargo-semver-checks");
-    // It does not follow re-exports, so the crates behind `batchfit` are compared too. Its default is every feature, and
-    // `cuda` and `metal` do not build together.
-    let check = ["--workspace", "--exclude=batchfit-cli", "--default-features", "--release-type=minor"];
-    cmd!(shell, "{program} semver-checks --baseline-rev {baseline} {check...}").run()?;
-    tools::use_libtorch(shell)?;
-    let check = ["--package=batchfit-backend-tch", "--features=libtorch", "--release-type=minor"];
-    Ok(cmd!(shell, "{program} semver-checks --baseline-rev {baseline} {check...}").run()?)
+    // It does not follow re-exports, so the crates behind `batchfit` are compared too: those that the baseline has.
+    let folders = cmd!(shell, "git ls-tree --name-only {baseline}:crates").read()?;
+    let packages = folders.lines().filter(|name| !["cli", "python", "backend-tch"].contains(name));
+    let packages = packages.map(|name| format!("--package=batchfit-{name}").replace("batchfit-batchfit", "batchfit"));
+    let check = || cmd!(shell, "{program} semver-checks --baseline-rev {baseline} --release-type=minor");
+    // Its default is every feature, and `cuda` and `metal` do not build together.
+    check().arg("--default-features").args(packages).run()?;
+    Ok(check().args(["--package=batchfit-backend-tch", "--features=libtorch"]).run()?)
 }
 
 fn installs(shell: &Shell) -> Result<()> {
