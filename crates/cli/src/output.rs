@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
+pub(crate) use batchfit_report::text::printable;
+
 use crate::caller;
 use crate::error::Error;
 
@@ -54,12 +56,6 @@ pub(crate) fn progress(text: impl Display) {
 
 pub(crate) fn warnings(warnings: &[String]) {
     warnings.iter().for_each(|warning| progress(format_args!("warning: {warning}")));
-}
-
-/// Workloads' messages and models' names are text, and must not drive the terminal.
-pub(crate) fn printable(text: &str) -> String {
-    let text = console::strip_ansi_codes(text);
-    text.chars().filter(|&character| !character.is_control() || matches!(character, '\n' | '\t')).collect()
 }
 
 /// Lines of a label and its value, with the values aligned.

@@ -5,9 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use batchfit::{Event, Given, HtmlReport, Launcher, Profile, ProfileTrial, Purpose, Search, SearchError, Stopped};
+use batchfit_plan::ProfileDocument;
 
 use crate::answers::{NoProfile, versioned};
 use crate::error::{Error, Status};
+use crate::progress::peak_cell;
 use crate::report_flag::ReportFlag;
 use crate::units::{self, parse_duration, parse_whole, path_parser};
 use crate::workload_flags::WorkloadFlags;
@@ -80,8 +82,7 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool, typed: &[OsStrin
     drop(backend);
     output::warnings(&profile.warnings);
     let saved = args.out.as_deref().map(|path| profile_file::save(&profile, path)).transpose();
-    let fields: serde_json::Value = serde_json::from_str(&profile.to_json()).map_err(Error::bad_input)?;
-    output::answer(json, &fields, &summary(&profile))?;
+    output::answer(json, &ProfileDocument::of(&profile), &summary(&profile))?;
     saved.and(args.page.write(typed, || Ok(HtmlReport::profile(&profile)))).map(|_| Status::Answer)
 }
 
@@ -106,10 +107,7 @@ fn show(event: Event<'_>) {
         }) => {
             let purpose = if purpose == Purpose::Confirm { "check" } else { "try" };
             let lengths = format!("{seq_len}{}", target_len.map(|length| format!(" + {length}")).unwrap_or_default());
-            let peak = peak_bytes
-                .zip(peak_share)
-                .map(|(bytes, share)| format!("{} {:>4}", units::bytes(bytes), units::percent(share)));
-            let (outcome, peak) = (outcome.replace('_', " "), peak.unwrap_or_default());
+            let (outcome, peak) = (outcome.replace('_', " "), peak_cell(peak_bytes, peak_share));
             output::progress(format_args!(
                 "{purpose:<7}{size:>8}  {lengths:>13}  {outcome:<13}  {peak:>16}  {seconds:>5.1} s"
             ));

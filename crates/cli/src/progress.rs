@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use batchfit::{Description, Event, Pool, Purpose, ShapeSpec, TrialRecord};
+use batchfit::{Description, Event, Purpose, ShapeSpec, TrialRecord};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::{caller, output, units};
@@ -59,15 +59,10 @@ fn setting(description: &Description, shapes: Option<&ShapeSpec>) -> String {
     let rows = [
         ("model", model),
         ("inputs", shapes.map(ShapeSpec::to_string).unwrap_or_default()),
-        ("memory", description.memory.iter().map(pool).collect::<Vec<_>>().join("; ")),
+        ("memory", description.memory.iter().map(units::pool).collect::<Vec<_>>().join("; ")),
     ];
     let rows: Vec<_> = rows.into_iter().filter(|(_, value)| !value.is_empty()).collect();
     format!("{}\n\n{:>15}  {:<13}  {:>16}  {:>7}  limit in", output::labelled(rows), "size", "outcome", "peak", "time")
-}
-
-fn pool(pool: &Pool) -> String {
-    let loaded = pool.loaded_bytes.map(|bytes| format!(", {} once loaded", units::bytes(bytes)));
-    format!("{} of {}{}", units::capacity(pool), pool.name, loaded.unwrap_or_default())
 }
 
 fn outcome(trial: &TrialRecord) -> String {
@@ -76,8 +71,12 @@ fn outcome(trial: &TrialRecord) -> String {
 
 fn row(trial: &TrialRecord, bounds: &str) -> String {
     let purpose = if trial.purpose == Purpose::Confirm { "confirm" } else { "try" };
-    let peak = trial.peak_bytes.zip(trial.peak_share);
-    let peak = peak.map(|(bytes, share)| format!("{} {:>4}", units::bytes(bytes), units::percent(share)));
+    let peak = peak_cell(trial.peak_bytes, trial.peak_share);
     let (size, outcome, seconds) = (trial.size, outcome(trial), trial.seconds);
-    format!("{purpose:<7}{size:>8}  {outcome:<13}  {:>16}  {seconds:>5.1} s  {bounds}", peak.unwrap_or_default())
+    format!("{purpose:<7}{size:>8}  {outcome:<13}  {peak:>16}  {seconds:>5.1} s  {bounds}")
+}
+
+pub(crate) fn peak_cell(bytes: Option<u64>, share: Option<f64>) -> String {
+    let cell = |(bytes, share)| format!("{} {:>4}", units::bytes(bytes), units::percent(share));
+    bytes.zip(share).map(cell).unwrap_or_default()
 }

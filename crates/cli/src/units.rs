@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use batchfit_report::units::COUNT_SCALES;
-pub(crate) use batchfit_report::units::{bytes, capacity, count, percent};
+pub(crate) use batchfit_report::units::{bytes, capacity, count, percent, pool};
 use bytesize::ByteSize;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 

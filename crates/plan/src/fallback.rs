@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use batchfit_backend::Outcome;
+use batchfit_backend::shared::panic_message;
 
 use crate::Batch;
 use crate::capacity::Capacity;
@@ -99,14 +100,10 @@ impl Fallback {
                 let result = catch_unwind(AssertUnwindSafe(|| step(Part::of(batch, range.clone()))));
                 let message = match &result {
                     Ok(Ok(())) => continue,
-                    Ok(Err(error)) => Some(format!("{error:#}")),
-                    Err(panic) => {
-                        panic.downcast_ref::<String>().cloned().or(panic.downcast_ref::<&str>().map(|&it| it.into()))
-                    }
+                    Ok(Err(error)) => format!("{error:#}"),
+                    Err(panic) => panic_message(&**panic),
                 };
-                if message.is_some_and(|message| Self::is_about_size(&message))
-                    && self.tighten(range.len(), batch.seq_len, batch.target_len)
-                {
+                if Self::is_about_size(&message) && self.tighten(range.len(), batch.seq_len, batch.target_len) {
                     continue 'attempt;
                 }
                 return result.unwrap_or_else(|panic| resume_unwind(panic));

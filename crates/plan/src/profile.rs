@@ -95,6 +95,13 @@ pub struct ProfileDocument<'a> {
     curve: Vec<ProfilePoint>,
 }
 
+impl<'a> ProfileDocument<'a> {
+    /// What [`Profile::to_json`] writes.
+    pub fn of(profile: &'a Profile) -> Self {
+        Self { profile, curve: profile.curve() }
+    }
+}
+
 impl Profile {
     /// The share of the limit that a plan fills by default, and that a profile confirms.
     pub const DEFAULT_THRESHOLD: f64 = 0.9;
@@ -143,8 +150,7 @@ impl Profile {
 
     /// The profile as JSON, with its [`curve`](Self::curve).
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(&ProfileDocument { profile: self, curve: self.curve() })
-            .expect("every key is a field's name")
+        serde_json::to_string_pretty(&ProfileDocument::of(self)).expect("every key is a field's name")
     }
 
     /// The batch that fills `threshold` of the limit at these lengths; 1.0 gives the largest. `target_len` is 0 without

@@ -8,7 +8,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::calculator::STYLE;
 use crate::command;
-use crate::parts::{self, Fact, plain};
+use crate::parts::{self, Fact};
+use crate::text::printable;
 
 /// Were any text ever to escape its quoting, it could still neither run nor load anything.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
@@ -27,13 +28,13 @@ pub struct HtmlReport {
 impl HtmlReport {
     pub(crate) fn new(kind: &'static str, subject: &str, body: Markup, mut facts: Vec<Fact>) -> Self {
         facts.push(("Written by", format!("batchfit {} on {OS} {ARCH}", env!("CARGO_PKG_VERSION"))));
-        Self { kind, subject: plain(subject), body, facts, command: Vec::new() }
+        Self { kind, subject: printable(subject), body, facts, command: Vec::new() }
     }
 
     /// Shows the program and the arguments that gave the result. The value of a flag or a variable whose name ends in
     /// `token`, `password`, `secret` or `api-key` is left out.
     pub fn with_command(self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        let words = words.into_iter().map(|word| plain(&word.as_ref().to_string_lossy()));
+        let words = words.into_iter().map(|word| printable(&word.as_ref().to_string_lossy()));
         Self { command: command::without_secrets(words), ..self }
     }
 }

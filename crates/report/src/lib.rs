@@ -25,6 +25,8 @@ mod plan;
 mod profile;
 mod search;
 #[doc(hidden)]
+pub mod text;
+#[doc(hidden)]
 pub mod units;
 
 pub use document::HtmlReport;

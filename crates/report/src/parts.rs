@@ -3,15 +3,11 @@
 use batchfit_backend::Mode;
 use maud::{Markup, Render, html};
 
+use crate::text::printable;
 use crate::units;
 
 /// A label and its value.
 pub(crate) type Fact = (&'static str, String);
-
-/// Workloads colour their messages for a terminal.
-pub(crate) fn plain(text: &str) -> String {
-    console::strip_ansi_codes(text).chars().filter(|&c| !c.is_control() || matches!(c, '\n' | '\t')).collect()
-}
 
 /// A figure as people read it, marked with its exact value and its key in the JSON.
 pub(crate) fn figure(key: &str, value: u64, text: impl Render) -> Markup {
@@ -53,7 +49,7 @@ pub(crate) fn tile(label: &str, value: impl Render, note: impl Render) -> Markup
 }
 
 pub(crate) fn warnings<'a>(warnings: impl IntoIterator<Item = &'a String>) -> Markup {
-    html! { @for warning in warnings { p .warning { b { "Note: " } (plain(warning)) } } }
+    html! { @for warning in warnings { p .warning { b { "Note: " } (printable(warning)) } } }
 }
 
 /// A table that scrolls sideways by itself on a narrow screen. Headings that start with `#` stand over figures.
@@ -83,7 +79,7 @@ pub(crate) fn facts(facts: &[Fact]) -> Markup {
     html! {
         section {
             h2 { "Where the figures come from" }
-            dl .facts { @for (label, value) in facts { dt { (label) } dd { (plain(value)) } } }
+            dl .facts { @for (label, value) in facts { dt { (label) } dd { (printable(value)) } } }
         }
     }
 }

@@ -17,6 +17,12 @@ pub fn capacity(pool: &Pool) -> String {
     if pool.capacity_bytes == Pool::UNKNOWN_CAPACITY { "all".to_owned() } else { bytes(pool.capacity_bytes) }
 }
 
+/// `4 GiB of host, 20 MiB once loaded`.
+pub fn pool(pool: &Pool) -> String {
+    let loaded = pool.loaded_bytes.map(|loaded| format!(", {} once loaded", bytes(loaded)));
+    format!("{} of {}{}", capacity(pool), pool.name, loaded.unwrap_or_default())
+}
+
 /// `10%`.
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)

@@ -9,8 +9,9 @@ use batchfit_search::{LimitedBy, Report, Stopped, TooMuch, TrialRecord};
 use maud::{Markup, html};
 
 use crate::HtmlReport;
-use crate::parts::{self, Fact, number, plain, tile};
-use crate::units::{bytes, capacity, count, percent};
+use crate::parts::{self, Fact, number, tile};
+use crate::text::printable;
+use crate::units::{bytes, count, percent, pool};
 
 impl HtmlReport {
     /// The answer, the peak against the size, the throughput if it was measured, and every trial.
@@ -85,7 +86,7 @@ fn trials(trials: &[TrialRecord]) -> Markup {
                     @if trial.outcome == Outcome::Cancelled { (outcome(trial)) }
                     @else { (parts::badge(trial.fits(), &outcome(trial))) }
                     @if trial.purpose == Purpose::Confirm { span .muted { " confirmation" } }
-                    @if let Some(failure) = trial.outcome.failure() { p .message.muted { (plain(&failure.message)) } }
+                    @if let Some(failure) = trial.outcome.failure() { p .message.muted { (printable(&failure.message)) } }
                 }
                 td .figure { (peak(trial).unwrap_or("–".to_owned())) }
                 td .figure { (format!("{:.1} s", trial.seconds)) }
@@ -104,16 +105,12 @@ fn trials(trials: &[TrialRecord]) -> Markup {
 
 fn facts(report: &Report) -> Vec<Fact> {
     let list = |items: Vec<String>| Some(items.join("\n")).filter(|list| !list.is_empty());
-    let pools = report.memory.iter().map(|pool| {
-        let loaded = pool.loaded_bytes.map(|loaded| format!(", {} once loaded", bytes(loaded)));
-        format!("{} of {}{}", capacity(pool), pool.name, loaded.unwrap_or_default())
-    });
     parts::known([
         ("Model", report.model.clone()),
         ("Parameters", report.parameters.map(count)),
         parts::measured(report.framework.as_deref(), report.mode),
         ("Device", report.device.clone()),
-        ("Memory", list(pools.collect())),
+        ("Memory", list(report.memory.iter().map(pool).collect())),
         ("Inputs", list(report.inputs.iter().map(ToString::to_string).collect())),
     ])
 }
