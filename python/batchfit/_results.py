@@ -153,7 +153,7 @@ class Estimate(Result):
     trainable_parameters: int
     gradient_bytes: int
     bytes_per_sample: int
-    tokens_per_batch: int
+    tokens_per_batch: int | None
     device: str | None
     capacity_bytes: int | None
     headroom: float | None
@@ -167,7 +167,7 @@ class Estimate(Result):
     mode: str
     precision: str
     batch: int
-    seq_len: int
+    seq_len: int | None
     gpus: int
     approximation: str | None
     warnings: list[str]
