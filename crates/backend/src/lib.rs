@@ -28,6 +28,8 @@
 //! ```
 
 mod accumulation;
+#[doc(hidden)]
+pub mod command_line;
 pub mod conformance;
 mod deadlines;
 mod description;

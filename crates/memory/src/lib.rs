@@ -13,10 +13,12 @@ mod cgroup;
 mod gpu;
 mod heap;
 mod host;
+mod mappings;
 mod platform;
 mod process;
 
 pub use gpu::{Gpu, GpuError, GpuUsage, gpus, gpus_under};
 pub use heap::{CountingAllocator, heap_peak, reset_heap_peak};
 pub use host::{HostBound, HostMemory};
-pub use process::{ProcessMemory, data_limit_for, proportional_bytes, reset_peak};
+pub use mappings::{Shares, code_bytes};
+pub use process::{ProcessMemory, data_limit_for, reset_peak};

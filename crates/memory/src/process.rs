@@ -14,6 +14,10 @@ use crate::platform::proc_file;
 pub struct ProcessMemory {
     /// What is resident now, shared pages included.
     pub resident_bytes: u64,
+    /// The part of that which is pages of files. Only Linux tells.
+    pub file_bytes: u64,
+    /// The part of that which is shared memory. Only Linux tells.
+    pub shared_memory_bytes: u64,
     /// The most that was resident since the process began or [`reset_peak`] was called. Only Linux tells.
     pub peak_bytes: Option<u64>,
 }
@@ -23,7 +27,12 @@ impl ProcessMemory {
     pub fn read(pid: u32) -> Option<Self> {
         let Some(path) = proc_file(pid, "status") else { return Self::read_portably(pid) };
         let status = read_proc(&path)?;
-        Some(Self { resident_bytes: field_bytes(&status, "VmRSS:")?, peak_bytes: field_bytes(&status, "VmHWM:") })
+        Some(Self {
+            resident_bytes: field_bytes(&status, "VmRSS:")?,
+            file_bytes: field_bytes(&status, "RssFile:").unwrap_or(0),
+            shared_memory_bytes: field_bytes(&status, "RssShmem:").unwrap_or(0),
+            peak_bytes: field_bytes(&status, "VmHWM:"),
+        })
     }
 
     fn read_portably(pid: u32) -> Option<Self> {
@@ -31,7 +40,7 @@ impl ProcessMemory {
         let memory_only = ProcessRefreshKind::nothing().without_tasks().with_memory();
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, memory_only);
         let process = system.process(pid).filter(|process| process.status() != ProcessStatus::Zombie)?;
-        Some(Self { resident_bytes: process.memory(), peak_bytes: None })
+        Some(Self { resident_bytes: process.memory(), file_bytes: 0, shared_memory_bytes: 0, peak_bytes: None })
     }
 }
 
@@ -39,13 +48,6 @@ impl ProcessMemory {
 pub fn reset_peak(pid: u32) -> bool {
     const RESET_PEAK: &str = "5";
     proc_file(pid, "clear_refs").is_some_and(|path| fs::write(path, RESET_PEAK).is_ok())
-}
-
-/// The resident memory of the process `pid`, with each shared page divided among its users. Only Linux tells.
-///
-/// These figures add up over forked processes. The kernel walks every page to get one, so it is too slow to poll.
-pub fn proportional_bytes(pid: u32) -> Option<u64> {
-    field_bytes(&read_proc(&proc_file(pid, "smaps_rollup")?)?, "Pss:")
 }
 
 /// The `RLIMIT_DATA` under which this process may grow until about `resident_budget` bytes are resident.
@@ -58,7 +60,7 @@ pub fn data_limit_for(resident_budget: u64) -> Option<u64> {
     Some(data.saturating_add(resident_budget).saturating_sub(resident).max(1))
 }
 
-fn read_proc(path: &Path) -> Option<String> {
+pub(crate) fn read_proc(path: &Path) -> Option<String> {
     // These files report no length, and reading from a small buffer upward would take several system calls.
     let mut bytes = Vec::with_capacity(4096);
     File::open(path).ok()?.read_to_end(&mut bytes).ok()?;
@@ -66,7 +68,7 @@ fn read_proc(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn field_bytes(text: &str, label: &str) -> Option<u64> {
+pub(crate) fn field_bytes(text: &str, label: &str) -> Option<u64> {
     let value = text.lines().find_map(|line| line.strip_prefix(label))?;
     value.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
 }

@@ -12,7 +12,7 @@ fn the_host_has_memory_to_spare() {
 fn a_missing_process_has_no_readings() {
     let pid = i32::MAX as u32;
     assert_eq!(ProcessMemory::read(pid), None);
-    assert_eq!(batchfit_memory::proportional_bytes(pid), None);
+    assert_eq!(batchfit_memory::Shares::read(pid), None);
     assert!(!batchfit_memory::reset_peak(pid));
 }
 
@@ -21,7 +21,7 @@ mod linux {
     use std::hint::black_box;
     use std::process::Command;
 
-    use batchfit_memory::{HostBound, data_limit_for, proportional_bytes, reset_peak};
+    use batchfit_memory::{HostBound, Shares, data_limit_for, reset_peak};
     use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions, getrlimit, setrlimit, waitid};
 
     use super::*;
@@ -35,7 +35,7 @@ mod linux {
         let read = || ProcessMemory::read(pid).unwrap();
         let block = black_box(vec![1_u8; 96 << 20]);
         assert!(read().resident_bytes > 90 * MIB);
-        assert!(proportional_bytes(pid).unwrap() > 90 * MIB);
+        assert!(Shares::read(pid).unwrap().total_bytes > 90 * MIB);
         drop(block);
         assert!(read().resident_bytes < 48 * MIB && read().peak_bytes.unwrap() > 90 * MIB);
         assert!(reset_peak(pid));

@@ -126,7 +126,7 @@ impl Command {
                 }
                 Some(Event::Reply(_)) | None => {}
             }
-            let (log, now) = (process.log(), process.elapsed());
+            let (log, now) = (process.log(), process.clock.running());
             if let Some(outcome) = log.size_failure().filter(rules_out_a_pass) {
                 let grace = if is_certain(&outcome) { CERTAIN_FAILURE_GRACE } else { SUSPECTED_FAILURE_GRACE };
                 if now >= *failed_at.get_or_insert(now) + grace {

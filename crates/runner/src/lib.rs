@@ -9,6 +9,7 @@
 //! - [`Command`] starts any program once for each trial.
 
 mod budget;
+mod clock;
 mod command;
 mod death;
 mod gpus;
@@ -18,6 +19,7 @@ mod limited;
 mod lines;
 mod log;
 mod meter;
+mod pace;
 mod pipes;
 mod platform;
 mod process;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use batchfit_backend::{Deadlines, Failure, Outcome};
 
+use crate::clock::Clock;
 use crate::log::{Log, Patterns};
 use crate::meter::Meter;
 use crate::pipes::{Kind, Pipes};
@@ -40,7 +41,7 @@ pub(crate) struct Process {
     pids: BTreeSet<u32>,
     guardian: Option<Guardian>,
     pipes: Pipes,
-    began: Instant,
+    pub clock: Clock,
     pub meter: Meter,
 }
 
@@ -60,7 +61,7 @@ impl Process {
         if let Some(guardian) = &mut guardian {
             guardian.watch(child.id(), &pids);
         }
-        Ok(Self { child, exit: None, tree, pids, guardian, pipes, began: Instant::now(), meter })
+        Ok(Self { child, exit: None, tree, pids, guardian, pipes, clock: Clock::start(), meter })
     }
 
     pub(crate) fn log(&self) -> MutexGuard<'_, Log> {
@@ -69,11 +70,6 @@ impl Process {
 
     pub(crate) fn stdout_is_closed(&self) -> bool {
         self.pipes.stdout_is_closed()
-    }
-
-    /// The time since it started, or since its last request.
-    pub(crate) fn elapsed(&self) -> Duration {
-        self.began.elapsed()
     }
 
     pub(crate) fn is_running(&self) -> bool {
@@ -89,7 +85,7 @@ impl Process {
         self.log().clear();
         self.meter.host.restart(&self.pids);
         self.meter.gpus.restart();
-        self.began = Instant::now();
+        self.clock.restart();
         self.pipes.send(line);
     }
 
@@ -103,6 +99,7 @@ impl Process {
             received => received.ok(),
         };
         self.sample();
+        self.clock.tick(&self.pids);
         if reply.is_some() {
             self.meter.gpus.sample(&self.pids);
         }
@@ -117,7 +114,7 @@ impl Process {
                 None => Event::Exited(exit),
             });
         }
-        let timeout = deadlines.trial_timeout.filter(|&timeout| self.elapsed() >= timeout);
+        let timeout = deadlines.trial_timeout.filter(|&timeout| self.clock.awake() >= timeout);
         let outcome = match (self.meter.over_budget(), reply, timeout) {
             (Some(failure), ..) => Outcome::OutOfMemory(failure),
             _ if deadlines.cancelled() => Outcome::Cancelled,
@@ -142,7 +139,7 @@ impl Process {
         }
     }
 
-    /// Reads the memory in use, and returns the resident size now.
+    /// Reads the memory in use, and returns what is held of the host now.
     pub(crate) fn sample(&mut self) -> u64 {
         if !self.is_running() {
             return 0;
@@ -155,7 +152,11 @@ impl Process {
             }
         }
         self.meter.gpus.sample_if_due(&self.pids);
-        self.meter.host.sample(&self.pids, members_changed)
+        let held_bytes = self.meter.host.sample(&self.pids, members_changed);
+        if let Some(guardian) = &mut self.guardian {
+            self.meter.host.shared.names().for_each(|path| guardian.watch_shared_memory(path));
+        }
+        held_bytes
     }
 
     /// Asks the process to end, and after a short grace kills it and its descendants.
@@ -163,9 +164,10 @@ impl Process {
         if !self.is_running() {
             return;
         }
+        // Before their parent dies, while its descendants can still be told by it, and still hold what they made.
+        self.tree.scan();
+        self.meter.host.shared.look(&self.tree.pids());
         if self.meter.over_budget().is_none() {
-            // Before their parent dies, while its descendants can still be told by it.
-            self.tree.scan();
             let asked = self.pipes.close_stdin() || platform::ask_to_end(&self.child);
             let began = Instant::now();
             while asked
@@ -189,6 +191,7 @@ impl Process {
         }
         platform::kill_group(&mut self.child);
         self.tree.kill();
+        self.meter.host.shared.remove();
         self.guardian = None;
         let exit = *self.exit.insert(platform::reap(&mut self.child));
         self.meter.gpus.await_release(&self.pids);

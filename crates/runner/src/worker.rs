@@ -256,7 +256,7 @@ fn next_reply(process: &mut Process, deadlines: &Deadlines, awaited: Awaited) ->
             None => {
                 // A loader may run out of memory on purpose, to learn how much there is.
                 let failure = process.log().size_failure().filter(is_certain).filter(|_| awaited == Awaited::Result);
-                let now = process.elapsed();
+                let now = process.clock.awake();
                 if (failure.is_some() || process.stdout_is_closed())
                     && now >= *hanging_since.get_or_insert(now) + HANG_PATIENCE
                 {

@@ -1,61 +1,107 @@
-//! Measures the resident memory of a trial's processes.
+//! Measures the memory that a trial's processes hold on the host.
+//!
+//! That is what the system cannot take back: their own pages, shared memory, and the code that they run. A page that
+//! several share counts once, and a mapped data file not at all.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use batchfit_backend::{Failure, Outcome, Pool};
-use batchfit_memory::{ProcessMemory, proportional_bytes, reset_peak};
+use batchfit_memory::{ProcessMemory, Shares, reset_peak};
 use bytesize::ByteSize;
 
+use super::member::{Member, Reading};
+use super::shared::SharedMemory;
+use crate::pace::Pace;
 use crate::platform::Exit;
 
 #[derive(Debug)]
 pub(crate) struct HostMeter {
     pub capacity_bytes: u64,
+    pub shared: SharedMemory,
     peak_bytes: u64,
-    /// What a sum of resident sizes counts more than once: libraries, and pages shared after a fork.
-    shared_bytes: u64,
+    members: BTreeMap<u32, Member>,
+    /// What a sum over the processes counts more than once, such as the pages that a fork shares.
+    repeated_bytes: u64,
+    /// The shared memory that the processes have mapped, each page once.
+    mapped_shared_bytes: u64,
+    shares_pace: Pace,
     /// The kernel's own peaks catch spikes between samples, but only while they hold nothing from before the trial.
     kernel_peaks_are_fresh: bool,
+    /// The kernel's record of a process that has ended cannot tell such pages from its own.
+    maps_data_files: bool,
 }
 
 impl HostMeter {
     pub(crate) fn new(capacity_bytes: u64) -> Self {
-        Self { capacity_bytes, peak_bytes: 0, shared_bytes: 0, kernel_peaks_are_fresh: true }
+        Self {
+            capacity_bytes,
+            shared: SharedMemory::begin(),
+            peak_bytes: 0,
+            members: BTreeMap::new(),
+            repeated_bytes: 0,
+            mapped_shared_bytes: 0,
+            shares_pace: Pace::leisurely(),
+            kernel_peaks_are_fresh: true,
+            maps_data_files: false,
+        }
     }
 
     /// Starts a new trial in processes that are already running.
     pub(crate) fn restart(&mut self, pids: &BTreeSet<u32>) {
         self.peak_bytes = 0;
         self.kernel_peaks_are_fresh = pids.iter().all(|&pid| reset_peak(pid) || ProcessMemory::read(pid).is_none());
+        self.members.values_mut().for_each(Member::forget_peak);
     }
 
-    /// Takes a reading, and returns the resident size now.
+    /// Takes a reading, and returns what is held now.
     pub(crate) fn sample(&mut self, pids: &BTreeSet<u32>, members_changed: bool) -> u64 {
-        let read = || pids.iter().filter_map(|&pid| ProcessMemory::read(pid)).collect::<Vec<_>>();
-        let sum = |readings: &[ProcessMemory]| readings.iter().map(|reading| reading.resident_bytes).sum::<u64>();
-        let readings = read();
-        let mut resident = sum(&readings).saturating_sub(self.shared_bytes);
-        // Shares are slow to read, so only when they matter: for a new member, or before a new peak is believed.
-        let new_peak = resident > self.capacity_bytes.min(self.peak_bytes + self.peak_bytes / 32);
+        self.members.retain(|pid, _| pids.contains(pid));
+        let read = |&pid: &u32| self.members.entry(pid).or_insert_with(|| Member::new(pid)).read();
+        let readings: Vec<Reading> = pids.iter().filter_map(read).collect();
+        self.maps_data_files |= readings.iter().any(|reading| reading.maps_data_files);
+        self.shared.sample(pids);
+
+        // The processes of one trial mostly run the same code.
+        let code_bytes = readings.iter().map(|reading| reading.code_bytes).max().unwrap_or(0);
+        let sum: u64 = readings.iter().map(|reading| reading.own_bytes).sum();
+        let held = |meter: &Self| {
+            sum.saturating_sub(meter.repeated_bytes) + code_bytes + meter.shared.bytes_beyond(meter.mapped_shared_bytes)
+        };
+        let is_new_peak = |meter: &Self| held(meter) > meter.capacity_bytes.min(meter.peak_bytes + meter.peak_bytes / 32);
         if readings.len() < 2 {
-            (self.shared_bytes, resident) = (0, sum(&readings));
-        } else if members_changed || new_peak {
-            let share = |&pid: &u32| proportional_bytes(pid).or_else(|| Some(ProcessMemory::read(pid)?.resident_bytes));
-            resident = pids.iter().filter_map(share).sum();
-            self.shared_bytes = sum(&readings).saturating_sub(resident);
+            self.repeated_bytes = 0;
+            self.mapped_shared_bytes = readings.iter().map(|reading| reading.shared_memory_bytes).sum();
+        } else if members_changed || is_new_peak(self) || self.shares_pace.is_due() {
+            // Copying a page on write changes no process's resident size, so shares are also read from time to time.
+            self.read_shares(&readings);
+            // A process that ends during a reading leaves its share to the others, and so counts twice.
+            if is_new_peak(self) {
+                self.read_shares(&readings);
+            }
         }
-        let kernel_peak = readings.iter().filter_map(|reading| reading.peak_bytes).max();
-        self.peak_bytes =
-            self.peak_bytes.max(resident).max(kernel_peak.filter(|_| self.kernel_peaks_are_fresh).unwrap_or(0));
-        resident
+        let spike = readings.iter().filter_map(|reading| reading.spike_bytes).max();
+        self.peak_bytes = self.peak_bytes.max(held(self)).max(spike.filter(|_| self.kernel_peaks_are_fresh).unwrap_or(0));
+        held(self)
+    }
+
+    fn read_shares(&mut self, readings: &[Reading]) {
+        let share = |reading: &Reading| match Shares::read(reading.pid) {
+            Some(shares) => (shares.total_bytes, shares.shared_memory_bytes),
+            None if ProcessMemory::read(reading.pid).is_none() => (0, 0),
+            None => (reading.own_bytes, reading.shared_memory_bytes),
+        };
+        let shares: Vec<_> = self.shares_pace.time(|| readings.iter().map(share).collect());
+        let sum: u64 = readings.iter().map(|reading| reading.own_bytes).sum();
+        self.repeated_bytes = sum.saturating_sub(shares.iter().map(|share| share.0).sum());
+        self.mapped_shared_bytes = shares.iter().map(|share| share.1).sum();
     }
 
     /// Catches a spike between the last sample and the exit. The record is the child's own only where it is above
     /// anything that this process has held.
     pub(crate) fn note_exit(&mut self, exit: Exit) {
         let own_peak = ProcessMemory::read(std::process::id()).and_then(|memory| memory.peak_bytes);
-        let peak = exit.inherited_peak_bytes.filter(|&peak| own_peak.is_some_and(|own| peak > own + own / 8));
-        self.peak_bytes = self.peak_bytes.max(peak.unwrap_or(0));
+        let is_its_own = |&peak: &u64| !self.maps_data_files && own_peak.is_some_and(|own| peak > own + own / 8);
+        self.peak_bytes = self.peak_bytes.max(exit.inherited_peak_bytes.filter(is_its_own).unwrap_or(0));
     }
 
     pub(crate) fn peak_bytes(&self) -> u64 {

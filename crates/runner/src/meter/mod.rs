@@ -2,6 +2,8 @@
 
 mod gpu;
 mod host;
+mod member;
+mod shared;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -60,6 +62,11 @@ impl Meter {
         // A model may pass through the host on its way to a GPU, so it is ended early only once it is known to stay.
         let stays = self.on_host_alone().filter(|limit| limit.history.passed_on_host.load(Relaxed));
         self.host.over_budget().or_else(|| self.gpus.over_budget()).or_else(|| self.over(stays?))
+    }
+
+    /// The peak on the host and what is held of the GPUs, together. It rises while a program loads.
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.host.peak_bytes() + self.gpus.touched().map(|(_, bytes)| bytes).sum::<u64>()
     }
 
     /// Adds the peaks to a pass.

@@ -1,9 +1,11 @@
 //! Everything that differs between operating systems.
 
 #[cfg(unix)]
+mod companions;
+#[cfg(unix)]
 mod unix;
 #[cfg(unix)]
-pub(crate) use unix::*;
+pub(crate) use {companions::*, unix::*};
 
 // Compiled everywhere, so that it is type-checked on Unix too.
 #[cfg_attr(unix, allow(dead_code))]
@@ -24,4 +26,11 @@ pub(crate) struct Exit {
 pub(crate) struct Signal {
     pub number: i32,
     pub name: Option<&'static str>,
+}
+
+/// Which file something is, and how much is really stored of it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FileUse {
+    pub inode: u64,
+    pub bytes: u64,
 }

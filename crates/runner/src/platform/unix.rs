@@ -1,13 +1,15 @@
 //! Linux and macOS.
 
-use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus};
+use std::time::Duration;
+use std::{fs, io};
 
 use rustix::process::{self, Pid, Resource, Rlimit, WaitId, WaitIdOptions};
 
-use super::{Exit, Signal};
+use super::{Exit, FileUse, Signal};
 
 /// Gives the child a process group of its own, which Ctrl-C does not reach and which can be ended as one.
 pub(crate) fn detach(command: &mut Command) {
@@ -82,33 +84,37 @@ fn lower_own_limit(resource: Resource, value: u64) {
     let _ = process::setrlimit(resource, Rlimit { current, ..limit });
 }
 
-/// A shell that kills a trial's processes if this process dies first, even by SIGKILL. A parent-death signal would
-/// reach only the direct child, and only on Linux.
-#[derive(Debug)]
-pub(crate) struct Guardian(Child);
-
-impl Guardian {
-    /// `mark` is the entry in the environment of the trial's processes.
-    pub(crate) fn start(mark: &str) -> Option<Self> {
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", include_str!("guardian.sh"), "batchfit-guardian", mark]);
-        shell.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        shell.process_group(0).spawn().ok().map(Self)
-    }
-
-    pub(crate) fn watch(&mut self, group: u32, members: &BTreeSet<u32>) {
-        let line = members.iter().fold(format!("-{group}"), |line, pid| format!("{line} {pid}")) + "\n";
-        if let Some(stdin) = &mut self.0.stdin {
-            let _ = stdin.write_all(line.as_bytes());
-        }
-    }
+/// The unit of the processor times in `/proc`.
+pub(crate) fn clock_tick() -> Duration {
+    Duration::from_secs(1) / rustix::param::clock_ticks_per_second().max(1) as u32
 }
 
-impl Drop for Guardian {
-    /// Killed before its stdin closes, so that it signals no id that has since been reused.
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
+#[allow(unsafe_code)]
+pub(crate) fn remove_segment(id: i32) {
+    // SAFETY: this command reads no buffer, so a null pointer is allowed. Neither std nor rustix offers `shmctl`.
+    unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) };
+}
+
+/// `None` unless `path` leads to an ordinary file.
+pub(crate) fn file_use(path: &Path) -> Option<FileUse> {
+    let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+    Some(FileUse { inode: file.ino(), bytes: file.blocks() * 512 })
+}
+
+pub(crate) fn link(target: &Path, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, link)
+}
+
+/// Lets the owner run a file, or empty a folder.
+pub(crate) fn give_all_rights(path: &Path) -> io::Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(0o700))
+}
+
+/// Whether this process, which no guard binds, may write at `path`.
+pub(crate) fn may_write(path: &Path) -> bool {
+    rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
+}
+
+pub(crate) fn free_bytes(folder: &Path) -> u64 {
+    rustix::fs::statvfs(folder).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
