@@ -8,9 +8,21 @@ macro_rules! memory_failure {
     };
 }
 
+macro_rules! guesses {
+    () => {
+        r"\b((potential|possible|probable|likely|common|usual|typical) (root )?(causes|reasons|explanations)|(one|any) of the following( reasons| causes)?|(several|many|a number of) (reasons|causes))\b"
+    };
+}
+
+/// A line that introduces a list of guesses at a cause.
+pub(super) static GUESSES_FOLLOW: Pattern = Pattern::new(concat!(guesses!(), r".{0,60}:$"));
+
+/// A bullet or a number that starts an item, after any prefix.
+pub(super) static LIST_ITEM: Pattern = Pattern::new(r"(^|[\]:)|] |:\d\d )\s*([-*]|(?u:•)|\(?(\d{1,2}|[a-f])[.)]) ");
+
 /// Stretches of a line in which a failure is only mentioned.
 #[rustfmt::skip]
-static MENTIONS: [Pattern; 5] = [
+static MENTIONS: [Pattern; 7] = [
     // Advice and conditions, to the end of their clause.
     Pattern::new(concat!(r"\b", any_of!(
         r"if|unless|whether|in case|in the event|should you|when(ever)? (you|running into|facing|encountering)",
@@ -18,7 +30,25 @@ static MENTIONS: [Pattern; 5] = [
         r"(may|might|can|could|will|would) (\w+ly |also |still )?(cause|lead|result|run|hit|trigger|be|get|see|encounter|experience|face|go|raise|throw|help|fix|indicate|mean)",
         r"will catch|(check|watch|monitor|test|look)(ing|s)? for|will (retry|skip|halve|reduce)\b.{0,40}\b(on|after|upon)",
     ), r"\b(?:[^.;:!?|]|[.:]\S)*")),
-    // The same with the failure named first, and the names of features.
+    // Guesses at a cause, and a kill that the writer is only about to send.
+    Pattern::new(any_of!(
+        concat!(guesses!(), r".*"),
+        r"\b(perhaps|maybe|either)\b(?:[^.;:!?|]|[.:]\S)*",
+        r"\bsending\b.{0,40}\b(signal|sigkill).*",
+    )),
+    // Complaints about a name, which may be that of an out-of-memory class, function or flag.
+    Pattern::new(any_of!(
+        r"\b(attribute|name|unboundlocal|syntax|indentation|modulenotfound|noclassdeffound|nosuchmethod)error: .*",
+        r"\b(filenotfound|fileexists|permission|isadirectory|notadirectory|classnotfound)(error|exception): .*",
+        r#"\b(has no (attribute|member)|no member named|cannot import name|no module named|did you mean|can't pickle|keyerror:)\W+[\w.:-]+"#,
+        r"\b(undefined (symbol|reference to)|cannot find (symbol|type|value)|undeclared identifier|no variant.{0,30}named)\W+\S+",
+        r"\b(unexpected|unknown|unrecogni[sz]ed|unsupported|invalid|missing|no such)( \d+)?( required| keyword| positional| vm| config\w*)* (argument|option|flag|key|field|setting|parameter)s?:? +[\x22'`]\S+",
+        r"\bunrecogni[sz]ed (arguments|(cachingallocator |vm )?option).*",
+        r#"["'`][\w.:]+["'`] (object|is not (defined|a member|callable)|was not declared|undeclared)"#,
+        r"\b[\w.]+(\(\))? (takes (no|\d+) |got an unexpected .*|missing \d+ required|is not (defined|json serializable))",
+        r"\b[\w.]+ (was )?not raised|\bdid not raise .*",
+    )),
+    // Advice with the failure named first, and the names of features.
     Pattern::new(concat!(memory_failure!(), r"\)?( errors?| issues?)? ", any_of!(
         r"(may|might|can|could)\b|are\b|is (possible|likely|unlikely)|(was |did |has )?not\b",
         r"is (common|expected|normal)|situations|scenarios|conditions|handl|protect|recovery|guard|detection|prevention|fallback|monitor|observer|polic|snapshot",
@@ -37,7 +67,7 @@ static MENTIONS: [Pattern; 5] = [
         r#"["'](~|\.{0,2}|[a-z]:|[\w-]+)[/\\][^"':]*["']"#,
         r#"\B["'][^"':]*\.[a-z]{2,7}["']"#,
         r"(~|\B|[\w.-]+)/[\w./-]+|\b[a-z]:\\[\w.\\-]+",
-        r"[\w-]+\.(py|rs|sh|txt|log|md|jsonl?|ya?ml|csv|pt|ckpt|html?)\b",
+        r"[\w-]+\.(py|rs|sh|txt|log|md|jsonl?|ya?ml|toml|[ct]sv|pth?|ckpt|html?|pkl|pickle|np[yz]|bin|onnx|safetensors|parquet|h5|hprof|png|jpe?g)\b",
         r"(^|\s)--?[a-z][\w:+-]*(=\S*)?|\b\w+=(0|1|true|false)\b",
     )),
     // Text that a model read or wrote.
@@ -71,6 +101,12 @@ pub(super) static PROGRESS: Pattern = Pattern::new(any_of!(
     r"(\b|_)(step|epoch|iter|iteration|batch|loss)\b\W{1,4}\d|\d ?(it/s|s/it)",
     r"(?-i:\bINFO\b)|\b(starting|loading|loaded|resuming)\b|^(training|using|running)\b",
 ));
+
+/// A complaint in words that no rule knows.
+pub(super) static COMPLAINT: Pattern = Pattern::new(r"\b(error|fatal|usage):");
+
+/// Slurm calls everything that it says about a step's end an error.
+pub(super) static SLURM: Pattern = Pattern::new(r"\b(srun|slurmstepd)\b");
 
 /// The program is on its way out.
 pub(super) static CLEAN_UP: Pattern = Pattern::new(

@@ -1,6 +1,6 @@
 //! Weighs the lines of a whole log against each other.
 
-use super::context::{CLEAN_UP, CONTROL_FLOW, PROGRESS, RECOVERY};
+use super::context::{CLEAN_UP, COMPLAINT, CONTROL_FLOW, GUESSES_FOLLOW, LIST_ITEM, PROGRESS, RECOVERY, SLURM};
 use super::matcher::Candidates;
 use super::rules::Meaning;
 use super::text::{excerpt, without_colours};
@@ -22,6 +22,10 @@ pub struct Reader {
     suspected: Option<Verdict>,
     /// Whether the latest exception was a suspected cause, so that one chained to it is its fallout.
     suspicion_in_flight: bool,
+    /// A shortage that programs often survive, until this one shows that it did.
+    survivable: Option<Verdict>,
+    /// Whether the last line was an item in a list of guesses at a cause.
+    in_guesses: bool,
     /// Fallout or a handled exception: reported when nothing better is known.
     last_resort: Option<Verdict>,
     /// The best evidence against the size, even if an error came before it.
@@ -55,9 +59,14 @@ impl Reader {
     }
 
     /// The verdict on what was read so far. `None` means that nothing was recognised.
+    ///
+    /// It takes the program to have died. A shortage that programs often survive, such as a limit that was touched "at
+    /// some point", is then the suspected cause if nothing else explains the death.
     pub fn verdict(&self) -> Option<Verdict> {
         let standing = self.standing.as_ref().map(|error| &error.verdict);
-        self.definite.as_ref().or(standing).or(self.suspected.as_ref()).or(self.last_resort.as_ref()).cloned()
+        let survivable = self.survivable.as_ref().filter(|_| !self.ended);
+        let weaker = self.suspected.as_ref().or(survivable).or(self.last_resort.as_ref());
+        self.definite.as_ref().or(standing).or(weaker).cloned()
     }
 
     /// The verdict on a program that is known to have survived its exceptions, as by an exit code of 0. It is never
@@ -68,13 +77,19 @@ impl Reader {
 
     fn read_line(&mut self, line: &str) {
         let candidates = Candidates::of(line);
+        let previous = self.tracebacks.previous();
+        let guesses_follow = previous.ends_with(':') && GUESSES_FOLLOW.is_in(previous);
+        self.in_guesses = (self.in_guesses || guesses_follow) && LIST_ITEM.is_in(line);
         let exception = match self.tracebacks.follow(line, candidates.may_be_exception()) {
             Part::Heading(link) => return self.start_traceback(link),
             Part::Frame => return,
             Part::Exception(origin) => Some(origin),
             Part::Other => None,
         };
-        let found = candidates.meaning(line);
+        let found = if self.in_guesses { None } else { candidates.meaning(line) };
+        if self.survivable.is_some() && found.is_none() && outlives_shortage(line) {
+            self.survivable = None;
+        }
         if exception.is_none() && !matches!(found, Some((Meaning::Fallout | Meaning::Ended | Meaning::Killed, _))) {
             self.watch_for_life(line);
         }
@@ -82,6 +97,8 @@ impl Reader {
         let verdict = |cause, suspected| Verdict { cause, line: excerpt(line, at).trim().to_owned(), suspected };
         match meaning {
             Meaning::Harmless => {}
+            Meaning::Survivable if exception.is_some() => self.suspect(verdict(Cause::OutOfMemory, true), exception),
+            Meaning::Survivable => self.survivable = Some(verdict(Cause::OutOfMemory, true)),
             Meaning::Definite(cause) => {
                 if self.outranks_standing(exception) {
                     self.definite = Some(verdict(cause, false));
@@ -174,6 +191,11 @@ impl Reader {
             self.standing = Some(StandingError { verdict, fate: origin.fate, message_lines_left: MESSAGE_LINES });
         }
     }
+}
+
+/// Whether a line shows that the program went on after a shortage, or gives its own reason for stopping.
+fn outlives_shortage(line: &str) -> bool {
+    (PROGRESS.is_in(line) || COMPLAINT.is_in(line)) && !SLURM.is_in(line)
 }
 
 /// Whether a line is empty but for a prefix such as `[rank1]:`.

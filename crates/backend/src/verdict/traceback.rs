@@ -66,6 +66,11 @@ pub(super) struct Tracebacks {
 }
 
 impl Tracebacks {
+    /// The last line outside a traceback.
+    pub(super) fn previous(&self) -> &str {
+        &self.previous
+    }
+
     pub(super) fn follow(&mut self, line: &str, may_be_exception: bool) -> Part {
         if may_be_exception && line.ends_with("Traceback (most recent call last):") {
             let origin = self.origin(line);

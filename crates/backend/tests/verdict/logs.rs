@@ -106,3 +106,59 @@ fn in_a_program_that_survived_no_exception_hides_a_failure() {
     assert_eq!(survived(&[skipped, &raised(BUG), &raised(OOM)]), Some((Cause::OutOfMemory, false)));
     assert_eq!(survived(&[&raised(BUG), KILLED]), None);
 }
+
+const TOUCHED: &str = "slurmstepd: error: Exceeded step memory limit at some point.";
+
+#[test]
+fn a_shortage_that_programs_survive_is_no_failure_in_one_that_did() {
+    for line in [
+        TOUCHED,
+        "slurmstepd: Exceeded job memory limit at some point. Job may have been partially swapped out to disk.",
+        "WARNING: the job exceeded its soft memory limit",
+        "failed to allocate 7.20G (7730940928 bytes) from device: CUDA_ERROR_OUT_OF_MEMORY: out of memory",
+        "cudaMalloc failed: out of memory; freeing cached blocks and retrying",
+        "Allocation of 1024 bytes failed, retrying after garbage collection",
+        "memory allocation failed, but the retry succeeded",
+    ] {
+        let mut reader = verdict::Reader::default();
+        reader.push_line(line);
+        assert_eq!(reader.verdict_if_survived(), None, "{line}");
+        assert!(reader.verdict().is_some_and(|verdict| verdict.cause == Cause::OutOfMemory && verdict.suspected));
+    }
+}
+
+#[test]
+fn such_a_shortage_explains_only_a_death_that_nothing_else_does() {
+    assert_cause(&[TOUCHED, "srun: error: Timed out waiting for job step"], Cause::OutOfMemory, TOUCHED);
+    assert_cause(&[&raised(NCCL), TOUCHED], Cause::OutOfMemory, TOUCHED);
+    assert_cause(&[TOUCHED, OOM], Cause::OutOfMemory, OOM);
+    assert_cause(&[TOUCHED, &raised(BUG)], Cause::Error, BUG);
+    assert_cause(&[&raised(BUG), TOUCHED], Cause::Error, BUG);
+    assert_cause(&[EXITED, TOUCHED], Cause::Error, EXITED);
+    assert_cause(&[TOUCHED, "capacity overflow"], Cause::SizeLimit, "overflow");
+    assert_eq!(verdict::read(&format!("{TOUCHED}\nstep 2 loss 1.0")), None);
+    assert_eq!(verdict::read(&format!("{TOUCHED}\ntrain.py: error: no data")), None);
+}
+
+#[test]
+fn a_list_of_possible_causes_reports_none_of_them() {
+    let died = "RuntimeError: The worker died. Possible causes:";
+    let list = "  1. The GPU ran out of memory\n  2. It was killed by SIGKILL\n  - CUDA out of memory";
+    assert_cause(&[&raised(died), list], Cause::Error, died);
+    assert_cause(&[&on_rank(1, &format!("{died}\n{list}"))], Cause::Error, died);
+    assert_cause(&["Possible causes:", list, OOM], Cause::OutOfMemory, OOM);
+}
+
+#[test]
+fn a_kill_is_blamed_on_memory_unless_another_reason_is_given() {
+    let joblib = raised("joblib.externals.loky.process_executor.TerminatedWorkerError: A worker was terminated.");
+    assert_cause(&[&joblib, "The exit codes of the workers are {SIGKILL(-9)}"], Cause::OutOfMemory, "(-9)}");
+    assert_cause(&["=>> PBS: job killed: walltime 70 exceeded limit 60", "Killed"], Cause::Error, "limit 60");
+}
+
+#[test]
+fn an_exception_that_only_names_running_out_is_an_error() {
+    let missing = "AttributeError: module 'torch.cuda' has no attribute 'OutOfMemoryError'";
+    assert_cause(&[&raised(missing)], Cause::Error, missing);
+    assert_cause(&[&raised(OOM), DURING, &raised(missing)], Cause::OutOfMemory, OOM);
+}
