@@ -8,7 +8,9 @@
 //! assert_eq!(verdict::read("If you run out of memory, lower the batch size."), None);
 //! ```
 
+mod access;
 mod context;
+mod ending;
 mod matcher;
 mod reader;
 mod rules;
@@ -50,4 +52,12 @@ pub fn read(text: &str) -> Option<Verdict> {
     let mut reader = Reader::default();
     reader.push_line(text);
     reader.verdict()
+}
+
+/// The first line of `text` that reports an illegal memory access on a GPU.
+///
+/// [`read`] calls that an error, because a kernel's bug reads the same as an index that overflows at a large size. Only
+/// a caller that has seen a smaller size pass can suspect the size.
+pub fn illegal_access(text: &str) -> Option<&str> {
+    access::first_line(text)
 }

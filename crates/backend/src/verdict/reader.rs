@@ -1,6 +1,7 @@
 //! Weighs the lines of a whole log against each other.
 
 use super::context::{CLEAN_UP, COMPLAINT, CONTROL_FLOW, GUESSES_FOLLOW, LIST_ITEM, PROGRESS, RECOVERY, SLURM};
+use super::ending::Ending;
 use super::matcher::Candidates;
 use super::rules::Meaning;
 use super::text::{excerpt, without_colours};
@@ -17,6 +18,7 @@ const MESSAGE_LINES: u8 = 12;
 #[derive(Debug, Default)]
 pub struct Reader {
     tracebacks: Tracebacks,
+    ending: Ending,
     definite: Option<Verdict>,
     standing: Option<StandingError>,
     suspected: Option<Verdict>,
@@ -47,9 +49,6 @@ impl Reader {
     pub fn push_line(&mut self, line: &str) {
         // Progress bars redraw after a carriage return, and an error may follow on the same line.
         for line in line.split('\n').flat_map(|line| line.split('\r')) {
-            if self.definite.is_some() {
-                return;
-            }
             let line = without_colours(line);
             let line = line.trim_end();
             if !is_blank(line) {
@@ -75,13 +74,32 @@ impl Reader {
         self.definite.as_ref().or(self.despite_errors.as_ref()).cloned()
     }
 
+    /// Whether the output so far ends in a complete exception that the main thread seems not to have caught: a Python
+    /// traceback, a Rust panic or a Java exception. Such a program has failed, even if another thread keeps it alive.
+    ///
+    /// Later output can turn this false again, so let a running program fall silent before acting on it.
+    pub fn ends_in_exception(&self) -> bool {
+        self.ending.is_uncaught_exception()
+    }
+
     fn read_line(&mut self, line: &str) {
         let candidates = Candidates::of(line);
         let previous = self.tracebacks.previous();
         let guesses_follow = previous.ends_with(':') && GUESSES_FOLLOW.is_in(previous);
         self.in_guesses = (self.in_guesses || guesses_follow) && LIST_ITEM.is_in(line);
-        let exception = match self.tracebacks.follow(line, candidates.may_be_exception()) {
-            Part::Heading(link) => return self.start_traceback(link),
+        let part = self.tracebacks.follow(line, candidates.may_be_exception());
+        match part {
+            Part::Heading(origin) => self.ending.start_traceback(line, self.tracebacks.previous(), origin),
+            _ => self.ending.follow(line, &part, candidates.may_be_exception()),
+        }
+        if self.definite.is_none() {
+            self.weigh(line, part, candidates);
+        }
+    }
+
+    fn weigh(&mut self, line: &str, part: Part, candidates: Candidates) {
+        let exception = match part {
+            Part::Heading(origin) => return self.start_traceback(origin.link),
             Part::Frame => return,
             Part::Exception(origin) => Some(origin),
             Part::Other => None,

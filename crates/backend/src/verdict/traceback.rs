@@ -47,7 +47,7 @@ pub(super) enum Fate {
 
 /// The part that a line plays.
 pub(super) enum Part {
-    Heading(Link),
+    Heading(Origin),
     /// A frame or the source it quotes.
     Frame,
     Exception(Origin),
@@ -75,7 +75,7 @@ impl Tracebacks {
         if may_be_exception && line.ends_with("Traceback (most recent call last):") {
             let origin = self.origin(line);
             (self.open, self.seen_frame, self.frame_column) = (Some(origin), false, None);
-            return Part::Heading(origin.link);
+            return Part::Heading(origin);
         }
         if self.is_frame(line) {
             return Part::Frame;

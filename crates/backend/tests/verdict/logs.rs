@@ -2,25 +2,25 @@
 
 use batchfit_backend::verdict::{self, Cause};
 
-const OOM: &str = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB";
-const BUG: &str = "ValueError: labels have the wrong shape";
+pub(crate) const OOM: &str = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB";
+pub(crate) const BUG: &str = "ValueError: labels have the wrong shape";
 const MAYBE_OOM: &str = "RuntimeError: Unable to find a valid cuDNN algorithm to run convolution";
-const DURING: &str = "\nDuring handling of the above exception, another exception occurred:\n";
+pub(crate) const DURING: &str = "\nDuring handling of the above exception, another exception occurred:\n";
 const FROM: &str = "\nThe above exception was the direct cause of the following exception:\n";
 const KILLED: &str = "E0102 03:04:05 api.py:869] failed (exitcode: -9) local_rank: 1 (pid: 8) of binary: python";
 const EXITED: &str = "E0102 03:04:05 api.py:869] failed (exitcode: 1) local_rank: 0 (pid: 7) of binary: python";
 const CHILD_FAILED: &str = "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ";
 const NCCL: &str = "torch.distributed.DistBackendError: Watchdog caught collective operation timeout";
 
-fn raised_in(function: &str, exception: &str) -> String {
+pub(crate) fn raised_in(function: &str, exception: &str) -> String {
     format!("Traceback (most recent call last):\n  File \"train.py\", line 9, in {function}\n    work()\n{exception}")
 }
 
-fn raised(exception: &str) -> String {
+pub(crate) fn raised(exception: &str) -> String {
     raised_in("<module>", exception)
 }
 
-fn on_rank(rank: u32, text: &str) -> String {
+pub(crate) fn on_rank(rank: u32, text: &str) -> String {
     text.lines().map(|line| format!("[rank{rank}]: {line}\n")).collect()
 }
 

@@ -1,5 +1,7 @@
 //! The reader of failure text, on single lines and on whole logs.
 
+mod accesses;
+mod endings;
 mod logs;
 
 use batchfit_backend::verdict::{self, Cause, Reader};
