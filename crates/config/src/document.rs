@@ -17,7 +17,7 @@ pub struct Document {
     pub(crate) text: String,
     pub(crate) syntax: Syntax,
     pub(crate) tree: Tree,
-    encoding: Encoding,
+    pub(crate) encoding: Encoding,
 }
 
 impl Document {

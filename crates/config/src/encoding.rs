@@ -36,6 +36,11 @@ impl Encoding {
         (!text.contains('\0')).then(|| (encoding, text.strip_prefix(MARK).unwrap_or(&text).to_owned()))
     }
 
+    /// Whether any character can be written. In an unknown code page, only ASCII can.
+    pub(crate) fn is_unicode(self) -> bool {
+        !matches!(self.units, Units::Bytes)
+    }
+
     pub(crate) fn encode(self, text: &str) -> Vec<u8> {
         let text: String = self.has_mark.then_some(MARK).into_iter().chain(text.chars()).collect();
         match self.units {

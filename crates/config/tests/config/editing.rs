@@ -1,19 +1,30 @@
 //! Only the value changes.
 
-use batchfit_config::{Document, Key};
+use batchfit_config::{ConfigError, Document, Key};
 
 use crate::document;
 
-/// `marked` has `«old|new»` where the text must change.
 #[track_caller]
 fn check(name: &str, key: &str, marked: &str) {
+    check_edit(name, marked, |config| config.with_number(&Key::new(key), 24, &Key::new("t.batch")));
+}
+
+/// The same, with `"a b"` for the number.
+#[track_caller]
+fn check_text(name: &str, key: &str, marked: &str) {
+    check_edit(name, &marked.replace("24", "\"a b\""), |config| config.with_text(&Key::new(key), "a b"));
+}
+
+/// `marked` has `«old|new»` where the text must change.
+#[track_caller]
+fn check_edit(name: &str, marked: &str, edit: impl Fn(&Document) -> Result<Document, ConfigError>) {
     let (before, rest) = marked.split_once('«').unwrap();
     let (change, after) = rest.split_once('»').unwrap();
     let (old, new) = change.split_once('|').unwrap();
     for line_end in ["\n", "\r\n"] {
         let with = |value: &str| format!("{before}{value}{after}").replace('\n', line_end);
-        let changed = document(name, &with(old)).with_number(&Key::new(key), 24, &Key::new("t.batch"));
-        assert_eq!(changed.as_ref().map(Document::text), Ok(with(new).as_str()));
+        let changed = edit(&document(name, &with(old)));
+        assert_eq!(changed.as_ref().map(Document::text), Ok(with(new).as_str()), "{marked}");
     }
 }
 
@@ -71,6 +82,107 @@ fn a_missing_key_is_added_in_the_style_of_its_neighbour() {
     ];
     cases.iter().for_each(|(name, text)| check(name, "t.steps", text));
     check("a.yaml", "t.0.steps", "t:\n  - batch: 8«|\n    steps: 24»\n");
+}
+
+#[test]
+fn a_number_or_a_string_replaces_a_scalar_of_any_style() {
+    let in_yaml = [
+        "???",
+        "'???'",
+        "${x}",
+        "${oc.env:OUT,runs}/${now:%H-%M}",
+        "\"${x}\"",
+        "null",
+        "~",
+        "''",
+        "./a b",
+        "one\n    two",
+    ];
+    let mut cases: Vec<_> =
+        in_yaml.iter().map(|old| ("a.yaml", "t.v", format!("t:\n  v: «{old}|24» # note\n  z: 1\n"))).collect();
+    let others = [
+        ("a.yaml", "v", "v:«| 24»\nz: 1\n"),
+        ("a.yaml", "v", "z: 1\nv:«| 24»"),
+        ("a.yaml", "t.v", "t: {v: «???|24», z: 1}\n"),
+        ("a.yaml", "t.v", "t: {v:«| 24» , z: 1}\n"),
+        ("a.yaml", "t[1]", "t: [1, «???|24», 3]\n"),
+        ("a.yaml", "t[0]", "t:\n- «null|24»\n- 2\n"),
+        ("a.yaml", "t[0]", "t:\n-«| 24»\n- 2\n"),
+        ("a.yaml", "t[1]", "t:\n- 1\n-«| 24»\nz: 1\n"),
+        ("a.yaml", "t[1].v", "t:\n  - v: 1\n  - v: «${x}|24»\n"),
+        ("a.yaml", "t[0].v", "t:\n  - v:«| 24»\n  - v: 1\n"),
+        ("a.toml", "v", "v = «'C:\\runs'|24» # note\n"),
+        ("a.toml", "v", "v = «\"\"\"\none\ntwo\"\"\"|24»\nz = 1\n"),
+        ("a.toml", "t[1]", "t = [1, «\"${x}\"|24»]\n"),
+        ("a.json", "v", "{\"v\": «null|24», \"z\": 1}"),
+        ("a.json", "t[0].v", "{\"t\": [{\"v\": «\"\"|24»}]}"),
+        ("a.json", "t[1]", "{\"t\": [1, «null|24»]}"),
+    ];
+    cases.extend(others.map(|(name, key, marked)| (name, key, marked.to_owned())));
+    for (name, key, marked) in cases {
+        check(name, key, &marked);
+        check_text(name, key, &marked);
+    }
+}
+
+#[test]
+fn a_missing_key_is_added_with_or_without_a_neighbour() {
+    let cases = [
+        ("a.yaml", "t.v", "t:\n  lr: 1«|\n  v: 24»\n"),
+        ("a.yaml", "v", "# note\n«|v: 24\n»defaults:\n  - base\nt:\n  lr: 1\n"),
+        ("a.yaml", "t.0.v", "t:\n  - «|v: 24\n    »inner: [1]\n"),
+        ("a.yaml", "t.v", "t: {«|v: 24»}\n"),
+        ("a.yaml", "t.v", "t:«| {v: 24}»\nz: 1\n"),
+        ("a.toml", "t.v", "[t]\nlr = 1«|\nv = 24»\n"),
+        ("a.toml", "v", "«|v = 24\n»[t]\nlr = 1\n"),
+        ("a.toml", "t.v", "[t] # note«|\nv = 24»\n[u]\nlr = 1\n"),
+        ("a.json", "v", "{\"lr\": 1«|, \"v\": 24»}"),
+        ("a.json", "v", "{«|\n  \"v\": 24,»\n  \"t\": {\"lr\": 1}\n}"),
+        ("a.json", "t.v", "{\"t\": «null|{\"v\": 24}»}"),
+    ];
+    for (name, key, marked) in cases {
+        check(name, key, marked);
+        check_text(name, key, marked);
+    }
+}
+
+#[test]
+fn a_string_is_quoted_for_each_syntax() {
+    let strings = [
+        (r#"C:\new "runs"\it's"#, r#""C:\\new \"runs\"\\it's""#),
+        (" größe 🙂 # a: b, {c} ", "\" größe 🙂 # a: b, {c} \""),
+        ("a\n\t\u{7f}\u{85}\u{2028}", r#""a\u000A\u0009\u007F\u0085\u2028""#),
+        ("null", "\"null\""),
+        ("", "\"\""),
+    ];
+    for (name, text) in [("a.yaml", "v: 1\n"), ("a.toml", "v = 1\n"), ("a.json", "{\"v\": 1}")] {
+        for (string, literal) in strings {
+            let changed = document(name, text).with_text(&Key::new("v"), string).unwrap();
+            assert_eq!(changed.text(), text.replace('1', literal));
+        }
+    }
+}
+
+#[test]
+fn a_file_in_an_unknown_code_page_gets_only_ascii() {
+    let cases: [(_, &[u8], &[u8]); 3] = [
+        ("a.yaml", b"v: 1 # \xf6", b"v: \"\\u00E9\\U0001F642\" # \xf6"),
+        ("a.toml", b"v = 1 # \xf6", b"v = \"\\u00E9\\U0001F642\" # \xf6"),
+        ("a.json", b"{\"v\": 1} // \xf6", b"{\"v\": \"\\u00E9\\uD83D\\uDE42\"} // \xf6"),
+    ];
+    for (name, old, new) in cases {
+        assert_eq!(Document::parse(name, old).unwrap().with_text(&Key::new("v"), "é🙂").unwrap().to_bytes(), new);
+    }
+}
+
+#[test]
+fn a_string_is_refused_where_more_than_one_value_would_change() {
+    for text in
+        ["v: |\n  runs\nz: 1\n", "v: >-\nz: 1\n", "v: !!str runs\n", "v: [1]\n", "v: {a: 1}\n", "v: &a runs\nz: *a\n"]
+    {
+        let error = document("a.yaml", text).with_text(&Key::new("v"), "out").unwrap_err().to_string();
+        assert!(error.contains("`v`") && error.contains("; write"), "{error}");
+    }
 }
 
 #[test]
