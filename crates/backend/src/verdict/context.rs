@@ -34,6 +34,7 @@ static MENTIONS: [Pattern; 7] = [
     Pattern::new(any_of!(
         concat!(guesses!(), r".*"),
         r"\b(perhaps|maybe|either)\b(?:[^.;:!?|]|[.:]\S)*",
+        r"\b(often|usually|sometimes|typically|possibly|probably|likely) (caused by|due to|because|means|indicates|happens)\b[^.;:!?|]* or [^.;:!?|]*",
         r"\bsending\b.{0,40}\b(signal|sigkill).*",
     )),
     // Complaints about a name, which may be that of an out-of-memory class, function or flag.
@@ -44,8 +45,9 @@ static MENTIONS: [Pattern; 7] = [
         r"\b(undefined (symbol|reference to)|cannot find (symbol|type|value)|undeclared identifier|no variant.{0,30}named)\W+\S+",
         r"\b(unexpected|unknown|unrecogni[sz]ed|unsupported|invalid|missing|no such)( \d+)?( required| keyword| positional| vm| config\w*)* (argument|option|flag|key|field|setting|parameter)s?:? +[\x22'`]\S+",
         r"\bunrecogni[sz]ed (arguments|(cachingallocator |vm )?option).*",
-        r#"["'`][\w.:]+["'`] (object|is not (defined|a member|callable)|was not declared|undeclared)"#,
+        r#"["'`][\w.:]+["'`] (object|is not (defined|a member|a valid|callable)|was not declared|undeclared)"#,
         r"\b[\w.]+(\(\))? (takes (no|\d+) |got an unexpected .*|missing \d+ required|is not (defined|json serializable))",
+        r"\bunknown (exception|error) (class|type|name)\W+[\w.]+|\bexpected [\w.]+(error|exception)\b",
         r"\b[\w.]+ (was )?not raised|\bdid not raise .*",
     )),
     // Advice with the failure named first, and the names of features.
