@@ -11,6 +11,7 @@ use crate::verdict::{self, Cause};
 pub struct BackendError {
     kind: ErrorKind,
     message: String,
+    shareable: Option<String>,
 }
 
 /// The kinds of [`BackendError`].
@@ -30,7 +31,7 @@ pub enum ErrorKind {
 impl BackendError {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), shareable: None }
     }
 
     /// The workload failed, in its own words.
@@ -47,12 +48,25 @@ impl BackendError {
     pub fn loading(message: impl Display) -> Self {
         let message = message.to_string();
         let out_of_memory = verdict::read(&message).is_some_and(|verdict| verdict.cause == Cause::OutOfMemory);
-        Self { kind: if out_of_memory { ErrorKind::WeightsTooLarge } else { ErrorKind::Workload }, message }
+        Self::new(if out_of_memory { ErrorKind::WeightsTooLarge } else { ErrorKind::Workload }, message)
     }
 
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Gives the message without what may be secret.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_shareable(self, message: String) -> Self {
+        Self { shareable: Some(message), ..self }
+    }
+
+    /// The message for a report that is passed around.
+    #[doc(hidden)]
+    pub fn shareable(&self) -> &str {
+        self.shareable.as_ref().unwrap_or(&self.message)
     }
 }
 

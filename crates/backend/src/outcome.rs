@@ -35,7 +35,7 @@ impl Outcome {
     /// The outcome that a verdict stands for, unless it is an error.
     #[doc(hidden)]
     pub fn from_verdict(verdict: Verdict) -> Option<Self> {
-        let failure = Failure { message: verdict.line, suspected: verdict.suspected };
+        let failure = Failure { message: verdict.line, suspected: verdict.suspected, doubtful: false };
         match verdict.cause {
             Cause::OutOfMemory => Some(Self::OutOfMemory(failure)),
             Cause::SizeLimit => Some(Self::SizeLimit(failure)),
@@ -75,6 +75,27 @@ impl Outcome {
         }
     }
 
+    /// Rewrites a failure's message.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_message(mut self, rewrite: impl FnOnce(&str) -> String) -> Self {
+        if let Some(failure) = self.failure_mut() {
+            failure.message = rewrite(&failure.message);
+        }
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn failure_mut(&mut self) -> Option<&mut Failure> {
+        match self {
+            Self::OutOfMemory(failure)
+            | Self::SizeLimit(failure)
+            | Self::TooSmall(failure)
+            | Self::TimedOut(failure) => Some(failure),
+            Self::Fits(_) | Self::Cancelled => None,
+        }
+    }
+
     /// Adds a pool's peak to a trial that passed.
     #[must_use]
     pub fn with_peak(self, pool: impl Into<String>, peak_bytes: u64) -> Self {
@@ -93,6 +114,11 @@ pub struct Measurement {
     pub step_times: Vec<f64>,
     /// The peak in each pool.
     pub memory: Vec<Peak>,
+    /// The largest batch that the model was seen to get, where a script makes its own.
+    pub batch_seen: Option<u64>,
+    /// A program ended well, or ran for long enough, but nothing shows that it made a step.
+    #[doc(hidden)]
+    pub no_step_seen: bool,
 }
 
 impl Measurement {
@@ -155,16 +181,19 @@ pub struct Failure {
     pub message: String,
     /// The cause is likely but not certain, as after an unexplained SIGKILL.
     pub suspected: bool,
+    /// It may be the doing of an earlier trial in the same process.
+    #[doc(hidden)]
+    pub doubtful: bool,
 }
 
 impl Failure {
     /// A failure whose cause is certain.
     pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), suspected: false }
+        Self { message: message.to_string(), suspected: false, doubtful: false }
     }
 
     /// A failure whose cause is only likely.
     pub fn suspected(message: impl Display) -> Self {
-        Self { message: message.to_string(), suspected: true }
+        Self { suspected: true, ..Self::new(message) }
     }
 }

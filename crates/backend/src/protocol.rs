@@ -129,13 +129,13 @@ impl Judgement {
     /// Reads a `result`.
     pub fn into_outcome(self) -> Result<Outcome, BackendError> {
         let message = self.message.unwrap_or_else(|| "the worker gave no message".to_owned());
-        let failure = Failure { message, suspected: self.suspected.unwrap_or(false) };
+        let failure = Failure { suspected: self.suspected.unwrap_or(false), ..Failure::new(message) };
         match self.outcome {
             Word::Fits => {
                 let times = self.step_times.filter(|times| !times.is_empty());
                 let mut step_times = times.unwrap_or_else(|| Vec::from_iter(self.step_seconds));
                 step_times.retain(|seconds| *seconds >= 0.0);
-                Ok(Outcome::Fits(Measurement { step_times, memory: self.memory.unwrap_or_default() }))
+                Ok(Outcome::Fits(Measurement { step_times, memory: self.memory.unwrap_or_default(), ..Measurement::new() }))
             }
             Word::OutOfMemory => Ok(Outcome::OutOfMemory(failure)),
             Word::SizeLimit => Ok(Outcome::SizeLimit(failure)),

@@ -40,12 +40,24 @@ pub struct Trial {
     /// Why the trial is run.
     #[serde(default)]
     pub purpose: Purpose,
+    /// How many times as long as a search trial it is, for a backend that has its own count of steps.
+    #[doc(hidden)]
+    #[serde(skip, default = "once")]
+    pub times_longer: u32,
+    /// Isolation runs it in a fresh process, whatever its purpose.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub afresh: bool,
+}
+
+fn once() -> u32 {
+    1
 }
 
 impl Trial {
     /// Two training steps at `size`, because Adam's state first exists in the second.
     pub fn new(size: u64) -> Self {
-        Self { size, mode: Mode::Train, steps: 2, inputs: Vec::new(), purpose: Purpose::Search }
+        Self { size, mode: Mode::Train, steps: 2, inputs: Vec::new(), purpose: Purpose::Search, times_longer: 1, afresh: false }
     }
 
     /// Sets the mode.

@@ -49,6 +49,17 @@ impl Document {
         })
     }
 
+    /// Refuses a key that is not there, and names those that may have been meant.
+    pub fn require(&self, key: &Key) -> Result<(), ConfigError> {
+        if !key.0.is_empty() && self.tree.root.path_to(key).is_some() {
+            return Ok(());
+        }
+        let is_alike = |name: &str| name.eq_ignore_ascii_case(key.name()) || (name.contains("batch") && key.name().contains("batch"));
+        let alike: Vec<_> = self.search(|name, _| is_alike(name)).iter().map(|key| format!("`{key}`")).collect();
+        let choice = if alike.is_empty() { String::new() } else { format!("use {}, or ", alike.join(" or ")) };
+        Err(self.error(format!("there is no `{key}`; {choice}add it to the file that the program reads it from")))
+    }
+
     /// The value at `key`. Null counts as none.
     pub(crate) fn get(&self, key: &Key) -> Option<&Node> {
         self.tree.root.path_to(key)?.pop().filter(|node| !matches!(node.value, Value::Null))

@@ -58,6 +58,21 @@ impl Budget {
         }
     }
 
+    /// Refuses a budget for work that `launcher` starts out of sight, unless the trial has told its own `peaks`.
+    pub(crate) fn require_declared(&self, peaks: &[Peak], launcher: &str) -> Result<(), BackendError> {
+        if !self.is_given() || peaks.iter().any(|peak| peak.pool != Pool::HOST) {
+            return Ok(());
+        }
+        Err(BackendError::usage(format!(
+            "the budget cannot be kept, because `{launcher}` runs the work where its memory cannot be seen; run batchfit \
+             under `{launcher}` instead, call batchfit.trial_step() in the script, or leave the limit to `{launcher}`"
+        )))
+    }
+
+    fn is_given(&self) -> bool {
+        self.memory.or(self.host_memory).is_some() || self.reserve > 0
+    }
+
     /// Reads what is available to `launch`. Done once, so that every trial of a search meets the same limit.
     pub(crate) fn fix(&self, launch: &Launch) -> Allowance {
         let gpus = Gpus::find(self.device, launch);
@@ -93,6 +108,15 @@ impl Allowance {
     /// Adds the GPUs' pools and the host's, and lowers all to the budget. `held` is what is loaded on each GPU.
     pub(crate) fn apply(&self, description: &mut Description, held: &[(usize, u64)]) -> Result<Limits, BackendError> {
         let metered = self.gpus.add_pools(description, held);
+        if let Some(failure) = &metered.unwatched {
+            if metered.may_be_exceeded && (self.budget.memory.is_some() || self.budget.reserve > 0) {
+                return Err(BackendError::usage(format!(
+                    "the budget cannot be kept on a GPU, because {failure}; mend that, or give --device cpu if the \
+                     trials use no GPU"
+                )));
+            }
+            description.warnings.push(format!("no GPU is watched, because {failure}"));
+        }
         let on_host = matches!(self.budget.device, Device::Cpu | Device::Metal)
             || matches!(description.device.as_deref(), Some("cpu" | "metal"))
             || description.memory.iter().all(|pool| [Pool::HOST, CPU_POOL].contains(&pool.name.as_str()));
@@ -118,8 +142,8 @@ impl Allowance {
         let (name, own) = (&pool.name, pool.capacity_bytes);
         let capacity = own.min(memory.unwrap_or(Pool::UNKNOWN_CAPACITY));
         if capacity == Pool::UNKNOWN_CAPACITY {
-            let warning = format!("{name} does not tell its size, so nothing is reserved; give a memory budget too");
-            return Ok((reserve > 0).then_some(warning));
+            let unknown = format!("{name} does not tell its size, so nothing can be reserved; give --memory too");
+            return if reserve > 0 { Err(BackendError::usage(unknown)) } else { Ok(None) };
         }
         pool.capacity_bytes =
             if may_be_unused { capacity.saturating_sub(reserve) } else { self.less_reserve(capacity)? };

@@ -22,6 +22,10 @@ pub(crate) struct Metered<'a> {
     pub pools: Vec<(String, &'a Gpu)>,
     /// Nothing says where the workload runs, so it may use any of these, or none.
     pub is_guess: bool,
+    /// Why a GPU that the workload may use cannot be metered.
+    pub unwatched: Option<&'a GpuError>,
+    /// Whether the workload does not count a GPU's memory itself either.
+    pub may_be_exceeded: bool,
 }
 
 impl Gpus {
@@ -58,9 +62,8 @@ impl Gpus {
     pub(crate) fn add_pools(&self, description: &mut Description, held: &[(usize, u64)]) -> Metered<'_> {
         let is_guess = self.device == Device::Auto && description.device.is_none() && description.memory.is_empty();
         let named = if is_guess { self.visible.iter().map(|gpu| gpu.index).collect() } else { self.named(description) };
-        if let Some(failure) = self.failure.as_ref().filter(|_| is_guess || !named.is_empty()) {
-            description.warnings.push(format!("no GPU is watched, because {failure}"));
-        }
+        let unwatched = self.failure.as_ref().filter(|_| is_guess || !named.is_empty());
+        let may_be_exceeded = !description.memory.iter().any(|pool| cuda_index(&pool.name).is_some());
         let mut pools = Vec::new();
         for &index in &named {
             // A worker may number the cards in its own way. If it names one and uses one, they are the same.
@@ -78,7 +81,7 @@ impl Gpus {
             }
             pools.push((name, gpu));
         }
-        Metered { is_guess: is_guess && !pools.is_empty(), pools }
+        Metered { is_guess: is_guess && !pools.is_empty(), pools, unwatched, may_be_exceeded }
     }
 
     /// The GPUs that the budget and the workload name.

@@ -48,7 +48,8 @@ fn register<B: TrialBackend>(
     // On Linux the link still works after a rebuild has replaced the file.
     let program =
         env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| PathBuf::from("/proc/self/exe"));
-    Worker::launching(Launch::new(program, args), true).with_env(WORKER_NAME, name)
+    // The program has run this far in the real folder already.
+    Worker::own(Launch::new(program, args)).with_env(WORKER_NAME, name).with_unguarded(true)
 }
 
 /// Adds what the copy needs to know. A copy never starts another, or a misplaced call would do so without end.

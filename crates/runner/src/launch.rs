@@ -1,45 +1,93 @@
 //! A program to start, with its arguments and environment.
 
 use std::ffi::OsString;
-use std::io;
+use std::path::Path;
+use std::process::Command;
+use std::{env, io};
 
 use batchfit_backend::BackendError;
+use batchfit_backend::command_line::script_of;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Launch {
     pub program: OsString,
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
+    pub unset: Vec<&'static str>,
+    /// Whether the user wrote the arguments, and not batchfit.
+    pub is_users: bool,
 }
 
 impl Launch {
     pub(crate) fn new(program: impl Into<OsString>, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
-        Self { program: program.into(), args: args.into_iter().map(Into::into).collect(), env: Vec::new() }
+        let args = args.into_iter().map(Into::into).collect();
+        Self { program: program.into(), args, env: Vec::new(), unset: Vec::new(), is_users: true }
     }
 
-    pub(crate) fn command(&self) -> std::process::Command {
-        let mut command = std::process::Command::new(&self.program);
+    /// Completes `command`, which so far names only the program.
+    pub(crate) fn command(&self, mut command: Command) -> Command {
         // Python holds back what it writes to a pipe, and a verdict or an ok-pattern would come late or never.
         command.env("PYTHONUNBUFFERED", "1").args(&self.args).envs(self.env.iter().cloned());
+        for name in &self.unset {
+            command.env_remove(name);
+        }
         command
+    }
+
+    pub(crate) fn holds(&self, placeholder: &str) -> bool {
+        self.is_users && self.args.iter().filter_map(|arg| arg.to_str()).any(|arg| arg.contains(placeholder))
+    }
+
+    pub(crate) fn fill(&mut self, placeholder: &str, value: &str) {
+        self.rewrite(|arg| arg.replace(placeholder, value));
+    }
+
+    /// Points the arguments that name `folder`, or something in it, at `stand_in`.
+    pub(crate) fn replace_folder(&mut self, folder: &Path, stand_in: &Path) {
+        let (folder, stand_in) = (folder.to_string_lossy(), stand_in.to_string_lossy());
+        let ends_name = |letter: char| letter.is_whitespace() || "=,;'\"".contains(letter);
+        self.rewrite(|arg| {
+            let mut changed = arg.to_owned();
+            for (at, _) in arg.rmatch_indices(&*folder) {
+                let (before, after) = (arg[..at].chars().next_back(), arg[at + folder.len()..].chars().next());
+                if before.is_none_or(ends_name) && after.is_none_or(|letter| letter == '/' || ends_name(letter)) {
+                    changed.replace_range(at..at + folder.len(), &stand_in);
+                }
+            }
+            changed
+        });
+    }
+
+    fn rewrite(&mut self, change: impl Fn(&str) -> String) {
+        for arg in self.args.iter_mut().filter(|_| self.is_users) {
+            if let Some(text) = arg.to_str() {
+                *arg = change(text).into();
+            }
+        }
+    }
+
+    /// Puts `folder` at the head of the search path in the variable `name`.
+    pub(crate) fn put_first(&mut self, name: &str, folder: &Path) {
+        let rest = self.variable(name).filter(|rest| !rest.is_empty());
+        let folders = [folder.to_owned()].into_iter().chain(rest.iter().flat_map(env::split_paths));
+        self.env.extend(env::join_paths(folders).map(|path| (name.into(), path)));
     }
 
     /// An environment variable as the program will find it.
     pub(crate) fn variable(&self, name: &str) -> Option<OsString> {
         let set_here = self.env.iter().rfind(|(candidate, _)| candidate == name);
-        set_here.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+        set_here.map(|(_, value)| value.clone()).or_else(|| env::var_os(name))
     }
 
     /// The program and its script, and on a second line all that tells one launch from another. Any other argument may
     /// be a secret, and so stays off the first.
     pub(crate) fn identity(&self) -> String {
-        let is_script = |arg: &&OsString| std::path::Path::new(arg).is_file();
-        let script = self.args.iter().find(is_script).map(|script| format!(" {}", script.display()));
+        let script = script_of(&self.args).map(|script| format!(" {}", script.display()));
         format!(
             "{}{}\n{self:?} in {:?}",
             self.program.display(),
             script.unwrap_or_default(),
-            std::env::current_dir().ok()
+            env::current_dir().ok()
         )
     }
 

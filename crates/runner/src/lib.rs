@@ -23,8 +23,10 @@ mod pace;
 mod pipes;
 mod platform;
 mod process;
+mod secrets;
 mod tree;
 mod worker;
+mod workspace;
 
 pub use budget::Budget;
 pub use command::Command;

@@ -31,6 +31,7 @@ pub(crate) struct Log {
     tail: VecDeque<String>,
     out_of_memory_line: Option<String>,
     saw_ok: bool,
+    told_of_memory: bool,
     /// What a command's ranks have told of their memory, by pool.
     peaks: BTreeMap<String, Peak>,
 }
@@ -63,6 +64,7 @@ impl Log {
             line.split(MARKER).skip(1).map(|text| serde_json::Deserializer::from_str(text).into_iter().next());
         for reply in replies {
             let Some(Ok(Reply::Memory { memory })) = reply else { continue };
+            self.told_of_memory = true;
             for peak in memory.into_iter().take(KEPT_PEAKS.saturating_sub(self.peaks.len())) {
                 let kept = self.peaks.entry(peak.pool.clone()).or_insert(peak.clone());
                 kept.peak_bytes = kept.peak_bytes.max(peak.peak_bytes);
@@ -79,8 +81,18 @@ impl Log {
         *self = Self::new(std::mem::take(&mut self.patterns));
     }
 
-    pub(crate) fn saw_ok(&self) -> bool {
-        self.saw_ok
+    /// The ok-pattern, if there is one and no line has matched it.
+    pub(crate) fn unmatched_pattern(&self) -> Option<&Regex> {
+        self.patterns.ok.as_ref().filter(|_| !self.saw_ok)
+    }
+
+    /// Whether a rank has told of its memory, as it does after its steps.
+    pub(crate) fn told_of_memory(&self) -> bool {
+        self.told_of_memory
+    }
+
+    pub(crate) fn ends_in_exception(&self) -> bool {
+        self.reader.ends_in_exception()
     }
 
     /// The failure that the output blames on the size, if there is one.

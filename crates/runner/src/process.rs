@@ -7,7 +7,7 @@ use std::sync::MutexGuard;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
-use batchfit_backend::{Deadlines, Failure, Outcome};
+use batchfit_backend::{Deadlines, Failure, Measurement, Outcome};
 
 use crate::clock::Clock;
 use crate::log::{Log, Patterns};
@@ -15,6 +15,7 @@ use crate::meter::Meter;
 use crate::pipes::{Kind, Pipes};
 use crate::platform::{self, Exit, Guardian};
 use crate::tree::{Mark, Tree};
+use crate::workspace::Guard;
 
 /// A process can fill a few megabytes in this time, which is how far it can overshoot its budget.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -48,6 +49,7 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn start(
         mut command: std::process::Command,
+        guard: Option<&Guard>,
         kind: Kind,
         patterns: Patterns,
         meter: Meter,
@@ -56,7 +58,7 @@ impl Process {
         platform::detach(&mut command);
         let mark = Mark::new();
         let mut guardian = Guardian::start(&mark.entry());
-        let (child, tree) = Tree::spawn(command, &mark)?;
+        let (child, tree) = Tree::spawn(command, guard, &mark)?;
         let pids = tree.pids();
         if let Some(guardian) = &mut guardian {
             guardian.watch(child.id(), &pids);
@@ -74,6 +76,16 @@ impl Process {
 
     pub(crate) fn is_running(&self) -> bool {
         self.exit.is_none()
+    }
+
+    /// Whether the work was seen here, and not only a launcher.
+    pub(crate) fn showed_work(&self) -> bool {
+        self.tree.showed_work()
+    }
+
+    /// A step's time may include a time during which the trial was suspended.
+    pub(crate) fn spoiled_timing(&self, pass: &Measurement) -> bool {
+        self.clock.was_suspended() && !pass.step_times.is_empty()
     }
 
     pub(crate) fn send(&self, line: &str) {

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
+use crate::workspace::{Guard, mentions_launcher};
+
 const SHORTEST_SCAN_INTERVAL: Duration = Duration::from_millis(20);
 /// A process that does not die in this time is stuck in the kernel, and waiting longer would not help.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
@@ -40,18 +42,28 @@ pub(crate) struct Tree {
     /// Each member's start time, which tells it from a later process with the same id.
     members: HashMap<Pid, u64>,
     next_scan: Instant,
+    showed_work: bool,
 }
 
 impl Tree {
-    pub(crate) fn spawn(mut command: Command, mark: &Mark) -> io::Result<(Child, Self)> {
+    pub(crate) fn spawn(mut command: Command, guard: Option<&Guard>, mark: &Mark) -> io::Result<(Child, Self)> {
         let system = System::new().map_err(|error| io::Error::other(format!("cannot list processes: {error:?}")))?;
-        let child = command.env(&mark.0, "1").spawn()?;
+        command.env(&mark.0, "1");
+        let child = match guard {
+            Some(guard) => guard.spawn(command)?,
+            None => command.spawn()?,
+        };
         let (root, next_scan) = (Pid::from_u32(child.id()), Instant::now() + SHORTEST_SCAN_INTERVAL);
-        Ok((child, Self { root, mark: mark.entry().into(), system, members: HashMap::new(), next_scan }))
+        Ok((child, Self { root, mark: mark.entry().into(), system, members: HashMap::new(), next_scan, showed_work: false }))
     }
 
     pub(crate) fn pids(&self) -> BTreeSet<u32> {
         self.members.keys().chain([&self.root]).map(|pid| pid.as_u32()).collect()
+    }
+
+    /// Whether any member has been more than a launcher that waits for work elsewhere.
+    pub(crate) fn showed_work(&self) -> bool {
+        self.showed_work
     }
 
     /// Scans if it is time to, which on a machine with many processes is less often. Returns whether it did.
@@ -74,6 +86,7 @@ impl Tree {
         let younger = self.system.processes().values().filter(|process| process.start_time() >= began);
         let younger: Vec<Pid> = younger.map(sysinfo::Process::pid).collect();
         let with_environment = basics.with_environ(UpdateKind::OnlyIfNotSet);
+        let with_environment = if self.showed_work { with_environment } else { with_environment.with_cmd(UpdateKind::Always) };
         self.system.refresh_processes_specifics(ProcessesToUpdate::Some(&younger), false, with_environment);
 
         let known = std::mem::take(&mut self.members);
@@ -87,6 +100,8 @@ impl Tree {
                     || process.environ().contains(&self.mark);
                 if belongs {
                     self.members.insert(process.pid(), process.start_time());
+                    let command_line = process.cmd().join(" ".as_ref());
+                    self.showed_work |= !command_line.is_empty() && !mentions_launcher(&command_line.to_string_lossy());
                 }
                 !belongs
             });

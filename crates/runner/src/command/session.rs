@@ -1,0 +1,114 @@
+//! What the trials of a command share during one search.
+
+use batchfit_backend::command_line::{CONFIG_PLACEHOLDER, SIZE_PLACEHOLDERS};
+use batchfit_backend::{BackendError, Deadlines, Description, Outcome, Purpose, Trial};
+use batchfit_memory::Gpu;
+
+use super::Settings;
+use super::config::ConfigCopy;
+use super::passes::Passes;
+use super::passing::Terms;
+use super::steps::{PROGRESS_VARIABLE, Steps};
+use super::trial::Run;
+use crate::meter::{GpuMeter, Limits, Meter};
+use crate::pipes::Kind;
+use crate::process::Process;
+use crate::workspace::{TMP_PLACEHOLDER, Workspace, launcher_in};
+
+#[derive(Debug)]
+pub(super) struct Session {
+    pub description: Description,
+    limits: Limits,
+    gpus: Vec<Gpu>,
+    workspace: Workspace,
+    config: Option<ConfigCopy>,
+    passes: Passes,
+}
+
+impl Session {
+    pub(super) fn open(settings: &Settings) -> Result<Self, BackendError> {
+        let Settings { launch, budget, files, .. } = settings;
+        if settings.ok_steps == Some(0) {
+            return Err(BackendError::usage("ok-steps must be at least 1; 2 or more meet the optimizer's state"));
+        }
+        let (allowance, mut description) = (budget.fix(launch), Description::new());
+        allowance.gpus.require_device()?;
+        let limits = allowance.apply(&mut description, &[])?;
+        description.loads_in_each_trial = settings.ok_steps.is_none();
+
+        let config = settings.config.read()?;
+        let names_config = launch.holds(CONFIG_PLACEHOLDER);
+        if names_config && config.is_none() {
+            return Err(BackendError::usage("{config} stands for a copy of a file; name it with --config FILE --key PATH"));
+        }
+        let uses_tmp = launch.holds(TMP_PLACEHOLDER) || !settings.config.tmp_keys.is_empty();
+        let workspace = Workspace::open(files, launch, uses_tmp, config.as_ref().map(|config| config.path.as_path()))?;
+        if config.is_some() && !names_config && workspace.guard().is_none() {
+            return Err(BackendError::usage(
+                "these trials have no shadow, so the command would read the real config; pass it {config} instead",
+            ));
+        }
+        let gpus = allowance.gpus.visible().to_vec();
+        Ok(Self { description, limits, gpus, workspace, config, passes: Passes::default() })
+    }
+
+    pub(super) fn run(
+        &mut self,
+        settings: &Settings,
+        trial: &Trial,
+        deadlines: &Deadlines,
+    ) -> Result<Outcome, BackendError> {
+        let mut may_repeat_for_timing = true;
+        loop {
+            let mut run = self.start(settings, trial, deadlines)?;
+            let result = run.finish(deadlines);
+            run.process.end();
+            self.workspace.check_launchers()?;
+            let mut pass = match result {
+                Ok(Outcome::Fits(pass)) => pass,
+                Ok(failure) => return Ok(self.workspace.with_real_paths(failure)),
+                Err(error) => {
+                    self.workspace.recover(error, &settings.launch)?;
+                    continue;
+                }
+            };
+            if run.process.spoiled_timing(&pass) && std::mem::take(&mut may_repeat_for_timing) {
+                continue;
+            }
+            settings.budget.lower_declared(&mut pass.memory);
+            if let Some(launcher) = launcher_in(&settings.launch).filter(|_| !run.process.showed_work()) {
+                settings.budget.require_declared(&pass.memory, launcher)?;
+            }
+            return Ok(self.passes.admit(trial.size, pass, run.process.meter.total_bytes()));
+        }
+    }
+
+    fn start(&mut self, settings: &Settings, trial: &Trial, deadlines: &Deadlines) -> Result<Run, BackendError> {
+        self.workspace.reset()?;
+        let (mut launch, size) = (settings.launch.clone(), trial.size.to_string());
+        SIZE_PLACEHOLDERS.iter().for_each(|placeholder| launch.fill(placeholder, &size));
+        if let Some(config) = &self.config {
+            launch.fill(CONFIG_PLACEHOLDER, &config.write(trial.size, &self.workspace)?.to_string_lossy());
+        }
+        let mut command = self.workspace.command(&launch);
+        command.env("BATCHFIT_SIZE", size).env_remove(PROGRESS_VARIABLE);
+        let wanted = settings.ok_steps.map(|steps| steps.saturating_mul(trial.times_longer));
+        let progress = self.workspace.notes().join("steps.jsonl");
+        let steps = wanted.map(|wanted| Steps::create(&progress).map(|steps| (steps, wanted))).transpose();
+        let steps = steps.map_err(BackendError::usage)?;
+        command.envs(wanted.map(|_| (PROGRESS_VARIABLE, progress)));
+        command.env("BATCHFIT_STEPS", wanted.unwrap_or(trial.steps).to_string());
+
+        let mut meter = Meter::new(self.limits.host_bytes, GpuMeter::new(&self.gpus, deadlines));
+        meter.hold_to(self.limits.clone());
+        let process = Process::start(command, self.workspace.guard(), Kind::Command, settings.patterns.clone(), meter)
+            .map_err(|error| launch.cannot_start(&error))?;
+        let terms = Terms {
+            has_goal: settings.patterns.ok.is_some() || steps.is_some(),
+            ok_after: settings.ok_after,
+            is_confirmation: trial.purpose == Purpose::Confirm,
+            expected_bytes: self.passes.expected_bytes(trial.size),
+        };
+        Ok(Run { process, steps, terms, smaller_passed: self.passes.any_below(trial.size) })
+    }
+}

@@ -1,0 +1,184 @@
+//! Starts a worker, keeps it warm, and runs trials in it.
+
+use batchfit_backend::protocol::{Reply, Request};
+use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Failure, Outcome, Pool, Purpose, Trial};
+
+use super::Settings;
+use super::replies::{Awaited, Silence, await_ready, broke_protocol, next_reply};
+use crate::budget::Allowance;
+use crate::meter::{GpuMeter, Meter};
+use crate::pipes::Kind;
+use crate::process::Process;
+use crate::workspace::{TMP_PLACEHOLDER, Workspace, launcher_in};
+use crate::{death, isolate};
+
+pub(super) struct Session {
+    /// First, so that the process has ended before its folders are removed.
+    warm: Option<Warm>,
+    allowance: Allowance,
+    workspace: Workspace,
+}
+
+struct Warm {
+    process: Process,
+    description: Description,
+    last_id: u64,
+    /// A worker that cannot recover from a failure reports it first, and then exits.
+    last_failed: bool,
+    /// A failure may strand memory, and so cause the next.
+    has_failed: bool,
+}
+
+/// How one request ended.
+enum Attempt {
+    Judged(Outcome),
+    /// The end may belong to the trial before, so only a fresh worker can tell.
+    LeftOver,
+}
+
+impl Session {
+    pub(super) fn open(settings: &Settings) -> Result<Self, BackendError> {
+        let Settings { launch, budget, files, .. } = settings;
+        let workspace = Workspace::open(files, launch, launch.holds(TMP_PLACEHOLDER), None)?;
+        Ok(Self { warm: None, allowance: budget.fix(launch), workspace })
+    }
+
+    pub(super) fn describe(&mut self, settings: &Settings, deadlines: &Deadlines) -> Result<Description, BackendError> {
+        let warm = match self.warm.take().filter(|warm| warm.process.is_running()) {
+            Some(warm) => warm,
+            None => self.start(settings, Purpose::Search, deadlines)?,
+        };
+        Ok(self.warm.insert(warm).description.clone())
+    }
+
+    pub(super) fn run(
+        &mut self,
+        settings: &Settings,
+        trial: &Trial,
+        deadlines: &Deadlines,
+    ) -> Result<Outcome, BackendError> {
+        let wants_fresh = trial.purpose == Purpose::Confirm || trial.afresh;
+        let mut kept = self.warm.take().filter(|warm| !wants_fresh && warm.process.is_running());
+        let mut may_repeat_for_timing = true;
+        loop {
+            let lost_files = kept.is_some() && self.workspace.undo_trial()?;
+            let mut warm = match kept.take().map_or_else(|| self.start(settings, trial.purpose, deadlines), Ok) {
+                Ok(warm) => warm,
+                Err(error) if error.kind() == ErrorKind::Cancelled => return Ok(Outcome::Cancelled),
+                Err(error) if error.kind() == ErrorKind::WeightsTooLarge => {
+                    return Ok(Outcome::OutOfMemory(Failure::new(error)));
+                }
+                Err(error) => return Err(error),
+            };
+            let attempt = warm.attempt(settings, trial, deadlines);
+            self.workspace.check_launchers()?;
+            match attempt {
+                Ok(Attempt::Judged(Outcome::Fits(pass)))
+                    if warm.process.spoiled_timing(&pass) && std::mem::take(&mut may_repeat_for_timing) => {}
+                Ok(Attempt::Judged(outcome)) => {
+                    // A confirmation's process has other allocator settings than a search's.
+                    self.warm = (trial.purpose != Purpose::Confirm).then_some(warm);
+                    return Ok(self.workspace.with_real_paths(outcome));
+                }
+                Ok(Attempt::LeftOver) => {}
+                // It may have counted on a file that its last trial wrote.
+                Err(_) if lost_files => {}
+                Err(error) => self.workspace.recover(error, &settings.launch)?,
+            }
+        }
+    }
+
+    fn start(&mut self, settings: &Settings, purpose: Purpose, deadlines: &Deadlines) -> Result<Warm, BackendError> {
+        loop {
+            self.workspace.reset()?;
+            let loaded = self.load(settings, purpose, deadlines);
+            self.workspace.check_launchers()?;
+            match loaded {
+                Ok(warm) => {
+                    self.workspace.keep_changes();
+                    return Ok(warm);
+                }
+                Err(error) => self.workspace.recover(error, &settings.launch)?,
+            }
+        }
+    }
+
+    fn load(&self, settings: &Settings, purpose: Purpose, deadlines: &Deadlines) -> Result<Warm, BackendError> {
+        let (Self { allowance, workspace, .. }, launch) = (self, &settings.launch);
+        let mut command = workspace.command(launch);
+        if settings.is_own() {
+            isolate::prepare(&mut command, launch, purpose, allowance.host_without_gpu()?)?;
+        } else {
+            // A backend of this program knows better why it cannot reach a device.
+            allowance.gpus.require_device()?;
+        }
+        let meter = Meter::new(allowance.host_while_loading()?, GpuMeter::new(allowance.gpus.visible(), deadlines));
+        let mut process = Process::start(command, workspace.guard(), Kind::Worker, settings.patterns.clone(), meter)
+            .map_err(|error| launch.cannot_start(&error))?;
+        settings.greeting.iter().for_each(|greeting| process.send(greeting));
+        let mut description = await_ready(&mut process, deadlines)?;
+        description.confirmations_fragment = settings.is_own();
+        if let Some(launcher) = launcher_in(launch).filter(|_| description.memory.is_empty() && !process.showed_work()) {
+            settings.budget.require_declared(&[], launcher)?;
+        }
+
+        let held: Vec<_> = process.meter.gpus.touched().collect();
+        process.meter.hold_to(allowance.apply(&mut description, &held)?);
+        let loaded_bytes = process.sample();
+        for pool in &mut description.memory {
+            if pool.name == Pool::HOST {
+                pool.loaded_bytes = pool.loaded_bytes.max(Some(loaded_bytes));
+            }
+            if pool.loaded_bytes > Some(pool.capacity_bytes) {
+                let message = format!("the loaded model takes more of {} than the budget allows", pool.name);
+                return Err(BackendError::new(ErrorKind::WeightsTooLarge, message));
+            }
+        }
+        if settings.greeting.is_some() {
+            let budget = Request::Budget { memory: description.memory.clone() };
+            process.send(&serde_json::to_string(&budget).map_err(BackendError::workload)?);
+        }
+        Ok(Warm { process, description, last_id: 0, last_failed: false, has_failed: false })
+    }
+}
+
+impl Warm {
+    fn attempt(&mut self, settings: &Settings, trial: &Trial, deadlines: &Deadlines) -> Result<Attempt, BackendError> {
+        self.last_id += 1;
+        let request = Request::Trial { id: self.last_id, trial: trial.clone() };
+        self.process.request(&serde_json::to_string(&request).map_err(BackendError::workload)?);
+        let is_first = self.last_id == 1;
+        let outcome = match next_reply(&mut self.process, deadlines, Awaited::Result) {
+            Ok(Reply::Result { id, judgement }) if id == self.last_id => judgement.into_outcome()?,
+            Ok(Reply::Result { id, .. }) => {
+                return Err(broke_protocol(format!("answered trial {} with the id {id}", self.last_id)));
+            }
+            Ok(_) => return Err(broke_protocol("sent another message where a `result` was due")),
+            Err(Silence::Exited(_) | Silence::Hung(_)) if self.last_failed => return Ok(Attempt::LeftOver),
+            Err(Silence::Exited(exit)) if !is_first && exit.code == Some(0) => return Ok(Attempt::LeftOver),
+            Err(Silence::Exited(exit)) => death::judge(exit, &self.process.log(), "the worker", " without a result")?,
+            Err(Silence::Ended(outcome)) => outcome,
+            Err(Silence::Hung(outcome)) => {
+                self.process.end();
+                outcome
+            }
+            Err(Silence::Garbled(error)) => return Err(error),
+        };
+        let mut outcome = self.process.meter.conclude(outcome);
+        match &mut outcome {
+            Outcome::Fits(pass) => settings.budget.lower_declared(&mut pass.memory),
+            Outcome::OutOfMemory(failure) => {
+                failure.doubtful = self.has_failed || (failure.suspected && !is_first);
+                let on_host = self.description.device.as_deref() == Some("cpu");
+                let filled_host = on_host || self.process.meter.host.over_budget().is_some();
+                if settings.is_own() && trial.purpose == Purpose::Confirm && filled_host {
+                    isolate::explain_fragmentation(&settings.launch, failure);
+                }
+            }
+            _ => {}
+        }
+        self.last_failed = outcome.failure().is_some();
+        self.has_failed |= matches!(outcome, Outcome::OutOfMemory(_));
+        Ok(Attempt::Judged(outcome))
+    }
+}
