@@ -135,7 +135,11 @@ impl Judgement {
                 let times = self.step_times.filter(|times| !times.is_empty());
                 let mut step_times = times.unwrap_or_else(|| Vec::from_iter(self.step_seconds));
                 step_times.retain(|seconds| *seconds >= 0.0);
-                Ok(Outcome::Fits(Measurement { step_times, memory: self.memory.unwrap_or_default(), ..Measurement::new() }))
+                Ok(Outcome::Fits(Measurement {
+                    step_times,
+                    memory: self.memory.unwrap_or_default(),
+                    ..Measurement::new()
+                }))
             }
             Word::OutOfMemory => Ok(Outcome::OutOfMemory(failure)),
             Word::SizeLimit => Ok(Outcome::SizeLimit(failure)),

@@ -57,7 +57,15 @@ fn once() -> u32 {
 impl Trial {
     /// Two training steps at `size`, because Adam's state first exists in the second.
     pub fn new(size: u64) -> Self {
-        Self { size, mode: Mode::Train, steps: 2, inputs: Vec::new(), purpose: Purpose::Search, times_longer: 1, afresh: false }
+        Self {
+            size,
+            mode: Mode::Train,
+            steps: 2,
+            inputs: Vec::new(),
+            purpose: Purpose::Search,
+            times_longer: 1,
+            afresh: false,
+        }
     }
 
     /// Sets the mode.

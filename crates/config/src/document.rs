@@ -54,7 +54,9 @@ impl Document {
         if !key.0.is_empty() && self.tree.root.path_to(key).is_some() {
             return Ok(());
         }
-        let is_alike = |name: &str| name.eq_ignore_ascii_case(key.name()) || (name.contains("batch") && key.name().contains("batch"));
+        let is_alike = |name: &str| {
+            name.eq_ignore_ascii_case(key.name()) || (name.contains("batch") && key.name().contains("batch"))
+        };
         let alike: Vec<_> = self.search(|name, _| is_alike(name)).iter().map(|key| format!("`{key}`")).collect();
         let choice = if alike.is_empty() { String::new() } else { format!("use {}, or ", alike.join(" or ")) };
         Err(self.error(format!("there is no `{key}`; {choice}add it to the file that the program reads it from")))

@@ -35,7 +35,16 @@ impl Clock {
     pub(crate) fn start() -> Self {
         let (awake, looked_at, held_up, worked, activities) = Default::default();
         let processors = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
-        Self { last_tick: Instant::now(), awake, was_suspended: false, looked_at, activities, held_up, worked, processors }
+        Self {
+            last_tick: Instant::now(),
+            awake,
+            was_suspended: false,
+            looked_at,
+            activities,
+            held_up,
+            worked,
+            processors,
+        }
     }
 
     pub(crate) fn restart(&mut self) {

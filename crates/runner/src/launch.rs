@@ -83,12 +83,7 @@ impl Launch {
     /// be a secret, and so stays off the first.
     pub(crate) fn identity(&self) -> String {
         let script = script_of(&self.args).map(|script| format!(" {}", script.display()));
-        format!(
-            "{}{}\n{self:?} in {:?}",
-            self.program.display(),
-            script.unwrap_or_default(),
-            env::current_dir().ok()
-        )
+        format!("{}{}\n{self:?} in {:?}", self.program.display(), script.unwrap_or_default(), env::current_dir().ok())
     }
 
     pub(crate) fn cannot_start(&self, error: &io::Error) -> BackendError {

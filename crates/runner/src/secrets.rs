@@ -85,7 +85,8 @@ fn parts_of(arg: &str) -> Vec<String> {
     }
     let is_shown = |part: &str| carries_size(part) || PLAIN_WORDS.contains(&part.to_lowercase().as_str());
     let is_code = |part: &str| part != arg && Path::new(part).is_file();
-    let secret = parts.into_iter().filter(|part| part.contains(char::is_alphanumeric) && !is_shown(part) && !is_code(part));
+    let secret =
+        parts.into_iter().filter(|part| part.contains(char::is_alphanumeric) && !is_shown(part) && !is_code(part));
     // A program that prints its arguments as a list escapes them.
     secret.flat_map(|part| [part.to_owned(), part.escape_debug().to_string(), part.replace('\\', "\\\\")]).collect()
 }
@@ -130,7 +131,8 @@ mod tests {
 
     #[test]
     fn the_environment_loses_its_secrets_and_keeps_its_settings() {
-        let env = [("HF_TOKEN", "hf_1"), ("ODD", "a-long-random-value"), ("TOKENIZERS_PARALLELISM", "false"), ("D", "/")];
+        let env =
+            [("HF_TOKEN", "hf_1"), ("ODD", "a-long-random-value"), ("TOKENIZERS_PARALLELISM", "false"), ("D", "/")];
         assert_eq!(hidden(&[], &env, "hf_1 a-long-random-value false /"), "HIDDEN HIDDEN false /");
     }
 }

@@ -54,7 +54,10 @@ impl Tree {
             None => command.spawn()?,
         };
         let (root, next_scan) = (Pid::from_u32(child.id()), Instant::now() + SHORTEST_SCAN_INTERVAL);
-        Ok((child, Self { root, mark: mark.entry().into(), system, members: HashMap::new(), next_scan, showed_work: false }))
+        Ok((
+            child,
+            Self { root, mark: mark.entry().into(), system, members: HashMap::new(), next_scan, showed_work: false },
+        ))
     }
 
     pub(crate) fn pids(&self) -> BTreeSet<u32> {
@@ -86,7 +89,8 @@ impl Tree {
         let younger = self.system.processes().values().filter(|process| process.start_time() >= began);
         let younger: Vec<Pid> = younger.map(sysinfo::Process::pid).collect();
         let with_environment = basics.with_environ(UpdateKind::OnlyIfNotSet);
-        let with_environment = if self.showed_work { with_environment } else { with_environment.with_cmd(UpdateKind::Always) };
+        let with_environment =
+            if self.showed_work { with_environment } else { with_environment.with_cmd(UpdateKind::Always) };
         self.system.refresh_processes_specifics(ProcessesToUpdate::Some(&younger), false, with_environment);
 
         let known = std::mem::take(&mut self.members);

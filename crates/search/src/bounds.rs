@@ -28,4 +28,9 @@ impl Bounds {
         let passed = passes().filter(|&size| failed.is_none_or(|failed| size < failed)).max();
         Self { floor, passed, failed }
     }
+
+    /// The lowest and the highest size, up to `max`, of which nothing is known.
+    pub(crate) fn untried(self, max: u64) -> (u64, u64) {
+        (self.passed.map_or(self.floor, |passed| passed + 1), self.failed.map_or(max, |failed| failed - 1))
+    }
 }

@@ -47,8 +47,9 @@ impl Search {
         let (min, max) = (self.min, self.max());
         let above_one = |factor: f64| factor > 1.0 && factor.is_finite();
         let is_share = |share: f64| (0.0..1.0).contains(&share);
-        let is_allowed =
-            |way: &Accumulation| way.micro_batch >= min && way.micro_batch.is_multiple_of(self.multiple_of);
+        let is_allowed = |way: &Accumulation| {
+            (min..=max).contains(&way.micro_batch) && way.micro_batch.is_multiple_of(self.multiple_of)
+        };
         let rules = [
             (self.mode != Mode::Serve, "serving cannot be searched; estimate it instead".to_owned()),
             (min >= 1, "min must be at least 1".to_owned()),
@@ -74,7 +75,7 @@ impl Search {
             (
                 self.effective_batch.is_none_or(|batch| Accumulation::ways_to(batch, self.gpus).iter().any(is_allowed)),
                 format!(
-                    "effective-batch must be a multiple of gpus × multiple-of, from min to {}",
+                    "effective-batch must be a multiple of gpus × multiple-of, up to {}, and have a micro-batch from min to max",
                     Accumulation::LARGEST
                 ),
             ),

@@ -26,18 +26,25 @@ pub(crate) fn seen<'a>(search: &Search, trials: &[TrialRecord], pools: &'a [Pool
         let used = |trial: &TrialRecord| Some(share(pool, trial.outcome.measurement()?.peak_bytes(&pool.name)?));
         let (now, (steps, before)) = (used(last)?, in_a_shorter_run(search, earlier, last, used)?);
         let pace = (now - before) / f64::from(last.steps - steps);
-        let noise = if pool.name == Pool::HOST { HOST_NOISE } else { NOISE };
-        (now - before > noise).then(|| Creep { pool, full_at: f64::from(last.steps) + (1.0 - now) / pace })
+        (now - before > noise(pool)).then(|| Creep { pool, full_at: f64::from(last.steps) + (1.0 - now) / pace })
     };
     pools.iter().filter_map(in_pool).min_by(|a, b| a.full_at.total_cmp(&b.full_at))
 }
 
-/// The steps of a longer confirmation, if the last one showed growth that such a run could meet the end of.
-pub(crate) fn longer_run(search: &Search, trials: &[TrialRecord], pools: &[Pool]) -> Option<u32> {
-    let creep = seen(search, trials, pools).filter(|_| search.confirm_steps.is_none())?;
-    let (steps, longest) = (trials.last()?.steps.saturating_mul(LONGER), search.steps.saturating_mul(LONGER.pow(3)));
-    let horizon = if creep.pool.name == Pool::HOST { steps } else { longest };
-    (steps <= longest && steps < u32::MAX && creep.full_at <= f64::from(horizon)).then_some(steps)
+impl Creep<'_> {
+    /// Whether a longer confirmation of so many `steps`, or one after it, could meet the end of it.
+    pub(crate) fn matters(&self, search: &Search, steps: u32) -> bool {
+        let horizon = if self.pool.name == Pool::HOST { steps } else { longest_steps(search) };
+        self.full_at <= f64::from(horizon)
+    }
+}
+
+pub(crate) fn longest_steps(search: &Search) -> u32 {
+    search.steps.saturating_mul(LONGER.pow(3))
+}
+
+pub(crate) fn noise(pool: &Pool) -> f64 {
+    if pool.name == Pool::HOST { HOST_NOISE } else { NOISE }
 }
 
 /// Whether the host's fragmentation took more than half of the headroom in the last trial, a confirmation that passed.
@@ -55,7 +62,7 @@ pub(crate) fn ate_the_headroom(search: &Search, trials: &[TrialRecord], pools: &
 }
 
 /// The steps of a shorter run and its share at the size of `long`: measured there, or between its neighbours.
-fn in_a_shorter_run(
+pub(crate) fn in_a_shorter_run(
     search: &Search,
     trials: &[TrialRecord],
     long: &TrialRecord,

@@ -60,7 +60,7 @@ impl Search {
 
         let began = if self.clock_starts_loaded { Instant::now() } else { began };
         let deadlines = self.deadlines(began, self.steps);
-        let mut pause = Duration::ZERO;
+        let (mut pause, mut blamed_on_size) = (Duration::ZERO, None);
         while let Some(trial) = policy.ask(began.elapsed())? {
             wait(std::mem::replace(&mut pause, self.pause), &deadlines);
             if deadlines.cancelled() {
@@ -70,8 +70,24 @@ impl Search {
             observe(Event::Trying(&trial));
             backend.set_deadlines(self.deadlines(began, trial.steps));
             let started = Instant::now();
-            let outcome =
-                backend.run(&trial).map_err(|error| SearchError::Backend { size: Some(trial.size), error })?;
+            let outcome = match backend.run(&trial) {
+                Ok(outcome) => outcome,
+                // The program may have changed, so that a size which only the cache suggests now raises an error.
+                Err(error)
+                    if error.kind() == ErrorKind::Workload
+                        && policy.blame_size(&error).is_none()
+                        && policy.forget_hint() =>
+                {
+                    continue;
+                }
+                Err(error) => {
+                    let Some(outcome) = policy.blame_size(&error) else {
+                        return Err(failed(&policy, trial.size, error));
+                    };
+                    blamed_on_size = Some((trial.size, error));
+                    outcome
+                }
+            };
             let record = policy.tell(&trial, outcome, started.elapsed()).clone();
             let bounds = policy.bounds();
             observe(Event::Tried { trial: &record, largest: bounds.passed, smallest_failed: bounds.failed });
@@ -79,7 +95,13 @@ impl Search {
                 policy.cut_short(self.why_cancelled());
             }
         }
-        Ok(policy.report())
+        let report = policy.report();
+        match (blamed_on_size, report.error.clone()) {
+            // No smaller size has passed, so the size was not the cause after all.
+            (Some((size, error)), _) if report.stopped == Stopped::NothingFits => Err(failed(&policy, size, error)),
+            (_, Some(message)) => Err(SearchError::NoEffect { message, report: Box::new(report) }),
+            _ => Ok(report),
+        }
     }
 
     /// The deadlines for a trial of `steps` steps.
@@ -110,6 +132,15 @@ impl Search {
         }
         Ok(report)
     }
+}
+
+/// An error in the trial of `size`, with what was found before it.
+fn failed(policy: &Policy, size: u64, error: BackendError) -> SearchError {
+    let mut report = policy.report();
+    (report.stopped, report.error) = (Stopped::Failed, Some(format!("at size {size}, {}", error.shareable())));
+    (report.recommended, report.confirmed, report.accumulation, report.too_much, report.hint) = Default::default();
+    (report.inputs, report.warnings) = (Vec::new(), policy.description().warnings.clone());
+    SearchError::Backend { size: Some(size), error, report: (!report.trials.is_empty()).then(|| Box::new(report)) }
 }
 
 fn wait(pause: Duration, deadlines: &Deadlines) {

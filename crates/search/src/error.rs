@@ -3,6 +3,8 @@
 use batchfit_backend::BackendError;
 use batchfit_spec::SpecError;
 
+use crate::Report;
+
 /// A search that could not be run or finished. A trial that runs out of memory is never one.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -21,6 +23,17 @@ pub enum SearchError {
         size: Option<u64>,
         /// The backend's own error.
         error: BackendError,
+        /// The trials and the bounds so far, if there were any.
+        report: Option<Box<Report>>,
+    },
+    /// The trials say nothing about the size: it does not reach the program, or no step ran.
+    #[error("{message}")]
+    #[non_exhaustive]
+    NoEffect {
+        /// The cause and the next step.
+        message: String,
+        /// The trials.
+        report: Box<Report>,
     },
     /// A profile ended before it could be fitted.
     #[error("{message}")]
@@ -33,8 +46,19 @@ pub enum SearchError {
     },
 }
 
+impl SearchError {
+    /// What the search had found when it failed.
+    pub fn report(&self) -> Option<&Report> {
+        match self {
+            Self::Backend { report, .. } => report.as_deref(),
+            Self::NoEffect { report, .. } => Some(report),
+            _ => None,
+        }
+    }
+}
+
 impl From<BackendError> for SearchError {
     fn from(error: BackendError) -> Self {
-        Self::Backend { size: None, error }
+        Self::Backend { size: None, error, report: None }
     }
 }

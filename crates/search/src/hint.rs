@@ -11,6 +11,9 @@ use crate::guide::Guide;
 use crate::{Search, TrialRecord, recommend, step};
 
 const WIDE_GAP: f64 = 0.1;
+/// Two runs of one workload differ by less than this part of their peak, or in a small process by so many bytes.
+const SAME_PEAK_DIVISOR: u64 = 50;
+const SAME_PEAK_BYTES: u64 = 2 << 20;
 
 /// The end of an earlier search, for `batchfit::Cache` alone.
 #[doc(hidden)]
@@ -22,6 +25,8 @@ pub struct Hint {
     /// The share of the fullest pool that each further sample took, if the readings rose. Two trials at the limit cannot
     /// show it, and creep and headroom are judged by it.
     pub slope: Option<f64>,
+    /// What the size that passed took.
+    pub peak_bytes: Option<u64>,
 }
 
 type Lookup = dyn Fn(&Description) -> Option<Hint> + Send + Sync;
@@ -42,7 +47,9 @@ impl Hint {
             lower.max_by_key(|(size, _)| *size).map(|(size, share)| (top.1 - share).max(0.0) / (top.0 - size) as f64)
         };
         // Readings that lie close together differ mostly by noise.
-        Self { passed, failed, slope: slope_from(WIDE_GAP).or(search.remembered_slope()).or_else(|| slope_from(0.0)) }
+        let slope = slope_from(WIDE_GAP).or(search.remembered_slope()).or_else(|| slope_from(0.0));
+        let peak_bytes = trials.iter().find(|trial| Some(trial.size) == passed).and_then(|trial| trial.peak_bytes);
+        Self { passed, failed, slope, peak_bytes }
     }
 
     /// The two remembered bounds, and after a surprise one step past it, since a limit mostly moves by noise.
@@ -58,8 +65,16 @@ impl Hint {
             }
             _ => return None,
         };
-        let lowest = bounds.passed.map_or(bounds.floor, |passed| passed + 1);
-        (lowest..=bounds.failed.map_or(max, |failed| failed - 1)).contains(&size).then_some(size)
+        let (lowest, highest) = bounds.untried(max);
+        (lowest..=highest).contains(&size).then_some(size)
+    }
+
+    /// Whether the `first` trial shows another workload than the one remembered, of whose slope nothing is known.
+    pub(crate) fn is_stale(&self, first: &TrialRecord) -> bool {
+        let peaks = first.peak_bytes.zip(self.peak_bytes).filter(|_| Some(first.size) == self.passed);
+        peaks.is_some_and(|(now, then)| {
+            now.abs_diff(then) > (then / SAME_PEAK_DIVISOR).max(SAME_PEAK_BYTES.min(then / 16))
+        })
     }
 }
 
@@ -71,11 +86,11 @@ impl Search {
         self
     }
 
-    /// Every setting but those that only choose the recommended size. A required size has none: it is no search.
+    /// Every setting but the headroom, which only chooses the recommended size. A required size has none: it is no search.
     #[doc(hidden)]
     pub fn identity(&self) -> Option<String> {
-        let mut steering = self.clone().with_headroom(0.0).with_multiple_of(1).with_interrupt(Default::default());
-        (steering.effective_batch, steering.recall) = (None, None);
+        let mut steering = self.clone().with_headroom(0.0).with_interrupt(Default::default());
+        steering.recall = None;
         self.required.is_none().then(|| format!("{steering:?}"))
     }
 

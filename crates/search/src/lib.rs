@@ -5,19 +5,24 @@
 //! [`Search`] holds the settings and drives any [`TrialBackend`](batchfit_backend::TrialBackend). The decisions are
 //! made by [`Policy`], which reads no clock and runs nothing, so that other loops can use it too.
 
+mod allowed;
 mod bounds;
 mod check;
+mod confirm;
 mod creep;
+mod doubt;
 mod drive;
 mod error;
 mod first_guess;
 mod guide;
 mod hint;
+mod leak;
 mod policy;
 mod profile;
 mod recommend;
 mod report;
 mod settings;
+mod sign;
 mod step;
 mod throughput;
 mod warnings;

@@ -1,6 +1,6 @@
 //! Chooses the size to recommend, and steps down when it does not hold.
 
-use batchfit_backend::{Accumulation, Outcome, Purpose};
+use batchfit_backend::{Outcome, Purpose};
 
 use crate::bounds::Bounds;
 use crate::guide::Guide;
@@ -21,8 +21,7 @@ pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], guide: &Guide, 
             let step = search.headroom.max(SMALLEST_STEP_DOWN) * 2_f64.powi(misses.min(8) as i32 - 1);
             (below(failed, step.min(0.5)), failed - 1)
         }
-        // A size between the bounds may be the only one allowed, and a confirmation would show whether it fits.
-        failed => (with_headroom(search, trials, guide, bounds)?, failed.map_or(bounds.passed?, |failed| failed - 1)),
+        _ => (with_headroom(search, trials, guide, bounds)?, bounds.passed?),
     };
     // After "too small", creeping up one size at a time could take thousands of trials.
     let overshot = |trial: &TrialRecord| trial.purpose == Purpose::Confirm && trial.size < bounds.floor;
@@ -30,15 +29,15 @@ pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], guide: &Guide, 
         true => trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size).min()?,
         false => bounds.floor,
     };
-    let target = knee.and_then(|knee| allowed_from(search, knee)).map_or(target, |knee| knee.min(target));
+    let target = knee.and_then(|knee| search.allowed_from(knee)).map_or(target, |knee| knee.min(target));
     // Where no allowed size leaves the headroom, the smallest that fits is still an answer.
-    let size = allowed_up_to(search, target).filter(|&size| size >= floor).or_else(|| allowed_from(search, floor))?;
+    let size = search.allowed_up_to(target).filter(|&size| size >= floor).or_else(|| search.allowed_from(floor))?;
     (size <= ceiling).then_some(size)
 }
 
 /// The next size to confirm after `size` passed too narrowly, if a smaller one is allowed.
 pub(crate) fn step_below(search: &Search, trials: &[TrialRecord], size: u64) -> Option<u64> {
-    let smaller = allowed_up_to(search, below(size, search.headroom.max(SMALLEST_STEP_DOWN)))?;
+    let smaller = search.allowed_up_to(below(size, search.headroom.max(SMALLEST_STEP_DOWN)))?;
     (smaller >= Bounds::of(trials, search.min).floor).then_some(smaller)
 }
 
@@ -46,37 +45,28 @@ pub(crate) fn step_below(search: &Search, trials: &[TrialRecord], size: u64) -> 
 /// run, as after a hit in the cache, the nearest above it.
 pub(crate) fn best_passed(search: &Search, trials: &[TrialRecord], target: u64) -> Option<u64> {
     let largest = Bounds::of(trials, search.min).passed;
-    let is_allowed = |&size: &u64| Some(size) <= largest && allowed_from(search, size) == Some(size);
-    let passes = || trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size).filter(is_allowed);
+    let passes =
+        || trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size).filter(|&size| Some(size) <= largest);
     passes().filter(|&size| size <= target).max().or_else(|| passes().min().filter(|_| !search.confirm))
 }
 
-/// The micro-batches that make the effective batch, the largest first.
-fn micro_batches(search: &Search) -> Option<impl Iterator<Item = u64>> {
-    let ways = Accumulation::ways_to(search.effective_batch?, search.gpus).into_iter();
-    Some(ways.map(|way| way.micro_batch).filter(|size| size.is_multiple_of(search.multiple_of)))
-}
-
-fn allowed_up_to(search: &Search, most: u64) -> Option<u64> {
-    micro_batches(search).map_or(Some(most - most % search.multiple_of), |mut sizes| sizes.find(|&size| size <= most))
-}
-
-pub(crate) fn allowed_from(search: &Search, least: u64) -> Option<u64> {
-    match micro_batches(search) {
-        Some(sizes) => sizes.filter(|&size| size >= least).last(),
-        None => least.checked_next_multiple_of(search.multiple_of),
-    }
-}
-
-/// Where memory is not the limit and the readings show room to spare, the headroom is already there.
+/// The largest size that passed if the headroom is already there, and otherwise a size below it.
 fn with_headroom(search: &Search, trials: &[TrialRecord], guide: &Guide, bounds: Bounds) -> Option<u64> {
     let largest = bounds.passed?;
     let at = |size: u64| trials.iter().find(|trial| trial.size == size);
-    let hard_limit = bounds.failed.and_then(at).is_none_or(|trial| matches!(trial.outcome, Outcome::SizeLimit(_)));
+    let share = at(largest)?.peak_share;
+    let remembered = share.zip(search.remembered_slope()).map(|(share, slope)| largest as f64 + (1.0 - share) / slope);
     // Readings that do not grow with the size are not of the memory that it fills.
-    let grows = guide.size_at(1.0).is_some() || search.remembered_slope().is_some();
-    let roomy = grows && at(largest)?.peak_share.is_some_and(|share| share <= 1.0 - search.headroom);
-    Some(if hard_limit && roomy { largest } else { below(largest, search.headroom) })
+    let full_at = guide.size_at(1.0).or(remembered);
+    let is_roomy = share.is_some_and(|share| share <= 1.0 - search.headroom);
+    let hard_limit = bounds.failed.and_then(at).is_none_or(|trial| matches!(trial.outcome, Outcome::SizeLimit(_)));
+
+    // Where the next size allowed is far off, the limit may lie anywhere up to it, and the next one down costs as much.
+    let leaves_headroom = |limit: u64| below(limit, search.headroom) >= largest;
+    let is_far_apart = search.allowed_from(largest + 1).is_none_or(|next| leaves_headroom(next - 1));
+    let is_tight = full_at.map_or(share.is_some() && !is_roomy, |limit| !leaves_headroom(limit as u64));
+    let has_headroom = (hard_limit && is_roomy && full_at.is_some()) || (is_far_apart && !is_tight);
+    Some(if has_headroom { largest } else { below(largest, search.headroom) })
 }
 
 pub(crate) fn below(size: u64, share: f64) -> u64 {

@@ -20,6 +20,8 @@ pub struct Report {
     pub confirmed: bool,
     /// Why the search ended.
     pub stopped: Stopped,
+    /// Why there is no answer, if the search has `failed`.
+    pub error: Option<String>,
     /// What keeps the size from growing, if that was found.
     pub limited_by: Option<LimitedBy>,
     /// What memory could not hold, when nothing fits.
@@ -54,6 +56,9 @@ pub struct Report {
     /// Every trial, in order.
     #[cfg_attr(feature = "unstable-schema", schemars(with = "Vec<Row>"))]
     pub trials: Vec<TrialRecord>,
+    /// Further trials that only looked for a sign that the size does something. They move no bound.
+    #[cfg_attr(feature = "unstable-schema", schemars(with = "Option<Vec<Row>>"))]
+    pub controls: Vec<TrialRecord>,
 }
 
 /// The speed at one size.
@@ -87,6 +92,8 @@ pub enum Stopped {
     NothingFits,
     /// The search's interrupt was raised.
     Interrupted,
+    /// The workload failed for a reason other than its size, or nothing shows that the size reached it.
+    Failed,
 }
 
 /// What keeps the size from growing.
@@ -113,7 +120,7 @@ pub enum TooMuch {
     Weights,
     /// A step at the smallest size.
     FirstSample,
-    /// Short trials passed, and longer runs failed at every size.
+    /// Short trials passed, and longer runs failed at every size or filled memory at a steady pace.
     Leak,
 }
 
@@ -142,6 +149,11 @@ impl TrialRecord {
     pub fn fits(&self) -> bool {
         self.outcome.measurement().is_some()
     }
+
+    /// The largest batch that the model was seen to get, where a script's steps are counted.
+    pub fn batch_seen(&self) -> Option<u64> {
+        self.outcome.measurement()?.batch_seen
+    }
 }
 
 /// One trial and what it showed.
@@ -162,6 +174,8 @@ struct Row<'a> {
     steps: u32,
     /// The median time of a step.
     step_seconds: Option<f64>,
+    /// The largest batch that the model was seen to get, where a script's steps are counted.
+    batch_seen: Option<u64>,
     /// The peak in each pool.
     memory: &'a [Peak],
     /// Why it failed, in the workload's words.
@@ -182,6 +196,7 @@ impl Serialize for TrialRecord {
             seconds: self.seconds,
             steps: self.steps,
             step_seconds: measurement.and_then(|measurement| measurement.step_seconds()),
+            batch_seen: self.batch_seen(),
             memory: measurement.map_or(&[], |measurement| &measurement.memory),
             message: failure.map(|failure| failure.message.as_str()),
             suspected: failure.is_some_and(|failure| failure.suspected),

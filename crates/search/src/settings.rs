@@ -9,7 +9,7 @@ use batchfit_spec::{Input, ShapeSpec};
 use crate::first_guess::FirstGuess;
 use crate::hint::{Hint, Recall};
 
-const DEFAULT_MAX: u64 = 1 << 24;
+pub(crate) const DEFAULT_MAX: u64 = 1 << 24;
 
 named! {
     /// What the recommended size is best for.
@@ -222,7 +222,7 @@ impl Search {
         Self { headroom, ..self }
     }
 
-    /// Recommends only multiples of this.
+    /// Tries and recommends only multiples of this.
     pub fn with_multiple_of(self, multiple_of: u64) -> Self {
         Self { multiple_of, ..self }
     }
@@ -242,7 +242,7 @@ impl Search {
         Self { max_step_time: Some(max_step_time), ..self }
     }
 
-    /// Recommends a micro-batch that, with accumulation on each GPU, makes exactly this batch.
+    /// Tries and recommends only micro-batches that, with accumulation on each GPU, make exactly this batch.
     pub fn with_effective_batch(self, effective_batch: u64) -> Self {
         Self { effective_batch: Some(effective_batch), ..self }
     }
@@ -285,6 +285,11 @@ impl Search {
 
     pub(crate) fn confirm_steps(&self) -> u32 {
         self.confirm_steps.unwrap_or(self.steps.saturating_mul(crate::creep::LONGER))
+    }
+
+    /// Whether the user has chosen the largest size to try.
+    pub(crate) fn is_bounded(&self) -> bool {
+        self.max.or(self.effective_batch).is_some()
     }
 
     pub(crate) fn max(&self) -> u64 {

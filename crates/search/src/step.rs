@@ -20,8 +20,7 @@ pub(crate) fn resolution(search: &Search, passed: u64) -> u64 {
 
 /// A size strictly between the bounds, and at most `max`. There has been a trial.
 pub(crate) fn next_size(search: &Search, trials: &[TrialRecord], bounds: Bounds, guide: &Guide, max: u64) -> u64 {
-    let lowest = bounds.passed.map_or(bounds.floor, |passed| passed + 1);
-    let highest = bounds.failed.map_or(max, |failed| failed - 1);
+    let (lowest, highest) = bounds.untried(max);
     let size = match (bounds.passed, bounds.failed) {
         (None, None) => (bounds.floor - 1) as f64 * search.factor_up,
         (None, Some(failed)) if bounds.floor > search.min => midpoint(bounds.floor, failed),

@@ -2,7 +2,7 @@
 
 use batchfit_backend::Purpose;
 
-use crate::{Throughput, TrialRecord, step};
+use crate::{Search, Throughput, TrialRecord, step};
 
 /// A size is as good as the best if it has this share of its samples per second.
 pub(crate) const AS_GOOD: f64 = 0.95;
@@ -34,19 +34,20 @@ pub(crate) fn knee(curve: &[Throughput]) -> Option<u64> {
 }
 
 /// The next size to time: `ceiling`, then halves of it until they are clearly slower, then sizes just below the knee.
-pub(crate) fn next_size(timed: &[TrialRecord], floor: u64, ceiling: u64) -> Option<u64> {
+pub(crate) fn next_size(search: &Search, timed: &[TrialRecord], floor: u64, ceiling: u64) -> Option<u64> {
     let Some(last) = timed.last() else { return Some(ceiling) };
     let curve = curve(timed);
     // A failure, or a pass without a time, ends the timing.
     curve.iter().find(|point| point.size == last.size)?;
     let smallest = curve.first()?;
-    if smallest.samples_per_second >= CLEARLY_SLOWER * best(&curve) && smallest.size > floor {
-        return Some((smallest.size / 2).max(floor));
+    let half = search.allowed_near(smallest.size / 2, floor, smallest.size - 1);
+    if smallest.samples_per_second >= CLEARLY_SLOWER * best(&curve) && half.is_some() {
+        return half;
     }
     let knee = knee(&curve)?;
     let slower = curve.iter().rfind(|point| point.size < knee)?.size;
-    (knee - slower > 1 && knee as f64 > slower as f64 * RESOLUTION)
-        .then(|| (step::midpoint(slower, knee) as u64).clamp(slower + 1, knee - 1))
+    let between = search.allowed_near(step::midpoint(slower, knee) as u64, slower + 1, knee - 1);
+    between.filter(|_| knee as f64 > slower as f64 * RESOLUTION)
 }
 
 fn best(curve: &[Throughput]) -> f64 {

@@ -2,16 +2,19 @@
 
 use batchfit_backend::{Mode, Pool, Purpose};
 
+use crate::creep::Creep;
 use crate::guide::Guide;
-use crate::{LimitedBy, Objective, Report, Search, Stopped, creep, recommend, throughput};
+use crate::{LimitedBy, Objective, Report, Search, Stopped, TrialRecord, creep, recommend, throughput};
 
 pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Option<u64>) -> Vec<String> {
     let checks = [
-        never_failed(report, guide).filter(|_| search.remembered_slope().is_none()),
+        never_failed(report, guide).filter(|_| search.remembered_slope().is_none() && search.effective_batch.is_none()),
+        other_batch(report),
+        overruled(report),
         suspected_limit(report),
         stepped_down(report),
         still_creeping(report, search),
-        short_of_target(report, search, target),
+        short_of_target(report, target),
         no_headroom(report, search),
         untimed(report, search),
         noisy(report),
@@ -33,6 +36,34 @@ fn never_failed(report: &Report, guide: &Guide) -> Option<String> {
     ))
 }
 
+fn other_batch(report: &Report) -> Option<String> {
+    let size = report.recommended?;
+    let seen = report.trials.iter().filter(|trial| trial.size == size).filter_map(TrialRecord::batch_seen).max()?;
+    (seen != size).then(|| {
+        format!("at size {size} the model saw a batch of {seen}: the script divides, multiplies or reshapes its batch")
+    })
+}
+
+fn overruled(report: &Report) -> Option<String> {
+    let passed_later = |at: usize, size| {
+        report.trials[at..].iter().any(|later| later.size == size && later.fits() && later.purpose == Purpose::Search)
+    };
+    let failures = report.trials.iter().enumerate().filter(|(_, trial)| trial.outcome.failure().is_some());
+    let size = failures.map(|(at, trial)| (at, trial.size)).find(|&(at, size)| passed_later(at, size))?.1;
+    Some(format!(
+        "{size} failed once, and then passed in a fresh process: another job shares the device, a failure strands \
+         memory in the worker, or steps differ in size"
+    ))
+}
+
+pub(crate) fn leaking(leak: &Creep<'_>) -> String {
+    format!(
+        "{} fills at a steady pace from step to step, and would be full by step {:.0}; if the run is shorter or the \
+         growth ends, give --confirm-steps with enough steps to show that",
+        leak.pool.name, leak.full_at
+    )
+}
+
 fn suspected_limit(report: &Report) -> Option<String> {
     let size = report.smallest_failed?;
     let failure = report.trials.iter().filter(|trial| trial.size == size).find_map(|trial| trial.outcome.failure())?;
@@ -51,20 +82,11 @@ fn stepped_down(report: &Report) -> Option<String> {
     ))
 }
 
-fn short_of_target(report: &Report, search: &Search, target: Option<u64>) -> Option<String> {
-    let largest = report.largest.filter(|_| !report.confirmed)?;
-    match target {
-        None if search.effective_batch.is_some() => {
-            Some(format!("no micro-batch that makes the effective batch fits: the largest size is {largest}"))
-        }
-        None if search.multiple_of > 1 => {
-            Some(format!("no multiple of {} fits: the largest size is {largest}", search.multiple_of))
-        }
-        Some(target) if Some(target) != report.recommended => Some(format!(
-            "{target} would be the size to use, but it was not confirmed, and only a size that ran is recommended"
-        )),
-        _ => None,
-    }
+fn short_of_target(report: &Report, target: Option<u64>) -> Option<String> {
+    let target = target.filter(|&target| !report.confirmed && Some(target) != report.recommended)?;
+    Some(format!(
+        "{target} would be the size to use, but it was not confirmed, and only a size that ran is recommended"
+    ))
 }
 
 fn no_headroom(report: &Report, search: &Search) -> Option<String> {

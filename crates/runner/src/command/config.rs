@@ -53,14 +53,19 @@ impl ConfigCopy {
     /// program that finds its config by itself gets it too.
     pub(super) fn write(&self, size: u64, workspace: &Workspace) -> Result<PathBuf, BackendError> {
         let bytes = self.with(size, &workspace.tmp())?.to_bytes();
-        let written = workspace.shadow_of(&self.path).map_or_else(|| self.among_its_neighbours(workspace), Ok).and_then(|path| {
-            // What is there may be a link to the real file.
-            fs::remove_file(&path).or_else(|error| if path.symlink_metadata().is_ok() { Err(error) } else { Ok(()) })?;
-            fs::File::create_new(&path).and_then(|mut file| io::Write::write_all(&mut file, &bytes))?;
-            Ok(path)
-        });
+        let written =
+            workspace.shadow_of(&self.path).map_or_else(|| self.among_its_neighbours(workspace), Ok).and_then(|path| {
+                // What is there may be a link to the real file.
+                fs::remove_file(&path)
+                    .or_else(|error| if path.symlink_metadata().is_ok() { Err(error) } else { Ok(()) })?;
+                fs::File::create_new(&path).and_then(|mut file| io::Write::write_all(&mut file, &bytes))?;
+                Ok(path)
+            });
         written.map_err(|error| {
-            BackendError::usage(format!("cannot copy {}: {error}; set TMPDIR to a folder that has room", self.path.display()))
+            BackendError::usage(format!(
+                "cannot copy {}: {error}; set TMPDIR to a folder that has room",
+                self.path.display()
+            ))
         })
     }
 
@@ -76,7 +81,8 @@ impl ConfigCopy {
 
     fn with(&self, size: u64, tmp: &Path) -> Result<Document, BackendError> {
         let sized = self.size_keys.iter().try_fold(self.document.clone(), |it, key| it.with_number(key, size, key));
-        let pointed = |sized| self.tmp_keys.iter().try_fold(sized, |it: Document, key| it.with_text(key, &tmp.to_string_lossy()));
+        let pointed =
+            |sized| self.tmp_keys.iter().try_fold(sized, |it: Document, key| it.with_text(key, &tmp.to_string_lossy()));
         sized.and_then(pointed).map_err(BackendError::usage)
     }
 }

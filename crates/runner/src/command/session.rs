@@ -39,7 +39,9 @@ impl Session {
         let config = settings.config.read()?;
         let names_config = launch.holds(CONFIG_PLACEHOLDER);
         if names_config && config.is_none() {
-            return Err(BackendError::usage("{config} stands for a copy of a file; name it with --config FILE --key PATH"));
+            return Err(BackendError::usage(
+                "{config} stands for a copy of a file; name it with --config FILE --key PATH",
+            ));
         }
         let uses_tmp = launch.holds(TMP_PLACEHOLDER) || !settings.config.tmp_keys.is_empty();
         let workspace = Workspace::open(files, launch, uses_tmp, config.as_ref().map(|config| config.path.as_path()))?;

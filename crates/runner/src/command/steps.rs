@@ -51,7 +51,10 @@ impl Steps {
             *steps = line.steps.max(*steps);
             (self.ranks, self.batch) = (self.ranks.max(line.ranks), self.batch.max(line.batch));
             if let Some(seconds) = line.seconds {
-                self.seconds.entry(line.steps).and_modify(|slowest| *slowest = seconds.max(*slowest)).or_insert(seconds);
+                self.seconds
+                    .entry(line.steps)
+                    .and_modify(|slowest| *slowest = seconds.max(*slowest))
+                    .or_insert(seconds);
             }
             for peak in line.memory {
                 let kept = self.peaks.entry(peak.pool.clone()).or_insert(peak.clone());

@@ -67,7 +67,8 @@ impl HostMeter {
         let held = |meter: &Self| {
             sum.saturating_sub(meter.repeated_bytes) + code_bytes + meter.shared.bytes_beyond(meter.mapped_shared_bytes)
         };
-        let is_new_peak = |meter: &Self| held(meter) > meter.capacity_bytes.min(meter.peak_bytes + meter.peak_bytes / 32);
+        let is_new_peak =
+            |meter: &Self| held(meter) > meter.capacity_bytes.min(meter.peak_bytes + meter.peak_bytes / 32);
         if readings.len() < 2 {
             self.repeated_bytes = 0;
             self.mapped_shared_bytes = readings.iter().map(|reading| reading.shared_memory_bytes).sum();
@@ -80,7 +81,8 @@ impl HostMeter {
             }
         }
         let spike = readings.iter().filter_map(|reading| reading.spike_bytes).max();
-        self.peak_bytes = self.peak_bytes.max(held(self)).max(spike.filter(|_| self.kernel_peaks_are_fresh).unwrap_or(0));
+        self.peak_bytes =
+            self.peak_bytes.max(held(self)).max(spike.filter(|_| self.kernel_peaks_are_fresh).unwrap_or(0));
         held(self)
     }
 

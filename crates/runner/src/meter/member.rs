@@ -54,7 +54,8 @@ impl Member {
         let last = self.last.replace(now);
         // The record counts files too, and one that has been unmapped since cannot be taken off it.
         let kept_its_files = last.is_none_or(|last| last.file_bytes <= now.file_bytes + NOTABLE_BYTES);
-        let record = now.peak_bytes.filter(|_| kept_its_files && now.peak_bytes > last.and_then(|last| last.peak_bytes));
+        let record =
+            now.peak_bytes.filter(|_| kept_its_files && now.peak_bytes > last.and_then(|last| last.peak_bytes));
         Some(Reading {
             pid: self.pid,
             own_bytes: now.resident_bytes.saturating_sub(now.file_bytes),

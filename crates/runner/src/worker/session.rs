@@ -118,7 +118,8 @@ impl Session {
         settings.greeting.iter().for_each(|greeting| process.send(greeting));
         let mut description = await_ready(&mut process, deadlines)?;
         description.confirmations_fragment = settings.is_own();
-        if let Some(launcher) = launcher_in(launch).filter(|_| description.memory.is_empty() && !process.showed_work()) {
+        if let Some(launcher) = launcher_in(launch).filter(|_| description.memory.is_empty() && !process.showed_work())
+        {
             settings.budget.require_declared(&[], launcher)?;
         }
 

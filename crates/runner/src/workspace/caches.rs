@@ -72,7 +72,8 @@ impl Caches {
             }
             caches.folders.extend(usual);
         }
-        let own: Vec<_> = [Some(working_folder), home.as_deref()].into_iter().flatten().flat_map(fs::canonicalize).collect();
+        let own: Vec<_> =
+            [Some(working_folder), home.as_deref()].into_iter().flatten().flat_map(fs::canonicalize).collect();
         caches.folders = caches.folders.iter().flat_map(|cache| safe_parts(cache, &own)).collect();
         caches
     }

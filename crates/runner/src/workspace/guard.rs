@@ -47,7 +47,8 @@ impl Guard {
     pub(crate) fn spawn(&self, mut command: Command) -> io::Result<Child> {
         // Landlock binds the thread that asks and what that starts, so this process itself stays free.
         let spawn = || landlock::bind_this_thread(&self.open).and_then(|()| command.spawn());
-        let joined = std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, spawn).map(|it| it.join()));
+        let joined =
+            std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, spawn).map(|it| it.join()));
         joined?.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
@@ -112,6 +113,9 @@ mod tests {
         let guard = Guard { open: vec!["/dev".into(), "/tmp/a\")) (allow default".into()] };
         let profile = "(version 1) (allow default) (deny file-write*) \
                        (allow file-write* (subpath (param \"OPEN0\")) (subpath (param \"OPEN1\")))";
-        assert_eq!(guard.sandbox_arguments(), ["-D", "OPEN0=/dev", "-D", "OPEN1=/tmp/a\")) (allow default", "-p", profile]);
+        assert_eq!(
+            guard.sandbox_arguments(),
+            ["-D", "OPEN0=/dev", "-D", "OPEN1=/tmp/a\")) (allow default", "-p", profile]
+        );
     }
 }

@@ -33,7 +33,8 @@ const ALWAYS: &str = "*";
 const CONTAINERS: &str = "*' run '* | *' exec '* | *' start '* | *' up '* | *' apply '* | *' create '*";
 /// Programs whose arguments are another command.
 const WRAPPERS: [&str; 14] = [
-    "env", "time", "nice", "nohup", "timeout", "stdbuf", "taskset", "numactl", "setsid", "sudo", "sh", "bash", "zsh", "dash",
+    "env", "time", "nice", "nohup", "timeout", "stdbuf", "taskset", "numactl", "setsid", "sudo", "sh", "bash", "zsh",
+    "dash",
 ];
 const NOTE: &str = "launcher";
 
@@ -55,7 +56,10 @@ pub(crate) fn launcher_in(launch: &Launch) -> Option<&'static str> {
     let text = launch.args.iter().map(|arg| arg.to_string_lossy()).collect::<Vec<_>>().join(" ");
     // In each command of a shell's line, the program is the first word that is no wrapper, flag, number or variable.
     let leads_up = |word: &&str| {
-        WRAPPERS.contains(&name_of(word)) || *word == "exec" || word.contains('=') || !word.starts_with(is_start_of_name)
+        WRAPPERS.contains(&name_of(word))
+            || *word == "exec"
+            || word.contains('=')
+            || !word.starts_with(is_start_of_name)
     };
     let commands = text.split([';', '&', '|', '\n', '(']);
     commands.filter_map(|command| command.split_whitespace().find(|word| !leads_up(word))).find_map(launcher_named)

@@ -213,7 +213,10 @@ impl Guarded {
 /// Why no guard can protect `folder` from `launch`, if none can.
 fn obstacle(launch: &Launch, folder: &Path) -> Option<String> {
     let in_shared_memory = || {
-        SYSTEM_FOLDERS.iter().find(|open| folder.starts_with(open)).map(|open| format!("{open} has to stay open to them"))
+        SYSTEM_FOLDERS
+            .iter()
+            .find(|open| folder.starts_with(open))
+            .map(|open| format!("{open} has to stay open to them"))
     };
     launcher_in(launch).map(launchers::why_out_of_reach).or_else(guard::why_unavailable).or_else(in_shared_memory)
 }

@@ -100,7 +100,8 @@ impl Plan {
 
     fn mirror(&mut self, folder: &Path, allowance: Allowance) {
         self.entries.insert(folder.to_owned(), Entry::Folder);
-        let (folders, mut found): (Vec<_>, _) = self.children(folder).into_iter().partition(|it| it.file_type().is_dir());
+        let (folders, mut found): (Vec<_>, _) =
+            self.children(folder).into_iter().partition(|it| it.file_type().is_dir());
         self.entries.extend(folders.iter().map(|child| (child.path().to_owned(), Entry::Link)));
         let left = allowance.entries.saturating_sub(found.len());
         found.extend(self.small_folders(folders.into_iter().map(walkdir::DirEntry::into_path).collect(), left));

@@ -98,7 +98,8 @@ impl Shadow {
             }
         }
         // A program that writes one shard of a checkpoint goes on to the next.
-        let is_named = |file: &PathBuf| paths.iter().any(|it| it.parent() == file.parent() && it.extension() == file.extension());
+        let is_named =
+            |file: &PathBuf| paths.iter().any(|it| it.parent() == file.parent() && it.extension() == file.extension());
         let mut files: Vec<_> = self.plan.linked_files().filter(|(file, _)| !is_certain || is_named(file)).collect();
         files.sort_by_key(|(file, found)| (!paths.contains(file), std::cmp::Reverse(found.modified().ok())));
         let mut room = platform::free_bytes(&self.root) / 2;
@@ -146,7 +147,9 @@ impl Shadow {
             Some(Entry::Link) => platform::link(path, &place)?,
             Some(Entry::OwnLink(target)) => platform::link(target, &place)?,
             // A file that cannot be read, or for which there is no room, is still there for a trial to find.
-            Some(Entry::Copy) => copy(path, &place).or_else(|_| remove(&place).and_then(|()| platform::link(path, &place)))?,
+            Some(Entry::Copy) => {
+                copy(path, &place).or_else(|_| remove(&place).and_then(|()| platform::link(path, &place)))?
+            }
         }
         self.made.extend(Stamp::of(&place).map(|stamp| (path.to_owned(), stamp)));
         Ok(())

@@ -62,8 +62,11 @@ impl<'a> Session<'a> {
         (self.observe)(Event::Trying(&trial));
         self.backend.set_deadlines(deadlines);
         let started = Instant::now();
-        let outcome =
-            self.backend.run(&trial).map_err(|error| SearchError::Backend { size: Some(trial.size), error })?;
+        let smaller_passed = policy.bounds().passed.is_some_and(|passed| passed < trial.size);
+        let outcome = self.backend.run(&trial).or_else(|error| {
+            let limit = policy.blame_size(&error).filter(|_| smaller_passed);
+            limit.ok_or(SearchError::Backend { size: Some(trial.size), error, report: None })
+        })?;
         if outcome == Outcome::Cancelled {
             return Err(cancelled(self.search));
         }

@@ -95,7 +95,7 @@ proptest! {
 
     #[test]
     fn no_hint_changes_the_answer(limit in 0..3000_u64, passed in any_size(), failed in any_size(), slope: Option<f64>) {
-        let hint = Hint { passed, failed, slope };
+        let hint = Hint { passed, failed, slope, peak_bytes: None };
         let (fresh, hinted) = (run(&exact(), gpu(), linear(limit)), after(&exact(), Some(hint), linear(limit)));
         prop_assert_eq!(answer(&hinted), answer(&fresh));
     }

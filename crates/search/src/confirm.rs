@@ -1,0 +1,93 @@
+//! Chooses the next confirmation, once the limit is found.
+
+use batchfit_backend::{Description, Purpose};
+
+use crate::creep::{self, Creep, LONGER};
+use crate::leak::{self, Finding};
+use crate::{Search, TrialRecord, doubt, recommend};
+
+pub(crate) struct Confirmations<'a> {
+    pub search: &'a Search,
+    pub trials: &'a [TrialRecord],
+    pub description: &'a Description,
+    /// Whether a size has both failed and passed.
+    pub overruled: bool,
+}
+
+impl<'a> Confirmations<'a> {
+    /// The size and the steps of the next one. `candidate` is the size to try if none has passed.
+    pub(crate) fn next(&self, candidate: Option<u64>) -> Option<(u64, u32)> {
+        let Self { search, trials, description, .. } = *self;
+        let usual = search.confirm_steps();
+        let mut steps = self.runs().map(|trial| trial.steps).fold(usual, u32::max);
+        if search.confirm_steps.is_none() && self.runs_disagree() {
+            steps = creep::longest_steps(search);
+        }
+        let Some(size) = self.confirmed() else { return Some((candidate?, steps)) };
+        // A longer run has had the time to show its worst.
+        let is_narrow = steps == usual && creep::ate_the_headroom(search, trials, &description.memory);
+        if let Some(smaller) = recommend::step_below(search, trials, size).filter(|_| is_narrow) {
+            return Some((smaller, steps));
+        }
+        if search.confirm_steps.is_some() {
+            return None;
+        }
+        match self.finding() {
+            Some(Finding::Needs(steps)) => Some((size, steps)),
+            Some(_) => None,
+            None if self.longest_run(size)?.steps < steps => Some((size, steps)),
+            None => {
+                let longer = steps.saturating_mul(LONGER);
+                (longer > steps && longer <= creep::longest_steps(search) && self.may_fill(longer))
+                    .then_some((size, longer))
+            }
+        }
+    }
+
+    /// The size of the last trial, if that is a confirmation that passed.
+    pub(crate) fn confirmed(&self) -> Option<u64> {
+        self.trials.last().filter(|trial| trial.purpose == Purpose::Confirm && trial.fits()).map(|trial| trial.size)
+    }
+
+    /// The growth that no size outlasts, if there is one.
+    pub(crate) fn leak(&self) -> Option<Creep<'a>> {
+        match self.finding()? {
+            Finding::Leaks(creep) => Some(creep),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn runs_disagree(&self) -> bool {
+        self.overruled || doubt::runs_disagree(self.search, self.trials, &self.description.memory)
+    }
+
+    fn runs(&self) -> impl Iterator<Item = &'a TrialRecord> + use<'a> {
+        self.trials.iter().filter(|trial| trial.purpose == Purpose::Confirm)
+    }
+
+    fn longest_run(&self, size: u64) -> Option<&'a TrialRecord> {
+        self.runs().filter(|trial| trial.size == size).max_by_key(|trial| trial.steps)
+    }
+
+    /// Whether the last confirmation showed growth that a run of so many `steps` should look into.
+    fn may_fill(&self, steps: u32) -> bool {
+        let Self { search, trials, description, .. } = *self;
+        let is_growing = |creep: Creep<'_>| {
+            self.runs().count() > 1 && steps == creep::longest_steps(search) || creep.matters(search, steps)
+        };
+        creep::seen(search, trials, &description.memory).is_some_and(is_growing)
+            || leak::is_suspected(trials, description)
+    }
+
+    /// `None` unless the confirmed size has passed the longest run, and held more there than in a shorter one.
+    fn finding(&self) -> Option<Finding<'a>> {
+        let Self { search, trials, description, .. } = *self;
+        let size = self.confirmed().filter(|_| search.confirm_steps.is_none() && search.required.is_none())?;
+        let is_longest = |it: &TrialRecord| {
+            (it.purpose, it.size, it.steps) == (Purpose::Confirm, size, creep::longest_steps(search))
+        };
+        let longest = trials.iter().rposition(is_longest)?;
+        creep::seen(search, &trials[..=longest], &description.memory)?;
+        Some(leak::judge(search, trials, &description.memory, size))
+    }
+}

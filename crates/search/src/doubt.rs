@@ -1,0 +1,55 @@
+//! Notices trials that cannot be taken at their word.
+
+use batchfit_backend::{Outcome, Pool, Purpose};
+
+use crate::guide::{Guide, share};
+use crate::{Search, TrialRecord, creep};
+
+/// Readings that foresee less than this share at a size do not explain its running out of memory.
+const EXPLAINED_SHARE: f64 = 0.8;
+/// Runs that differ by less than this share of a pool differ by their allocator's whims.
+const DISAGREEMENT: f64 = 0.05;
+
+/// Whether the failure at `size`, on which the limit rests, should be run again in a fresh process. Another job may have
+/// filled the device for a moment, or an earlier failure may have stranded memory in the worker.
+pub(crate) fn needs_second_run(search: &Search, trials: &[TrialRecord], pools: &[Pool], size: u64) -> bool {
+    let mut runs = trials.iter().filter(|trial| trial.size == size);
+    let (Some(Outcome::OutOfMemory(failure)), None) = (runs.next().map(|trial| &trial.outcome), runs.next()) else {
+        return false;
+    };
+    let explains = |trials| Guide::new(search, trials, pools).size_at(EXPLAINED_SHARE).map(|at| at <= size as f64);
+    if failure.doubtful {
+        // What was stranded is in the later readings too.
+        let before_any_failure = trials.iter().take_while(|trial| trial.fits()).count();
+        return explains(&trials[..before_any_failure]) != Some(true);
+    }
+    explains(trials) == Some(false)
+}
+
+pub(crate) fn is_doubtful(trial: &TrialRecord) -> bool {
+    trial.outcome.failure().is_some_and(|failure| failure.doubtful)
+}
+
+/// Whether steps of one size take different memory, as with inputs of random size. A few of them then prove little.
+pub(crate) fn runs_disagree(search: &Search, trials: &[TrialRecord], pools: &[Pool]) -> bool {
+    let (searched, confirmations): (Vec<_>, Vec<_>) = trials.iter().partition(|it| it.purpose == Purpose::Search);
+    let in_pool = |pool: &Pool| {
+        let used = |trial: &TrialRecord| Some(share(pool, trial.outcome.measurement()?.peak_bytes(&pool.name)?));
+        let falls = |small: &&TrialRecord, large: &&TrialRecord| {
+            small.size <= large.size && used(small).zip(used(large)).is_some_and(|(a, b)| a - b > DISAGREEMENT)
+        };
+        let strays = |long: &&TrialRecord| {
+            let short = creep::in_a_shorter_run(search, &trials[..searched.len()], long, used);
+            short.zip(used(long)).is_some_and(|((_, short), long)| long - short > DISAGREEMENT)
+        };
+        // The host's allocator holds more in any longer run, and then settles.
+        searched.iter().any(|small| searched.iter().any(|large| falls(small, large)))
+            || (pool.name != Pool::HOST && confirmations.iter().any(strays))
+    };
+    let fills_host = |trial: &&TrialRecord| {
+        let on_host = trial.outcome.measurement().and_then(|pass| pass.peak_bytes(Pool::HOST));
+        on_host.is_some() && on_host == trial.peak_bytes && trial.peak_share >= Some(EXPLAINED_SHARE)
+    };
+    let ran_out = |trial: &&TrialRecord| matches!(trial.outcome, Outcome::OutOfMemory(_));
+    pools.iter().any(in_pool) || (confirmations.iter().any(ran_out) && !searched.iter().any(fills_host))
+}

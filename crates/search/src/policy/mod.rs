@@ -1,0 +1,226 @@
+//! The search as a state machine: ask for a trial, run it, tell its outcome.
+
+mod choosing;
+mod reporting;
+
+use std::time::Duration;
+
+use batchfit_backend::{BackendError, Description, ErrorKind, Failure, Outcome, Peak, Pool, Purpose, Trial, verdict};
+use batchfit_spec::ShapeSpec;
+use bytesize::ByteSize;
+
+use crate::bounds::Bounds;
+use crate::guide::{Guide, share};
+use crate::{Search, SearchError, Stopped, TrialRecord, doubt};
+
+/// Decides which size to try next. It is a function of the trials so far, so a search can be replayed from its log.
+///
+/// ```
+/// # mod batchfit { pub use {batchfit_backend::*, batchfit_search::*}; }
+/// use std::time::Duration;
+/// use batchfit::{Description, Failure, Measurement, Outcome, Policy, Search};
+///
+/// let mut policy = Policy::new(&Search::new().with_tolerance(0.0), Description::new())?;
+/// while let Some(trial) = policy.ask(Duration::ZERO)? {
+///     let outcome = match trial.size {
+///         ..=100 => Outcome::Fits(Measurement::new()),
+///         _ => Outcome::OutOfMemory(Failure::new("full")),
+///     };
+///     policy.tell(&trial, outcome, Duration::ZERO);
+/// }
+/// let report = policy.report();
+/// assert_eq!((report.largest, report.recommended), (Some(100), Some(90)));
+/// # Ok::<(), batchfit_search::SearchError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Policy {
+    search: Search,
+    description: Description,
+    shapes: Option<ShapeSpec>,
+    /// Every trial, for the report.
+    log: Vec<TrialRecord>,
+    /// Those that count: without the failures that a fresh run has overruled, and those that a stale hint chose.
+    trials: Vec<TrialRecord>,
+    /// Trials that only look for a sign that the size does something.
+    controls: Vec<TrialRecord>,
+    /// How many trials found the limit, once it is found. Timing and confirmation follow.
+    searched: Option<usize>,
+    cut_short: Option<Stopped>,
+    /// A profile takes many limits, and checks them together in its own way.
+    checks_limit: bool,
+    overruled: bool,
+    /// Whether the worker has been seen to lose memory when it fails.
+    strands: bool,
+}
+
+impl Policy {
+    /// Starts a search of the backend that gave `description`.
+    pub fn new(search: &Search, description: Description) -> Result<Self, SearchError> {
+        let shapes = search.check(description.signature.as_ref())?;
+        let mut policy = Self { shapes, checks_limit: true, ..Self::without_inputs(search, description) };
+        policy.search.hint = search.recall.as_ref().and_then(|recall| (recall.0)(&policy.description));
+        Ok(policy)
+    }
+
+    pub(crate) fn without_inputs(search: &Search, description: Description) -> Self {
+        let (log, trials, controls, shapes, searched, cut_short, checks_limit, overruled, strands) = Default::default();
+        Self {
+            search: search.clone(),
+            description,
+            shapes,
+            log,
+            trials,
+            controls,
+            searched,
+            cut_short,
+            checks_limit,
+            overruled,
+            strands,
+        }
+    }
+
+    /// The next trial, or `None` when the search is over. `elapsed` is the time since it began.
+    pub fn ask(&mut self, elapsed: Duration) -> Result<Option<Trial>, SearchError> {
+        let Some(mut trial) = self.next().filter(|_| self.cut_short.is_none()) else { return Ok(None) };
+        if self.search.time_limit.is_some_and(|limit| elapsed >= limit) {
+            self.cut_short = Some(Stopped::TimeLimit);
+            return Ok(None);
+        }
+        let inputs = self.shapes.as_ref().map(|shapes| shapes.resolve(trial.size)).transpose()?.unwrap_or_default();
+        trial.times_longer = trial.steps.div_ceil(self.search.steps);
+        trial.afresh |= self.strands && self.log.last().is_some_and(|last| !last.fits());
+        Ok(Some(trial.with_mode(self.search.mode).with_inputs(inputs)))
+    }
+
+    /// Records what a trial showed, and how long it took.
+    pub fn tell(&mut self, trial: &Trial, outcome: Outcome, took: Duration) -> &TrialRecord {
+        let is_control = self.control().is_some();
+        self.learn_pools(&outcome);
+        let fullest = self.fullest_pool(&outcome);
+        let (peak_bytes, peak_share) = fullest.map(|(pool, peak)| (peak, share(pool, peak))).unzip();
+        let outcome = match fullest {
+            // Some drivers spill to the host instead of failing, and a budget may lie below the device's own limit.
+            Some((pool, peak)) if peak > pool.capacity_bytes => Outcome::OutOfMemory(Failure::new(format!(
+                "the peak is {} above the {} that {} may hold",
+                ByteSize(peak - pool.capacity_bytes),
+                ByteSize(pool.capacity_bytes),
+                pool.name
+            ))),
+            _ => self.too_slow(&outcome).unwrap_or(outcome),
+        };
+        let (size, purpose, steps, seconds) = (trial.size, trial.purpose, trial.steps, took.as_secs_f64());
+        let record = TrialRecord { size, purpose, steps, outcome, peak_bytes, peak_share, seconds };
+        if is_control {
+            self.controls.push(record);
+            return &self.controls[self.controls.len() - 1];
+        }
+        self.count(record.clone(), trial.afresh);
+        self.log.push(record);
+        let is_found = self.search_end().is_some() && self.second_run().is_none();
+        self.searched = self.searched.or(is_found.then_some(self.trials.len()));
+        &self.log[self.log.len() - 1]
+    }
+
+    fn count(&mut self, record: TrialRecord, ran_afresh: bool) {
+        if self.trials.is_empty() && self.search.hint.is_some_and(|hint| hint.is_stale(&record)) {
+            self.forget_hint();
+            return;
+        }
+        let is_overruled =
+            |trial: &TrialRecord| ran_afresh && record.fits() && trial.size == record.size && !trial.fits();
+        if let Some(failure) = self.trials.iter().find(|trial| is_overruled(trial)) {
+            (self.overruled, self.strands) = (true, self.strands || doubt::is_doubtful(failure));
+            self.trials.retain(|trial| !(is_overruled(trial) || (self.strands && doubt::is_doubtful(trial))));
+        }
+        self.trials.push(record);
+    }
+
+    /// Begins again as a search with no cache would, and says whether that is anything new.
+    pub(crate) fn forget_hint(&mut self) -> bool {
+        let had_hint = self.search.hint.take().is_some();
+        if had_hint {
+            (self.trials, self.controls, self.searched) = Default::default();
+        }
+        had_hint
+    }
+
+    /// The outcome that the error of the trial just asked for stands for, if the size may be its cause.
+    pub(crate) fn blame_size(&self, error: &BackendError) -> Option<Outcome> {
+        let words = Some(error.shareable()).filter(|_| error.kind() == ErrorKind::Workload)?;
+        // A kernel that counts in 32 bits reads past its tensor. A control's error shows all that it was run for.
+        let line = verdict::illegal_access(words).or_else(|| self.control().and(words.lines().next_back()))?;
+        Some(Outcome::SizeLimit(Failure::suspected(line.trim())))
+    }
+
+    /// Ends the search at the user's request.
+    pub fn interrupt(&mut self) {
+        self.cut_short(Stopped::Interrupted);
+    }
+
+    pub(crate) fn cut_short(&mut self, why: Stopped) {
+        if self.next().is_some()
+            || self.log.iter().chain(&self.controls).any(|trial| trial.outcome == Outcome::Cancelled)
+        {
+            self.cut_short.get_or_insert(why);
+        }
+    }
+
+    pub(crate) fn shapes(&self) -> Option<&ShapeSpec> {
+        self.shapes.as_ref()
+    }
+
+    pub(crate) fn description(&self) -> &Description {
+        &self.description
+    }
+
+    pub(crate) fn bounds(&self) -> Bounds {
+        Bounds::of(&self.trials, self.search.min)
+    }
+
+    fn search_trials(&self) -> &[TrialRecord] {
+        &self.trials[..self.searched.unwrap_or(self.trials.len())]
+    }
+
+    fn timed_trials(&self) -> &[TrialRecord] {
+        let later = &self.trials[self.search_trials().len()..];
+        &later[..later.partition_point(|trial| trial.purpose == Purpose::Search)]
+    }
+
+    fn too_slow(&self, outcome: &Outcome) -> Option<Outcome> {
+        let (seconds, most) = (outcome.measurement()?.step_seconds()?, self.search.max_step_time?);
+        let failure = Failure::new(format!("a step took {seconds:.3} s, and may take {most:?}"));
+        (seconds > most.as_secs_f64()).then_some(Outcome::TimedOut(failure))
+    }
+
+    fn guide(&self) -> Guide {
+        Guide::new(&self.search, self.search_trials(), &self.description.memory)
+    }
+
+    fn model_limit(&self) -> Option<u64> {
+        self.shapes()?.max_size()
+    }
+
+    /// The largest size that may be tried.
+    fn max(&self) -> u64 {
+        let most = self.search.max().min(self.model_limit().unwrap_or(u64::MAX));
+        self.search.allowed_up_to(most).unwrap_or(0)
+    }
+
+    fn learn_pools(&mut self, outcome: &Outcome) {
+        for peak in outcome.measurement().iter().flat_map(|pass| &pass.memory) {
+            if let Some(capacity) = peak.capacity_bytes.filter(|_| self.description.pool(&peak.pool).is_none()) {
+                self.description.memory.push(Pool::new(&peak.pool, capacity));
+            }
+        }
+    }
+
+    fn fullest_pool(&self, outcome: &Outcome) -> Option<(&Pool, u64)> {
+        let in_pool = |peak: &Peak| Some((self.description.pool(&peak.pool)?, peak.peak_bytes));
+        outcome
+            .measurement()?
+            .memory
+            .iter()
+            .filter_map(in_pool)
+            .max_by(|a, b| share(a.0, a.1).total_cmp(&share(b.0, b.1)))
+    }
+}
