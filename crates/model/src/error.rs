@@ -55,6 +55,12 @@ pub enum ModelError {
     #[error("{model} is not in the cache, and {problem}, or give the path of its config.json")]
     #[non_exhaustive]
     Unreachable { model: String, problem: String },
+
+    /// The user ended a wait for the hub.
+    #[doc(hidden)]
+    #[error("{model}: the wait for the hub was interrupted")]
+    #[non_exhaustive]
+    Interrupted { model: String },
 }
 
 /// Shortens text from a file or a server, so that a message stays one readable line.

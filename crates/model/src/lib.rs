@@ -42,6 +42,8 @@ pub use blueprint::{Activation, Blueprint, Head, Norm, Positions};
 pub use config::ModelConfig;
 pub use error::ModelError;
 #[doc(hidden)]
+pub use hub::HubObserver;
+#[doc(hidden)]
 pub use hub::settings::cache_folder;
 pub use model::Model;
 #[doc(hidden)]

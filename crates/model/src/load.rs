@@ -72,6 +72,7 @@ fn with_config(config: &ModelConfig, store: &Store) -> Result<Model, ModelError>
         Err(ModelError::Source { problem, .. }) => {
             model.warnings.push(format!("only the config was used, because {problem}"));
         }
+        Err(error @ ModelError::Interrupted { .. }) => return Err(error),
         Err(error) => model.warnings.push(format!("only the config was used: {error}")),
     }
     Ok(model)

@@ -14,10 +14,20 @@ impl Model {
     ///
     /// When the name is neither a preset nor a hub id, or the hub's model cannot be read.
     pub fn from_name(name: &str) -> Result<Self, ModelError> {
+        Self::from_name_on(name, Hub::from_env)
+    }
+
+    /// As [`Model::from_name`], without the hub token and without the caches that it may have filled.
+    #[doc(hidden)]
+    pub fn from_public_name(name: &str) -> Result<Self, ModelError> {
+        Self::from_name_on(name, || Hub::from_env().anonymous())
+    }
+
+    fn from_name_on(name: &str, hub: fn() -> Hub) -> Result<Self, ModelError> {
         if let Some((preset, text)) = presets::find(name) {
             return Self::from_config(&ModelConfig::from_json(preset, text)?);
         }
-        let on_hub = |id| Store::Hub(Box::new(Hub::from_env()), id);
+        let on_hub = |id| Store::Hub(Box::new(hub()), id);
         if let Some((id, file)) = HubId::parse_with_file(name)
             && let Some(format) = Format::from_name(&file)
         {

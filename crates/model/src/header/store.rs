@@ -22,7 +22,11 @@ impl Store {
     }
 
     /// Reads all of a small file.
-    pub(crate) fn read<T>(&self, file: &str, parse: impl Fn(&[u8]) -> Result<T, ModelError>) -> Result<T, ModelError> {
+    pub(crate) fn read<T: Send>(
+        &self,
+        file: &str,
+        parse: impl Fn(&[u8]) -> Result<T, ModelError> + Sync,
+    ) -> Result<T, ModelError> {
         match self {
             Self::Folder(folder) => {
                 let path = folder.join(file);
@@ -33,10 +37,10 @@ impl Store {
     }
 
     /// Reads as much of a file as `parse` asks for.
-    pub(super) fn read_start<T>(
+    pub(super) fn read_start<T: Send>(
         &self,
         file: &str,
-        parse: impl Fn(&mut Input) -> Result<T, Problem>,
+        parse: impl Fn(&mut Input) -> Result<T, Problem> + Sync,
     ) -> Result<T, ModelError> {
         let parse = |reader: &mut dyn Read, size| {
             parse(&mut Input::new(reader, size)).map_err(|problem| self.refuse(file, problem))

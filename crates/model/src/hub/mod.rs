@@ -1,22 +1,25 @@
 //! Fetches a small file of a model, or the start of a large one, from the Hugging Face hub, or from a cache.
 
 mod cache;
+mod fetch;
 mod id;
 mod range;
+mod redirect;
 pub(crate) mod settings;
 #[cfg(test)]
 mod tests;
 
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ureq::config::RedirectAuthHeaders;
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
 use self::cache::Cache;
+use self::fetch::Fetch;
+pub use self::fetch::HubObserver;
 pub(crate) use self::id::HubId;
 use self::range::Ranges;
 use crate::error::excerpt;
@@ -30,34 +33,41 @@ const LISTING: &str = ".files.json";
 pub(crate) struct Hub {
     endpoint: String,
     token: Option<String>,
+    /// Whether the user's token and caches are withheld from whoever asks.
+    is_anonymous: bool,
     /// The variable that forbids the network, if one does.
     offline: Option<&'static str>,
     timeout: Duration,
     proxy: Option<Proxy>,
     cache: Cache,
+    first_pause: Duration,
+    /// How much longer pauses between tries may take, in all.
+    patience: Mutex<Duration>,
+    slow_after: Duration,
+    observer: Option<HubObserver>,
 }
 
 impl Hub {
     /// Reads `file` through `parse`. Only what parses is cached, so a proxy's login page never is.
-    pub(crate) fn read<T>(
+    pub(crate) fn read<T: Send>(
         &self,
         id: &HubId,
         file: &str,
-        parse: impl Fn(&[u8]) -> Result<T, ModelError>,
+        parse: impl Fn(&[u8]) -> Result<T, ModelError> + Sync,
     ) -> Result<T, ModelError> {
         self.read_from(id, &id.file_path(file), file, parse)
     }
 
     /// Hands `parse` the file and its size, and fetches little more than it reads.
-    pub(crate) fn read_start<T>(
+    pub(crate) fn read_start<T: Send>(
         &self,
         id: &HubId,
         file: &str,
-        parse: impl Fn(&mut dyn Read, u64) -> Result<T, ModelError>,
+        parse: impl Fn(&mut dyn Read, u64) -> Result<T, ModelError> + Sync,
     ) -> Result<T, ModelError> {
         let cached = || self.cache.starts(id, file).find_map(|(mut start, size)| parse(&mut start, size).ok());
-        fetch_or_recall(id, cached, || {
-            let mut ranges = Ranges::open(self, id, file)?;
+        self.fetch_or_recall(id, file, cached, |fetch| {
+            let mut ranges = Ranges::open(fetch)?;
             let size = ranges.size;
             let parsed = parse(&mut ranges, size).map_err(|error| ranges.failure.take().unwrap_or(error))?;
             let _ = self.cache.store_start(id, file, size, &ranges.received);
@@ -87,16 +97,16 @@ impl Hub {
         self.offline.get_or_insert("an earlier failure");
     }
 
-    fn read_from<T>(
+    fn read_from<T: Send>(
         &self,
         id: &HubId,
         path: &str,
         file: &str,
-        parse: impl Fn(&[u8]) -> Result<T, ModelError>,
+        parse: impl Fn(&[u8]) -> Result<T, ModelError> + Sync,
     ) -> Result<T, ModelError> {
         let cached = || self.cache.copies(id, file).find_map(|bytes| parse(&bytes).ok());
-        fetch_or_recall(id, cached, || {
-            let response = self.get(&self.agent(), id, path, None)?;
+        self.fetch_or_recall(id, file, cached, |fetch| {
+            let response = fetch.get(path, None)?;
             if response.status() != 200 {
                 return Err(self.refusal(id, file, &response));
             }
@@ -109,29 +119,47 @@ impl Hub {
         })
     }
 
-    fn get(&self, agent: &Agent, id: &HubId, path: &str, range: Option<&str>) -> Result<Response<Body>, ModelError> {
+    /// A cached commit needs no request. Otherwise the cache stands in for a hub that fails.
+    fn fetch_or_recall<T: Send>(
+        &self,
+        id: &HubId,
+        file: &str,
+        cached: impl Fn() -> Option<T> + Sync,
+        work: impl FnOnce(&Fetch) -> Result<T, ModelError> + Send,
+    ) -> Result<T, ModelError> {
+        if id.is_pinned()
+            && let Some(parsed) = cached()
+        {
+            return Ok(parsed);
+        }
+        // A model that has no config is cached as the list of its files, and their headers.
+        let is_cached =
+            || cached().is_some() || (file == CONFIG_FILE && self.cache.copies(id, LISTING).next().is_some());
+        match self.fetch(id, file, &is_cached, work) {
+            Err(error @ (ModelError::NotOnHub { .. } | ModelError::Field { .. } | ModelError::Interrupted { .. })) => {
+                Err(error)
+            }
+            Err(error) => cached().ok_or(error),
+            parsed => parsed,
+        }
+    }
+
+    fn check_settings(&self, id: &HubId) -> Result<(), ModelError> {
         if let Some(variable) = self.offline {
             return Err(ModelError::Unreachable {
                 model: id.to_string(),
                 problem: format!("{variable} forbids the network. Unset it for one run"),
             });
         }
-        let mut request = agent.get(format!("{}/{path}", self.endpoint));
-        if let Some(range) = range {
-            request = request.header("Range", range).header("Accept-Encoding", "identity");
+        if self.token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(ModelError::AccessDenied {
+                model: id.to_string(),
+                problem: "the hub token holds spaces or other characters that no token has. \
+                          Set HF_TOKEN to the token alone"
+                    .into(),
+            });
         }
-        if let Some(token) = &self.token {
-            if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(ModelError::AccessDenied {
-                    model: id.to_string(),
-                    problem: "the hub token holds spaces or other characters that no token has. \
-                              Set HF_TOKEN to the token alone"
-                        .into(),
-                });
-            }
-            request = request.header("Authorization", format!("Bearer {token}"));
-        }
-        request.call().map_err(|error| self.network_failure(id, error))
+        Ok(())
     }
 
     fn agent(&self) -> Agent {
@@ -147,8 +175,8 @@ impl Hub {
             .proxy(self.proxy.clone())
             .timeout_global(Some(self.timeout))
             .http_status_as_error(false)
-            // Renamed models redirect within the hub and still need the token; a CDN must not see it.
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            // `follow` does this, so that it decides where the token goes.
+            .max_redirects(0)
             .user_agent(concat!("batchfit/", env!("CARGO_PKG_VERSION")))
             .build()
             .new_agent()
@@ -180,6 +208,7 @@ impl Hub {
         let hub = self.shown_endpoint();
         let sign_in = match self.token {
             Some(_) => "check that your token (HF_TOKEN or `hf auth login`) is valid and may read it",
+            None if self.is_anonymous => "open the link that `batchfit serve` printed, whose key unlocks your token",
             None => "set HF_TOKEN or run `hf auth login`",
         };
         let denied = |problem| ModelError::AccessDenied { model: id.to_string(), problem };
@@ -213,23 +242,5 @@ impl Hub {
                 problem: format!("{hub} answered with HTTP {status}. Try again later"),
             },
         }
-    }
-}
-
-/// A cached commit needs no request. Otherwise the cache stands in for a hub that fails.
-fn fetch_or_recall<T>(
-    id: &HubId,
-    cached: impl Fn() -> Option<T>,
-    fetch: impl FnOnce() -> Result<T, ModelError>,
-) -> Result<T, ModelError> {
-    if id.is_pinned()
-        && let Some(parsed) = cached()
-    {
-        return Ok(parsed);
-    }
-    match fetch() {
-        Err(error @ (ModelError::NotOnHub { .. } | ModelError::Field { .. })) => Err(error),
-        Err(error) => cached().ok_or(error),
-        parsed => parsed,
     }
 }

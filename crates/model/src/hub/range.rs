@@ -2,9 +2,9 @@
 
 use std::io::{self, Read, Take};
 
-use ureq::{Agent, BodyReader};
+use ureq::BodyReader;
 
-use super::{Hub, HubId};
+use super::Fetch;
 use crate::ModelError;
 
 /// Enough for most safetensors headers. Later ranges grow, since a GGUF header holds a tokenizer.
@@ -14,10 +14,7 @@ const LARGEST_RANGE: u64 = 2 << 20;
 const MAX_REQUESTS: usize = 72;
 
 pub(super) struct Ranges<'a> {
-    hub: &'a Hub,
-    id: &'a HubId,
-    file: &'a str,
-    agent: Agent,
+    fetch: &'a Fetch<'a>,
     body: Option<Take<BodyReader<'static>>>,
     /// Whether the server ignored the range. The file then streams, and is dropped where the header ends.
     is_streaming: bool,
@@ -31,12 +28,9 @@ pub(super) struct Ranges<'a> {
 }
 
 impl<'a> Ranges<'a> {
-    pub(super) fn open(hub: &'a Hub, id: &'a HubId, file: &'a str) -> Result<Self, ModelError> {
+    pub(super) fn open(fetch: &'a Fetch<'a>) -> Result<Self, ModelError> {
         let mut ranges = Self {
-            hub,
-            id,
-            file,
-            agent: hub.agent(),
+            fetch,
             body: None,
             is_streaming: false,
             requests: 0,
@@ -49,7 +43,8 @@ impl<'a> Ranges<'a> {
     }
 
     fn request(&mut self, length: u64) -> Result<(), ModelError> {
-        let (hub, id, start) = (self.hub, self.id, self.received.len() as u64);
+        let Fetch { hub, id, file, .. } = *self.fetch;
+        let start = self.received.len() as u64;
         let misbehaving = || ModelError::Unreachable {
             model: id.to_string(),
             problem: format!("{} did not send the bytes that were asked for. Check HF_ENDPOINT", hub.shown_endpoint()),
@@ -59,7 +54,7 @@ impl<'a> Ranges<'a> {
             return Err(misbehaving());
         }
         let range = format!("bytes={start}-{}", start + length - 1);
-        let response = hub.get(&self.agent, id, &id.file_path(self.file), Some(&range))?;
+        let response = self.fetch.get(&id.file_path(file), Some(&range))?;
         match response.status().as_u16() {
             206 => {
                 let range = response.headers().get("content-range").and_then(|value| value.to_str().ok());
@@ -76,7 +71,7 @@ impl<'a> Ranges<'a> {
                 (self.body, self.is_streaming) = (Some(body), true);
             }
             416 => (self.size, self.body) = (start, None),
-            _ => return Err(hub.refusal(id, self.file, &response)),
+            _ => return Err(hub.refusal(id, file, &response)),
         }
         Ok(())
     }
@@ -84,7 +79,8 @@ impl<'a> Ranges<'a> {
     fn fill(&mut self, buffer: &mut [u8]) -> Result<usize, ModelError> {
         loop {
             let Some(body) = &mut self.body else { return Ok(0) };
-            let count = body.read(buffer).map_err(|error| self.hub.network_failure(self.id, error.into()))?;
+            let count =
+                body.read(buffer).map_err(|error| self.fetch.hub.network_failure(self.fetch.id, error.into()))?;
             self.received.extend_from_slice(&buffer[..count]);
             let position = self.received.len() as u64;
             if count > 0 || buffer.is_empty() || self.is_streaming || position >= self.size {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use batchfit_files::expand_home;
 use etcetera::BaseStrategy;
 
-use super::Hub;
 use super::cache::Cache;
+use super::{Hub, fetch};
 use crate::json;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
@@ -33,7 +33,18 @@ impl Hub {
     pub(crate) fn from_env() -> Self {
         let settings =
             Self::from_variables(|name| std::env::var(name).ok(), etcetera::home_dir().ok(), platform_cache());
-        Self { proxy: ureq::Proxy::try_from_env(), ..settings }
+        Self { proxy: ureq::Proxy::try_from_env(), observer: fetch::OBSERVER.get().copied(), ..settings }
+    }
+
+    /// Sends no token. The usual caches do not record which files took one, so this keeps a cache of its own.
+    pub(crate) fn anonymous(self) -> Self {
+        let cache = Cache { standard: None, own: self.cache.own.map(|folder| folder.join("anonymous")) };
+        Self { token: None, is_anonymous: true, cache, ..self }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn with_short_pauses(self) -> Self {
+        Self { first_pause: Duration::from_millis(1), ..self }
     }
 
     pub(crate) fn from_variables(
@@ -62,6 +73,7 @@ impl Hub {
                 .or_else(|| variable("HUGGING_FACE_HUB_TOKEN"))
                 .or_else(saved_token)
                 .filter(|_| !is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN")),
+            is_anonymous: false,
             offline: ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().find(|v| is_set(v)),
             timeout: variable("HF_HUB_DOWNLOAD_TIMEOUT")
                 .and_then(|seconds| seconds.parse::<f64>().ok())
@@ -72,6 +84,10 @@ impl Hub {
                 standard: path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE")).or_else(|| in_hf_home("hub")),
                 own: own_cache.map(|folder| folder.join("hub")),
             },
+            first_pause: fetch::FIRST_PAUSE,
+            patience: fetch::PATIENCE.into(),
+            slow_after: fetch::SLOW_AFTER,
+            observer: None,
         }
     }
 }

@@ -1,14 +1,16 @@
 //! The client against a hub that each test starts on the loopback interface.
 
+use std::cell::RefCell;
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
+use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 
-use super::{Hub, HubId};
+use super::{Hub, HubId, HubObserver};
 use crate::{Blueprint, ModelConfig, ModelError};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
@@ -33,7 +35,10 @@ struct World {
 impl World {
     /// Gives the replies in turn, and then hangs up on every request.
     fn serving(replies: &[String]) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::on(TcpListener::bind("127.0.0.1:0").unwrap(), replies)
+    }
+
+    fn on(listener: TcpListener, replies: &[String]) -> Self {
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         let (sender, requests) = channel();
         let mut replies = Vec::from(replies).into_iter();
@@ -56,7 +61,7 @@ impl World {
             found.map(|(_, value)| value.to_string())
         };
         let home = self.home.path();
-        Hub::from_variables(lookup, Some(home.into()), Some(home.join("platform")))
+        Hub::from_variables(lookup, Some(home.into()), Some(home.join("platform"))).with_short_pauses()
     }
 
     fn layers(&self, id: &str, variables: &[(&str, &str)]) -> Result<usize, ModelError> {
@@ -171,17 +176,145 @@ fn the_token_comes_from_the_variable_and_then_from_the_file() {
     assert!(broken.contains("HF_TOKEN") && !broken.contains("hf_a"), "{broken}");
 }
 
+fn redirect(location: &str) -> String {
+    reply(&format!("302 Found\r\nLocation: {location}"), "Found")
+}
+
 #[test]
 fn the_token_follows_a_redirect_only_within_the_hub() {
+    for prefix in ["http://127.0.0.1", "//127.0.0.1", "http://localhost"] {
+        let storage = World::serving(&[redirect("/moved"), reply("200 OK", &config(4))]);
+        let elsewhere = storage.endpoint.replace("http://127.0.0.1", prefix);
+        let world =
+            World::serving(&[redirect("/renamed/a/b"), redirect("../c?d"), redirect(&format!("{elsewhere}/blob"))]);
+        assert_eq!(world.layers("acme/net", &[("HF_TOKEN", "hf_given")]).unwrap(), 4);
+        let requests = world.requests();
+        assert!(requests[2].starts_with("GET /renamed/c?d "));
+        assert!(requests.iter().all(|request| request.contains("Bearer hf_given")));
+        assert!(!storage.requests().concat().contains("hf_given"));
+    }
+}
+
+#[test]
+fn a_chain_that_leaves_the_hub_returns_without_the_token() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let storage = World::serving(&[redirect(&format!("http://{}/back", listener.local_addr().unwrap()))]);
+    let away = redirect(&format!("{}/blob?signature=secret", storage.endpoint));
+    let world = World::on(listener, &[away, reply("401 Unauthorized", "")]);
+    let error = world.layers("acme/net", &[("HF_TOKEN", "hf_given")]).unwrap_err().to_string();
+    assert!(error.contains(&format!("redirects to {}, which", storage.endpoint)), "{error}");
+    let requests = world.requests();
+    assert!(requests[1].starts_with("GET /back ") && !requests[1].contains("hf_given"));
+}
+
+#[test]
+fn the_password_of_a_mirror_follows_a_redirect_only_within_it() {
     let storage = World::serving(&[reply("200 OK", &config(4))]);
-    let elsewhere = storage.endpoint.replace("127.0.0.1", "localhost");
+    let world = World::serving(&[redirect("/renamed"), redirect(&storage.endpoint)]);
+    world.layers("acme/net", &[("HF_ENDPOINT", &world.endpoint.replace("//", "//user:secret@"))]).unwrap();
+    assert!(world.requests()[1].contains("Basic") && !storage.requests()[0].contains("Basic"));
+}
+
+#[test]
+fn endless_and_unusable_redirects_are_refused() {
+    for (location, words) in [("/again", "more than 10 times"), ("file:///config.json", "no http(s) address")] {
+        let error = World::serving(&vec![redirect(location); 11]).layers("acme/net", &[]).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+thread_local! {
+    static LINES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+const RECORDER: HubObserver =
+    HubObserver { waiting: |line| LINES.with_borrow_mut(|lines| lines.push(line.into())), is_interrupted: || false };
+
+/// A hub whose pauses go to `LINES`, and that a busy machine cannot make slow.
+fn observed(world: &World) -> Hub {
+    Hub { observer: Some(RECORDER), slow_after: Duration::from_secs(3600), ..world.hub(&[]) }
+}
+
+#[test]
+fn a_busy_hub_is_tried_again_after_growing_pauses_or_when_it_says() {
     let world = World::serving(&[
-        reply("307 Temporary Redirect\r\nLocation: /renamed/config.json", ""),
-        reply(&format!("302 Found\r\nLocation: {elsewhere}/blob"), ""),
+        reply("500 Internal Server Error\r\nRetry-After: soon", ""),
+        reply("503 Service Unavailable\r\nRetry-After: Sun, 06 Nov 1994 08:49:37 GMT", ""),
+        reply("429 Too Many Requests\r\nRetry-After: 1", ""),
+        reply("200 OK", &config(3)),
     ]);
-    assert_eq!(world.layers("acme/net", &[("HF_TOKEN", "hf_given")]).unwrap(), 4);
-    assert!(world.requests()[1].contains("Bearer hf_given"));
-    assert!(!storage.requests()[0].contains("hf_given"));
+    let start = Instant::now();
+    assert_eq!(layers(&observed(&world), "acme/net").unwrap(), 3);
+    assert!(start.elapsed() >= Duration::from_secs(1));
+    assert_eq!(
+        LINES.take(),
+        [
+            "Waiting 0.001 s for config.json of acme/net: the hub answered with HTTP 500 (retry 1 of 3).",
+            "Waiting 0.002 s for config.json of acme/net: the hub answered with HTTP 503 (retry 2 of 3).",
+            "Waiting 1 s for config.json of acme/net: the hub answered with HTTP 429 (retry 3 of 3).",
+        ]
+    );
+}
+
+#[test]
+fn a_hub_that_stays_busy_is_not_waited_for_again() {
+    let world = World::serving(&vec![reply("502 Bad Gateway", ""); 9]);
+    let hub = world.hub(&[]);
+    for requests in [4, 1] {
+        assert!(layers(&hub, "acme/net").unwrap_err().to_string().contains("HTTP 502"));
+        assert_eq!(world.requests().len(), requests);
+    }
+}
+
+#[test]
+fn a_long_wait_is_named_and_not_slept() {
+    let next_year = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(31_500_000));
+    for (headers, words) in [
+        ("121", "a wait of 121 s. Try again after that"),
+        ("18446744073709551615", "a wait of 18446744073709551615 s"),
+        ("Sun, 06 Nov 1994 09:00:00 GMT\r\nDate: Sun, 06 Nov 1994 08:00:00 GMT", "a wait of 3600 s"),
+        (&next_year, "a wait of 31"),
+    ] {
+        let world = World::serving(&[reply(&format!("429 Too Many Requests\r\nRetry-After: {headers}"), "")]);
+        let error = world.layers("acme/net", &[]).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn an_interrupt_ends_a_pause() {
+    let world = World::serving(&[reply("429 Too Many Requests\r\nRetry-After: 100", "")]);
+    let observer = HubObserver { is_interrupted: || LINES.with_borrow(|lines| !lines.is_empty()), ..RECORDER };
+    let error = layers(&Hub { observer: Some(observer), ..observed(&world) }, "acme/net").unwrap_err();
+    assert!(matches!(error, ModelError::Interrupted { .. }), "{error}");
+    assert_eq!(world.requests().len(), 1);
+}
+
+#[test]
+fn a_slow_request_is_announced_once() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://user:secret@{}", silent.local_addr().unwrap());
+    let world = World::serving(&[]);
+    let hub = Hub { endpoint, slow_after: Duration::ZERO, timeout: Duration::from_secs(1), ..observed(&world) };
+    layers(&hub, "acme/net").unwrap_err();
+    let line = "Waiting for config.json of acme/net: the hub has taken 0 s so far, and each request may take 1 s.";
+    assert_eq!(LINES.take(), [line]);
+}
+
+#[test]
+fn an_anonymous_client_gets_neither_the_token_nor_what_it_fetched() {
+    let replies = [reply("200 OK", &config(3)), reply("401 Unauthorized", ""), reply("200 OK", &config(5))];
+    let world = World::serving(&replies);
+    world.fill_standard_cache(".cache/huggingface/hub", 2);
+    let hub = || world.hub(&[("HF_TOKEN", "hf_given")]);
+    assert_eq!(layers(&hub(), "acme/net").unwrap(), 3);
+    assert!(layers(&hub().anonymous(), "acme/net").unwrap_err().to_string().contains("open the link"));
+    // The second answer comes from its own cache, since the hub has hung up.
+    for _ in 0..2 {
+        assert_eq!(layers(&hub().anonymous(), "acme/net").unwrap(), 5);
+    }
+    assert!(layers(&hub().anonymous(), &format!("acme/net@{COMMIT}")).is_err());
+    assert!(!world.requests()[1..].concat().contains("hf_given"));
 }
 
 #[test]
@@ -221,8 +354,8 @@ fn refusals_say_what_to_do() {
         ("404 Not Found\r\nX-Error-Code: EntryNotFound", ""),
         ("429 Too Many Requests", ""),
     ];
-    let world = World::serving(&cases.map(|(head, _)| reply(head, "")));
-    let messages = cases.map(|(_, token)| {
+    let messages = cases.map(|(head, token)| {
+        let world = World::serving(&vec![reply(head, ""); 4]);
         let error = world.layers("acme/net@v2", &[("HF_TOKEN", token)]).unwrap_err();
         error.to_string().replace(&world.endpoint, "HUB")
     });

@@ -1,5 +1,6 @@
 //! Headers from a hub that each test starts on the loopback interface.
 
+use std::cell::Cell;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::mpsc::{Receiver, channel};
@@ -67,7 +68,7 @@ impl Server {
         let endpoint = [("HF_ENDPOINT", self.endpoint.as_str())];
         let lookup = |name: &str| variables.iter().chain(&endpoint).find(|v| v.0 == name).map(|v| v.1.to_owned());
         let hub = Hub::from_variables(lookup, Some(self.home.path().into()), Some(self.home.path().join("platform")));
-        Store::Hub(Box::new(hub), HubId::parse("acme/net").unwrap())
+        Store::Hub(Box::new(hub.with_short_pauses()), HubId::parse("acme/net").unwrap())
     }
 
     fn model(&self, variables: &[(&str, &str)]) -> Result<Model, ModelError> {
@@ -133,15 +134,36 @@ fn wrong_and_empty_ranges_are_refused() {
 }
 
 #[test]
-fn a_redirect_to_another_host_keeps_the_range_and_drops_the_token() {
+fn a_redirect_to_another_port_keeps_the_range_and_drops_the_token() {
     let storage = Server::holding(vec![("net.gguf", Gguf::of("llama").bytes())]);
-    let elsewhere = storage.endpoint.replace("127.0.0.1", "localhost");
+    let elsewhere = storage.endpoint.clone();
     let server =
         Server::start(move |_| (format!("302 Found\r\nLocation: {elsewhere}/acme/net/resolve/main/net.gguf"), vec![]));
     server.gguf("net.gguf", &[("HF_TOKEN", "hf_given")]).unwrap();
     assert!(server.log.recv().unwrap().0.contains("bearer hf_given"));
     let (request, _) = storage.log.recv().unwrap();
     assert!(request.contains("range: bytes=0-") && !request.contains("hf_given"), "{request}");
+}
+
+#[test]
+fn a_range_that_the_hub_is_too_busy_for_is_asked_again_alone() {
+    let storage = Server::holding(vec![("net.gguf", Gguf::of("llama").with_tokens(12_000).bytes())]);
+    let (found, is_busy) =
+        (format!("302 Found\r\nLocation: {}/acme/net/resolve/main/net.gguf", storage.endpoint), Cell::new(true));
+    let server = Server::start(move |_| {
+        let head = if is_busy.replace(!is_busy.get()) { "503 Service Unavailable" } else { &found };
+        (head.into(), Vec::new())
+    });
+    assert_eq!(server.gguf("net.gguf", &[]).unwrap().parameters(), PARAMETERS);
+    assert_eq!((server.traffic().0, storage.traffic().0), (4, 2));
+}
+
+#[test]
+fn a_cached_model_without_a_config_does_not_wait_for_a_busy_hub() {
+    let server = Server::holding(vec![("net.gguf", Gguf::of("llama").bytes())]);
+    let model = server.model(&[]).unwrap();
+    let busy = Server::start(|_| ("503 Service Unavailable".into(), Vec::new()));
+    assert_eq!((server.model(&[("HF_ENDPOINT", &busy.endpoint)]).unwrap(), busy.traffic().0), (model, 1));
 }
 
 #[test]
