@@ -11,6 +11,7 @@ mod error;
 mod estimate;
 mod find;
 mod gpu;
+mod hub_waits;
 mod output;
 mod plan;
 mod profile;
@@ -94,6 +95,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>, launcher: &Launcher) -> u8 
 impl Cli {
     /// `typed` are the arguments that were parsed, for a report to show.
     fn run(self, launcher: &Launcher, typed: &[OsString]) -> Result<Status, Error> {
+        let _watch = hub_waits::watch(matches!(self.command, Command::Resolve(_)))?;
         match self.command {
             Command::Find(args) => find::run(&args, launcher, self.json, typed),
             Command::Estimate(args) => estimate::run(&args, self.json, typed),
