@@ -32,10 +32,18 @@ pub(super) struct Question {
 /// A message for each bad field.
 pub(super) type Errors = BTreeMap<String, String>;
 
+/// Which of the hub's models a request may read.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Access {
+    /// It has the key, and so the use of the hub token and the caches.
+    Owner,
+    Public,
+}
+
 #[derive(Default)]
 pub(super) struct Calculator {
     /// So that the hub is asked once for a model, and not at every keystroke.
-    models: Mutex<HashMap<String, Model>>,
+    models: Mutex<HashMap<(Access, String), Model>>,
 }
 
 #[derive(Parser)]
@@ -53,15 +61,20 @@ struct Entry<'a> {
 }
 
 impl Calculator {
-    pub(super) fn answer(&self, question: &Question) -> Result<Markup, Errors> {
+    pub(super) fn answer(&self, question: &Question, access: Access) -> Result<Markup, Errors> {
         let entries = entries(&question.fields)?;
         let words = words(&entries);
         let args = parse(&words).map_err(|error| one(missing_field(&error), message(&error)))?;
         let model = args.model(|name| match entries[0].control {
             Control::File => Model::from_config(&ModelConfig::from_json(name, &question.config)?),
-            _ => self.named(name),
+            _ => self.named(name, access),
         });
-        let model = model.map_err(|error| one(field_of_model(&entries), error))?;
+        let model = model.map_err(|error| match (&error, access) {
+            (ModelError::Unreachable { .. }, Access::Public) => {
+                one("model", format!("{error}. To use your own caches, open the link that `batchfit serve` printed"))
+            }
+            _ => one(field_of_model(&entries), error),
+        })?;
 
         let estimator = args.estimator();
         let beside_its_field = |error: EstimateError| one(error.setting(), &error);
@@ -69,17 +82,21 @@ impl Calculator {
         Ok(calculator::result(&estimate, &estimator.compare_cards(&model).map_err(beside_its_field)?, &words))
     }
 
-    fn named(&self, name: &str) -> Result<Model, ModelError> {
+    fn named(&self, name: &str, access: Access) -> Result<Model, ModelError> {
         let models = || self.models.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(model) = models().get(name) {
+        let entry = (access, name.to_owned());
+        if let Some(model) = models().get(&entry) {
             return Ok(model.clone());
         }
-        let model = Model::from_name(name)?;
+        let model = match access {
+            Access::Owner => Model::from_name(name)?,
+            Access::Public => Model::from_public_name(name)?,
+        };
         let mut models = models();
         if models.len() >= MAX_REMEMBERED_MODELS {
             models.clear();
         }
-        models.insert(name.to_owned(), model.clone());
+        models.insert(entry, model.clone());
         Ok(model)
     }
 }
@@ -161,8 +178,9 @@ fn missing_field(error: &clap::Error) -> String {
 
 /// Of a parameter count and its dimensions, the first with which there is no model.
 fn field_of_model(entries: &[Entry]) -> &'static str {
-    let fails =
-        |&count: &usize| parse(&words(&entries[..count])).is_ok_and(|args| args.model(Model::from_name).is_err());
+    let fails = |&count: &usize| {
+        parse(&words(&entries[..count])).is_ok_and(|args| args.model(Model::from_public_name).is_err())
+    };
     let count = if entries[0].name == "params" { (1..=entries.len()).find(fails) } else { None };
     entries[count.unwrap_or(1) - 1].name
 }

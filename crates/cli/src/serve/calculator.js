@@ -16,9 +16,24 @@ const configName = form.querySelector("[name=config]");
 const result = byId("result");
 const tabs = all("[role=tab]");
 
+const key = takeKey();
+
 let configText = "";
 let timer;
 let pending;
+
+/** Moves the key from the address, which users share, to the tab's storage, where a reload finds it. */
+function takeKey() {
+  const [, root, given] = location.pathname.match(/^(.*\/)key\/([^/]*)\/$/) ?? [];
+  if (root) history.replaceState(null, "", location.origin + root + location.search + location.hash);
+  try {
+    if (given) sessionStorage.setItem("key", given);
+    return sessionStorage.getItem("key");
+  } catch {
+    // The browser blocks storage, so the key lasts until a reload.
+    return given;
+  }
+}
 
 /** The fields that count now, by the names of their flags. */
 function readFields() {
@@ -108,7 +123,7 @@ async function ask(fields, signal) {
   const body = JSON.stringify({ fields, config: fields.config ? configText : "" });
   try {
     const headers = { "Content-Type": "application/json" };
-    const response = await fetch("estimate", { method: "POST", headers, body, signal });
+    const response = await fetch(key ? `key/${key}/estimate` : "estimate", { method: "POST", headers, body, signal });
     if (response.ok) return await response.json();
     return { errors: { [response.status === 413 && fields.config ? "config" : ""]: await response.text() } };
   } catch {

@@ -20,8 +20,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
+/// The referrer policy keeps the path, and so the key, out of `Referer`. With `no-referrer`, some browsers would also
+/// blank the `Origin` that the routes check.
 const COMMON_HEADERS: &str = "Connection: close\r\n\
     Cache-Control: no-store\r\n\
+    Referrer-Policy: strict-origin\r\n\
     X-Content-Type-Options: nosniff\r\n\
     Content-Security-Policy: default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; \
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r\n";
@@ -38,7 +41,7 @@ pub(super) struct Request<'a> {
 pub(super) struct Response {
     status: &'static str,
     content_type: &'static str,
-    allow: Option<&'static str>,
+    header: Option<(&'static str, String)>,
     body: String,
 }
 
@@ -137,7 +140,7 @@ impl<'a> Request<'a> {
 
 impl Response {
     pub(super) fn ok(content_type: &'static str, body: impl Into<String>) -> Self {
-        Self { status: "200 OK", content_type, allow: None, body: body.into() }
+        Self { status: "200 OK", content_type, header: None, body: body.into() }
     }
 
     pub(super) fn text(status: &'static str, message: impl Into<String>) -> Self {
@@ -149,16 +152,21 @@ impl Response {
     }
 
     pub(super) fn only_allowing(methods: &'static str) -> Self {
-        Self { allow: Some(methods), ..Self::text("405 Method Not Allowed", format!("use {methods}")) }
+        let header = Some(("Allow", methods.to_owned()));
+        Self { header, ..Self::text("405 Method Not Allowed", format!("use {methods}")) }
+    }
+
+    pub(super) fn redirect(path: String) -> Self {
+        Self { header: Some(("Location", path)), ..Self::text("303 See Other", "") }
     }
 
     fn write(&self, mut stream: &TcpStream, with_body: bool) -> io::Result<()> {
-        let Self { status, content_type, allow, body } = self;
-        let allow = allow.map(|methods| format!("Allow: {methods}\r\n")).unwrap_or_default();
+        let Self { status, content_type, header, body } = self;
+        let header = header.as_ref().map(|(name, value)| format!("{name}: {value}\r\n")).unwrap_or_default();
         let (length, body) = (body.len(), if with_body { body.as_str() } else { "" });
         let message = format!(
             "HTTP/1.1 {status}\r\nContent-Type: {content_type}; charset=utf-8\r\nContent-Length: {length}\r\n\
-             {allow}{COMMON_HEADERS}\r\n{body}"
+             {header}{COMMON_HEADERS}\r\n{body}"
         );
         stream.write_all(message.as_bytes())
     }

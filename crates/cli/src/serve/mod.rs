@@ -3,6 +3,7 @@
 mod answer;
 mod fields;
 mod http;
+mod key;
 mod page;
 mod routes;
 
@@ -45,8 +46,10 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
         let port = args.port.unwrap_or_default();
         Error::bad_input(format!("cannot listen on 127.0.0.1:{port}: {error}. Give another --port, or 0 for any"))
     })?;
-    let url = format!("http://127.0.0.1:{port}/");
-    let site = routes::Site::default();
+    let site = routes::Site::new()
+        .map_err(|error| Error::bad_input(format!("cannot get a random key from the system: {error}")))?;
+    let url = format!("http://127.0.0.1:{port}{}", site.keyed_path());
+    let opening_url = format!("http://127.0.0.1:{port}{}", site.opening_path());
     thread::spawn(move || http::serve(&listener, |request| site.respond(request)));
 
     if json {
@@ -54,11 +57,11 @@ pub(crate) fn run(args: &Args, json: bool) -> Result<Status, Error> {
         output::result(json!(versioned(json!({ "url": url, "port": port }))))?;
     } else {
         output::result(&url)?;
-        output::progress("The calculator is at this address. Ctrl-C ends it.");
+        output::progress("The calculator is at this address, whose key unlocks your hub token. Ctrl-C ends it.");
     }
     if !json && !args.no_open && io::stdout().is_terminal() && has_desktop() {
         // Some openers return only when the browser does. If there is none, the address has been printed.
-        thread::spawn(move || open::that(url));
+        thread::spawn(move || open::that(opening_url));
     }
     while !interrupt.is_raised() {
         thread::sleep(INTERRUPT_POLL);

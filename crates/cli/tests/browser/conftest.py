@@ -13,10 +13,11 @@ from support import BINARY, CONFIG, Calculator
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Holds one model: acme/net."""
+    """Holds acme/net, and acme/private for those who have the token."""
 
     def do_GET(self):
-        found = self.path == "/acme/net/resolve/main/config.json"
+        models = ["net", "private"] if self.headers["Authorization"] == "Bearer hf_given" else ["net"]
+        found = self.path in [f"/acme/{model}/resolve/main/config.json" for model in models]
         self.send_response(200 if found else 404)
         self.end_headers()
         self.wfile.write(CONFIG.encode() if found else b"")
@@ -28,6 +29,7 @@ def environment(tmp_path_factory):
     threading.Thread(target=hub.serve_forever, daemon=True).start()
     cache = str(tmp_path_factory.mktemp("cache"))
     kept = {name: value for name, value in os.environ.items() if name in ("PATH", "SYSTEMROOT")}
+    kept["HF_TOKEN"] = "hf_given"
     return {**kept, "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": cache, "BATCHFIT_CACHE_DIR": cache}
 
 
@@ -44,11 +46,17 @@ def batchfit(environment, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def url(environment):
+def link(environment):
+    """What the server prints, with its key."""
     command = [BINARY, "serve", "--port", "0"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
         yield server.stdout.readline().strip()
         server.terminate()
+
+
+@pytest.fixture(scope="session")
+def url(link):
+    return link.partition("key/")[0]
 
 
 @pytest.fixture(scope="session")

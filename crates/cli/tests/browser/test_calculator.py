@@ -63,6 +63,21 @@ def test_a_hub_id_and_a_parameter_count(calculator, assert_matches):
     assert_matches("--params 350M --layers 24 --mode train --gpu t4")
 
 
+def test_the_key_unlocks_a_private_model_and_survives_a_reload_outside_the_address(calculator, page, link, url):
+    calculator.open("?model=acme/private&gpu=t4")
+    assert "open the link" in calculator.errors()["model"]
+    with page.expect_request("**/calculator.js") as script:
+        page.goto(f"{link}?model=acme/private&gpu=t4")
+    assert script.value.all_headers()["referer"] == url
+    calculator.settle()
+    assert calculator.errors() == {}
+    page.reload()
+    calculator.settle()
+    assert calculator.errors() == {} and "acme/private" in command(page)
+    assert page.url.startswith(f"{url}?") and link.split("/")[-2] not in page.url + page.content()
+    page.evaluate("sessionStorage.clear()")
+
+
 def test_a_dropped_config_is_kept_in_the_address_and_its_name_stays_text(calculator, page, assert_matches, tmp_path):
     name, saved_on_windows = f"{MARKUP}.json", CONFIG.replace(",", ",\r\n").encode("utf-16")
     (tmp_path / name).write_bytes(saved_on_windows)

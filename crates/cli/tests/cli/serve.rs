@@ -3,7 +3,8 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Stdio};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
 
@@ -13,9 +14,12 @@ use tempfile::TempDir;
 use crate::support::{batchfit, command, number};
 
 /// A server in a folder of its own, beside a mock hub on which every model is a GPT-2 of one layer.
+/// Those of the owner `private` need the token, and for those of `busy` the hub asks for a wait.
 struct Server {
     child: Child,
     port: u16,
+    /// The path of the printed address.
+    keyed: String,
     folder: TempDir,
     hub_requests: Receiver<String>,
 }
@@ -23,19 +27,13 @@ struct Server {
 impl Server {
     fn start() -> Self {
         let ((hub, hub_requests), folder) = (mock_hub(), TempDir::new().unwrap());
-        let mut child = command("serve --port 0 --json", &[])
-            .current_dir(&folder)
-            .env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "SYSTEMROOT"))
-            .envs([("HF_HOME", folder.path()), ("BATCHFIT_CACHE_DIR", folder.path())])
-            .env("HF_ENDPOINT", hub)
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut child = on_hub("serve --port 0 --json", &hub, folder.path()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let printed: Value = serde_json::from_str(&line).unwrap();
-        let server = Self { child, port: number(&printed["port"]) as u16, folder, hub_requests };
-        assert_eq!(printed["url"], format!("http://127.0.0.1:{}/", server.port));
+        let port = number(&printed["port"]) as u16;
+        let keyed = printed["url"].as_str().unwrap().replace(&format!("http://127.0.0.1:{port}"), "");
+        let server = Self { child, port, keyed, folder, hub_requests };
+        assert!(regex::Regex::new("^/key/[0-9a-f]{32}/$").unwrap().is_match(&server.keyed), "{printed}");
         server
     }
 
@@ -52,7 +50,11 @@ impl Server {
     }
 
     fn post(&self, body: &str) -> (u16, String) {
-        let head = "POST /estimate HTTP/1.1|Host: localhost|Content-Type: application/json";
+        self.post_under("/", body)
+    }
+
+    fn post_under(&self, root: &str, body: &str) -> (u16, String) {
+        let head = format!("POST {root}estimate HTTP/1.1|Host: localhost|Content-Type: application/json");
         self.send(&format!("{head}|Content-Length: {}", body.len()), body)
     }
 
@@ -68,6 +70,18 @@ impl Drop for Server {
     }
 }
 
+fn on_hub(words: &str, hub: &str, folder: &Path) -> Command {
+    let mut command = command(words, &[]);
+    command
+        .current_dir(folder)
+        .env_clear()
+        .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "SYSTEMROOT"))
+        .envs([("HF_HOME", folder), ("BATCHFIT_CACHE_DIR", folder)])
+        .envs([("HF_ENDPOINT", hub), ("HF_TOKEN", "hf_given")])
+        .stdout(Stdio::piped());
+    command
+}
+
 fn mock_hub() -> (String, Receiver<String>) {
     const CONFIG: &str = r#"{"model_type": "gpt2", "n_layer": 1}"#;
     let (listener, (sender, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
@@ -75,8 +89,14 @@ fn mock_hub() -> (String, Receiver<String>) {
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let _ = sender.send(lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().remove(0));
-            let _ = write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{CONFIG}", CONFIG.len());
+            let mut head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let status = match head[0].split('/').nth(1) {
+                Some("private") if !head.concat().contains("Bearer hf_given") => "401 Unauthorized",
+                Some("busy") => "429 Too Many Requests\r\nRetry-After: 100",
+                _ => "200 OK",
+            };
+            let _ = sender.send(head.remove(0));
+            let _ = write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{CONFIG}", CONFIG.len());
         }
     });
     (endpoint, requests)
@@ -100,6 +120,42 @@ fn only_its_own_page_on_a_loopback_name_is_answered() {
     ];
     for (headers, status) in cases {
         assert_eq!(server.send(&format!("GET / HTTP/1.1|{headers}"), "").0, status, "{headers}");
+    }
+}
+
+#[test]
+fn only_a_request_with_the_key_reads_a_private_model_even_once_it_is_cached() {
+    let (server, other) = (Server::start(), Server::start());
+    let ask = |root: &str, model: &str| server.post_under(root, &json!({"fields": {"model": model}}).to_string()).1;
+    for model in ["private/net", &format!("private/net@{}", "a".repeat(40))] {
+        assert!(ask(&server.keyed, model).contains("(gpt2)"));
+        for root in ["/", "/key//", &other.keyed, &format!("{}/", &server.keyed[..20])] {
+            assert!(ask(root, model).contains("open the link that `batchfit serve` printed"), "{root}");
+            assert!(ask(root, "acme/net").contains("(gpt2)"), "{root}");
+        }
+    }
+    for rest in ["", "?model=gpt2", "calculator.js"] {
+        let (status, body) = server.send(&format!("GET {}{rest} HTTP/1.1|Host: localhost", server.keyed), "");
+        assert!(status == 200 && !body.contains(&server.keyed[5..37]), "{rest}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_wait_for_the_hub_is_announced_on_stderr_and_ctrl_c_ends_it() {
+    use std::os::unix::process::ExitStatusExt;
+
+    let ((hub, requests), folder) = (mock_hub(), TempDir::new().unwrap());
+    for words in ["estimate busy/net", "find --model busy/net", "resolve --batch-size auto --model busy/net --gpu t4"] {
+        let mut child = on_hub(words, &hub, folder.path()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        // A busy machine may add a line about a slow request.
+        let line = lines.find(|line| !line.starts_with("Waiting for")).unwrap();
+        assert_eq!(line, "Waiting 100 s for config.json of busy/net: the hub answered with HTTP 429 (retry 1 of 3).");
+        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+        let ran = child.wait_with_output().unwrap();
+        assert!(ran.status.code() == Some(130) || ran.status.signal() == Some(2), "{words}: {}", ran.status);
+        assert_eq!((ran.stdout.len(), requests.try_iter().count()), (0, 1), "{words}");
     }
 }
 
