@@ -10,9 +10,12 @@ from typing import Any
 
 from . import _core
 from ._errors import UsageError, WorkloadError
+from ._results import Report
 
 # These are on by default, so their flags start with `--no-`.
 NEGATED = ("cache", "confirm", "memory_guide", "shuffle")
+# These may hold commas, so each item of a list is a flag of its own.
+REPEATED = ("empty", "writable", "key", "tmp_key")
 BAD_INPUT = 2
 Progress = bool | Callable[[str], object]
 
@@ -51,7 +54,11 @@ def call(
             show(summary)
         raise pending
     if message is not None:
-        raise UsageError(as_keywords(message)) if code == BAD_INPUT else WorkloadError(message)
+        if code == BAD_INPUT:
+            raise UsageError(as_keywords(message))
+        error = WorkloadError(message)
+        error.report = Report._of(json.loads(result)) if result and command == "find" else None
+        raise error
     return json.loads(result), as_keywords(summary.strip("\n"))
 
 
@@ -68,6 +75,8 @@ def flags(options: Mapping[str, Any]) -> list[str]:
         flag = name.replace("_", "-")
         if name in NEGATED:
             words += [f"--no-{flag}"] if value is not None and not value else []
+        elif name in REPEATED and isinstance(value, (list, tuple, set)):
+            words += [f"--{flag}={as_text(item)}" for item in value]
         elif value is True:
             words.append(f"--{flag}")
         elif value is not None and value is not False and (text := as_text(value)):

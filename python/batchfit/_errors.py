@@ -1,5 +1,7 @@
 """The package's exceptions."""
 
+from ._results import Report
+
 
 class BatchfitError(Exception):
     """The base of batchfit's exceptions."""
@@ -10,7 +12,13 @@ class UsageError(BatchfitError, ValueError):
 
 
 class WorkloadError(BatchfitError, RuntimeError):
-    """The model failed for a reason other than its size. The message holds its traceback."""
+    """The model failed for a reason other than its size, or the size did not reach it. The message says which.
+
+    Attributes:
+        report: The trials and the bounds until then, if a search had any.
+    """
+
+    report: Report | None = None
 
 
 class NothingFitsError(BatchfitError, RuntimeError):

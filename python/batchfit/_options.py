@@ -11,6 +11,7 @@ from ._errors import UsageError
 Size = int | str
 Share = float | str
 Duration = float | str | timedelta
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def check_keywords(options: Mapping[str, Any], known: Any) -> None:
@@ -52,6 +53,9 @@ class TrialOptions(TypedDict, total=False):
     host_memory: Size
     time_limit: Duration
     trial_timeout: Duration
+    empty: Paths
+    writable: Paths
+    unguarded: bool
 
 
 class SearchOptions(TrialOptions, total=False):
@@ -90,10 +94,14 @@ class FindOptions(SearchOptions, MeasureOptions, PyTorchOptions, total=False):
 class CommandOptions(SearchOptions, MeasureOptions, total=False):
     confirm: bool
     require: int
+    ok_steps: int
     ok_pattern: str
     ok_after: Duration
     oom_pattern: str
     worker: bool
+    config: str | os.PathLike[str]
+    key: str | Sequence[str]
+    tmp_key: str | Sequence[str]
 
 
 class ProfileOptions(TrialOptions, MeasureOptions, PyTorchOptions, total=False):

@@ -56,6 +56,7 @@ class Trial(Result):
         outcome: "fits", or why not, such as "out_of_memory", "size_limit", "too_small" or "timeout".
         peak_bytes, peak_share: The peak of the tightest pool, and its share of that pool's budget.
         seconds, steps, step_seconds: The time of the whole trial, its number of steps, and the time of one.
+        batch_seen: With `ok_steps`, the largest batch that the model got.
         memory: Each `pool` with its `peak_bytes`.
         message: What the workload said when it failed.
         suspected: Whether running out of memory was inferred, and not reported.
@@ -69,6 +70,7 @@ class Trial(Result):
     seconds: float
     steps: int
     step_seconds: float | None
+    batch_seen: int | None
     memory: list[dict[str, Any]]
     message: str | None
     suspected: bool
@@ -81,6 +83,7 @@ class Report(Result):
         recommended, confirmed: The size to use, and whether it passed again in a fresh process.
         largest, smallest_failed: The bounds of the limit.
         stopped: Why the search ended, such as "converged", "max_size", "time_limit" or "nothing_fits".
+        error: Why it "failed", in the report that a `WorkloadError` holds.
         limited_by: What failed above `largest`: "memory", "size_limit" or "timeout".
         too_much: When nothing fits, "weights", "first_sample" or "leak".
         cached: Whether the search started from a remembered result.
@@ -90,6 +93,7 @@ class Report(Result):
         framework, device, memory: Where it was measured; each `pool` has its `capacity_bytes`.
         warnings: What to know before relying on the result.
         trials: Every trial, in order.
+        controls: Further trials that only looked for a sign that the size does something.
     """
 
     recommended: int | None
@@ -97,6 +101,7 @@ class Report(Result):
     largest: int | None
     smallest_failed: int | None
     stopped: str
+    error: str | None
     limited_by: str | None
     too_much: str | None
     cached: bool
@@ -112,8 +117,9 @@ class Report(Result):
     memory: list[dict[str, Any]]
     warnings: list[str]
     trials: list[Trial]
+    controls: list[Trial]
 
-    _nested = {"trials": Trial}
+    _nested = {"trials": Trial, "controls": Trial}
 
 
 class Estimate(Result):

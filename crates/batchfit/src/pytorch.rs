@@ -154,7 +154,9 @@ impl Workload {
 }
 
 pub(crate) fn worker(job: &Job) -> Worker {
-    batchfit_backend_pytorch::worker(job.pytorch.python.clone(), &describe(job))
+    // A model that is built from its config alone runs none of the user's code, and so needs no guard.
+    let is_plain = matches!(job.model, Model::Config(_)) && !job.pytorch.trust_remote_code && job.from_python.is_none();
+    batchfit_backend_pytorch::worker(job.pytorch.python.clone(), &describe(job)).with_unguarded(is_plain)
 }
 
 /// The fields of `Job` in the worker's job.py.

@@ -1,6 +1,6 @@
 //! The JSON answers that have no type in the library.
 
-use batchfit::{LongExample, ResolvedConfig, Stopped};
+use batchfit::{LongExample, ProfileTrial, ResolvedConfig, Stopped};
 use serde::Serialize;
 
 /// An answer with its format's version.
@@ -24,6 +24,8 @@ pub(crate) struct NoProfile<'a> {
     /// The cause and the next step.
     pub message: &'a str,
     pub fit: (),
+    /// The trials so far.
+    pub trials: Option<&'a [ProfileTrial]>,
 }
 
 /// There is no plan, because these examples do not fit even alone.

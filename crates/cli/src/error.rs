@@ -48,6 +48,7 @@ impl From<SearchError> for Error {
                 let message = format!("the workload failed {when}, and not for lack of memory:\n{error}");
                 Self { status: Status::WorkloadFailed, message }
             }
+            SearchError::NoEffect { message, .. } => Self { status: Status::WorkloadFailed, message },
             other => Self::bad_input(other),
         }
     }

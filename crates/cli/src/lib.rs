@@ -7,8 +7,10 @@ mod cache;
 mod caller;
 mod completions;
 mod devices;
+mod distinct;
 mod error;
 mod estimate;
+mod file_flags;
 mod find;
 mod gpu;
 mod hub_waits;
@@ -28,6 +30,7 @@ mod serve;
 mod shapes;
 mod signals;
 mod units;
+mod waiting;
 mod workload_flags;
 
 use std::ffi::OsString;

@@ -9,11 +9,12 @@ use batchfit_plan::ProfileDocument;
 
 use crate::answers::{NoProfile, versioned};
 use crate::error::{Error, Status};
-use crate::progress::peak_cell;
+use crate::progress::{LOADING, awaited, peak_cell};
 use crate::report_flag::ReportFlag;
 use crate::units::{self, parse_duration, parse_whole, path_parser};
+use crate::waiting::Waiting;
 use crate::workload_flags::WorkloadFlags;
-use crate::{output, profile_file, signals};
+use crate::{distinct, output, profile_file, signals};
 
 const PROFILE: &str = "The profile";
 const EXAMPLES: &str = "\
@@ -31,6 +32,7 @@ Examples:
 #[command(mut_arg("shapes", |flag| flag.help("The inputs at their longest, such as '(-1, 512)': the second dimension varies")))]
 #[command(mut_arg("set", |flag| flag.help("Fix another axis of the model")))]
 #[command(mut_arg("ok_pattern", |flag| flag.hide(true)), mut_arg("ok_after", |flag| flag.hide(true)))]
+#[command(mut_arg("ok_steps", |flag| flag.hide(true)))]
 #[command(mut_arg("command", |flag| flag.help("The worker and its arguments. No shell reads them")))]
 pub(crate) struct Args {
     #[command(flatten)]
@@ -55,8 +57,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool, typed: &[OsString]) -> Result<Status, Error> {
-    args.page.check()?;
-    if args.workload.is_command() {
+    let (out, inputs) = (("--out", args.out.as_deref()), args.workload.inputs());
+    args.page.check(&[&inputs[..], &[out]].concat())?;
+    distinct::check(out, &inputs)?;
+    if args.workload.program.is_command() {
         return Err(Error::bad_input(
             "a command makes its own inputs, so their lengths cannot be varied; add --worker if it speaks the worker protocol",
         ));
@@ -68,22 +72,42 @@ pub(crate) fn run(args: &Args, launcher: &Launcher, json: bool, typed: &[OsStrin
         .given(args.max_batch, Search::with_max)
         .given(args.time_limit, Search::with_time_limit)
         .given(args.trial_timeout, Search::with_trial_timeout);
-    let (mut backend, search) = args.workload.prepare(launcher, search)?;
-    let profile = match search.with_interrupt(signals::interrupt()?).profile_with(&mut backend, show) {
+    let (mut backend, search) = args.workload.prepare(launcher, search, |command| command)?;
+    let (mut trials, mut waiting) = (Vec::new(), Waiting::begin(LOADING.to_owned()));
+    let result = search.with_interrupt(signals::interrupt()?).profile_with(&mut backend, |event| {
+        match event {
+            Event::Trying(trial) => waiting = Waiting::begin(awaited(trial)),
+            Event::Profiled(trial) => trials.push(trial.clone()),
+            _ => {}
+        }
+        show(event);
+    });
+    drop(waiting);
+    let so_far = |stopped, message: &str| match json {
+        true => output::json(&versioned(NoProfile { stopped, message, fit: (), trials: Some(&trials) })),
+        false => Ok(()),
+    };
+    let profile = match result {
+        Ok(profile) => profile,
         Err(SearchError::NoProfile { stopped, message, .. }) => {
             output::progress(format_args!("No profile: {message}."));
-            if json {
-                output::json(&versioned(NoProfile { stopped, message: &message, fit: () }))?;
-            }
+            so_far(stopped, &message)?;
             return Ok(if stopped == Stopped::Interrupted { Status::Interrupted } else { Status::NoAnswer });
         }
-        result => result?,
+        Err(error) => {
+            if let SearchError::Backend { error, .. } = &error
+                && !trials.is_empty()
+            {
+                so_far(Stopped::Failed, error.shareable())?;
+            }
+            return Err(error.into());
+        }
     };
     drop(backend);
     output::warnings(&profile.warnings);
     let saved = args.out.as_deref().map(|path| profile_file::save(&profile, path)).transpose();
-    output::answer(json, &ProfileDocument::of(&profile), &summary(&profile))?;
-    saved.and(args.page.write(typed, || Ok(HtmlReport::profile(&profile)))).map(|_| Status::Answer)
+    let printed = output::answer(json, &ProfileDocument::of(&profile), &summary(&profile));
+    saved.and(args.page.write(typed, || Ok(HtmlReport::profile(&profile)))).and(printed).map(|_| Status::Answer)
 }
 
 fn show(event: Event<'_>) {

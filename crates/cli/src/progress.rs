@@ -3,15 +3,20 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use batchfit::{Description, Event, Purpose, ShapeSpec, TrialRecord};
+use batchfit::{Description, Event, Purpose, ShapeSpec, Trial, TrialRecord};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::waiting::Waiting;
 use crate::{caller, output, units};
+
+pub(crate) const LOADING: &str = "the model to load";
 
 pub(crate) struct Progress {
     /// Draws nothing unless stderr is a terminal.
     live: ProgressBar,
     known: RefCell<String>,
+    /// Stands in for the live line where that is not drawn.
+    waiting: RefCell<Option<Waiting>>,
 }
 
 impl Progress {
@@ -22,7 +27,13 @@ impl Progress {
             live.set_style(ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").unwrap_or(live.style()));
             live.enable_steady_tick(Duration::from_millis(120));
         }
-        Self { live, known: RefCell::default() }
+        let progress = Self { live, known: RefCell::default(), waiting: RefCell::default() };
+        progress.wait_for(LOADING.to_owned());
+        progress
+    }
+
+    fn wait_for(&self, what: String) {
+        self.waiting.replace(self.live.is_hidden().then(|| Waiting::begin(what)));
     }
 
     pub(crate) fn show(&self, event: &Event<'_>) {
@@ -31,6 +42,7 @@ impl Progress {
             Event::Trying(trial) => {
                 let verb = if trial.purpose == Purpose::Confirm { "confirming" } else { "trying" };
                 self.live.set_message(format!("{verb} {}{}", trial.size, self.known.borrow()));
+                self.wait_for(awaited(trial));
             }
             Event::Tried { trial, largest, smallest_failed, .. } => {
                 let bound = |size: &Option<u64>| size.map_or("?".to_owned(), |size| size.to_string());
@@ -51,6 +63,10 @@ impl Drop for Progress {
     fn drop(&mut self) {
         self.live.finish_and_clear();
     }
+}
+
+pub(crate) fn awaited(trial: &Trial) -> String {
+    format!("the {} at size {}", if trial.purpose == Purpose::Confirm { "confirmation" } else { "trial" }, trial.size)
 }
 
 fn setting(description: &Description, shapes: Option<&ShapeSpec>) -> String {

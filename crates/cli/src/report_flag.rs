@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use batchfit::HtmlReport;
 
+use crate::distinct::{self, Named};
 use crate::error::Error;
 use crate::output;
 use crate::units::path_parser;
@@ -21,8 +22,9 @@ impl ReportFlag {
         self.report.is_some()
     }
 
-    /// Refuses a bad path, so that no long run is spent on it.
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    /// Refuses a bad path, or one of the command's `other_files`, so that no long run is spent on it.
+    pub(crate) fn check(&self, other_files: &[Named<'_>]) -> Result<(), Error> {
+        distinct::check(("--report", self.report.as_deref()), other_files)?;
         self.report.as_ref().map_or(Ok(()), HtmlReport::check_path).map_err(Error::bad_input)
     }
 

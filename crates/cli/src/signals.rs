@@ -1,4 +1,4 @@
-//! Ctrl-C.
+//! Ctrl-C, and the other signals that ask a program to end.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -6,19 +6,43 @@ use std::sync::atomic::AtomicBool;
 use batchfit::Interrupt;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::caller;
 use crate::error::{Error, Status};
+use crate::{caller, waiting};
 
 /// The first signal ends the search with its best size so far; a second ends the program at once.
 pub(crate) fn interrupt() -> Result<Interrupt, Error> {
     if let Some(caller) = caller::current() {
-        return Ok(caller.interrupt());
+        let interrupt = caller.interrupt();
+        // The search asks this every few milliseconds, and at no other time is the caller's thread free.
+        return Ok(Interrupt::when(move || {
+            waiting::tell_caller();
+            interrupt.is_raised()
+        }));
     }
     let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, Status::Interrupted as i32, Arc::clone(&flag))
-            .and_then(|_| signal_hook::flag::register(signal, Arc::clone(&flag)))
-            .map_err(|error| Error::bad_input(format!("cannot catch Ctrl-C: {error}")))?;
-    }
+    let catch = |signal| {
+        signal_hook::flag::register_conditional_shutdown(signal, Status::Interrupted as i32, Arc::clone(&flag))?;
+        signal_hook::flag::register(signal, Arc::clone(&flag)).map(drop)
+    };
+    let caught = [SIGINT, SIGTERM].into_iter().try_for_each(catch).and_then(|()| catch_hangup(&flag));
+    caught.map_err(|error| Error::bad_input(format!("cannot catch Ctrl-C: {error}")))?;
     Ok(flag.into())
+}
+
+/// A closing terminal sends this twice, so a second means nothing. Under `nohup` it stays ignored.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn catch_hangup(flag: &Arc<AtomicBool>) -> std::io::Result<()> {
+    // SAFETY: zeroes are a valid `sigaction`. With no new action the call only reads the present one into that live
+    // local, which neither std nor signal-hook can do.
+    let is_ignored = unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present) == 0 && present.sa_sigaction == libc::SIG_IGN
+    };
+    if is_ignored { Ok(()) } else { signal_hook::flag::register(libc::SIGHUP, Arc::clone(flag)).map(drop) }
+}
+
+#[cfg(not(unix))]
+fn catch_hangup(_flag: &Arc<AtomicBool>) -> std::io::Result<()> {
+    Ok(())
 }

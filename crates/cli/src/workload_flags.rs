@@ -1,11 +1,15 @@
 //! The flags that say what a trial runs, and under which budget.
 
+use std::path::Path;
+
 use batchfit::{
-    Backend, Budget, Device, Given, Launcher, Mode, Optimizer, Precision, Search, ShapeSpec, StepSettings,
+    Backend, Budget, Command, Device, Given, Launcher, Mode, Optimizer, Precision, Search, ShapeSpec, StepSettings,
     TrialBackend, Workload,
 };
 
+use crate::distinct::Named;
 use crate::error::Error;
+use crate::file_flags::with_files;
 use crate::program_flags::ProgramFlags;
 use crate::pytorch_flags::PyTorchFlags;
 use crate::units::{self, parse_assignment, parse_budget, parse_bytes, parse_whole};
@@ -77,7 +81,7 @@ pub(crate) struct WorkloadFlags {
     host_memory: Option<u64>,
 
     #[command(flatten)]
-    program: ProgramFlags,
+    pub program: ProgramFlags,
 }
 
 impl WorkloadFlags {
@@ -86,6 +90,7 @@ impl WorkloadFlags {
         &self,
         launcher: &Launcher,
         search: Search,
+        finish_command: impl FnOnce(Command) -> Command,
     ) -> Result<(Box<dyn TrialBackend>, Search), Error> {
         let search = self.set.iter().fold(search, |search, (axis, length)| search.with_fixed(axis, *length));
         let search = search
@@ -107,15 +112,19 @@ impl WorkloadFlags {
                      searched size belongs, or add --worker if it speaks the worker protocol",
                 ));
             }
-            (_, Some(command)) => Box::new(command.with_budget(self.budget())),
+            (_, Some(command)) => Box::new(finish_command(command).with_budget(self.budget())),
             (None, None) => return self.built_in(launcher, search),
         };
         Ok((backend, search))
     }
 
-    /// Whether each trial is a whole run of a program, whose steps cannot be told apart.
-    pub(crate) fn is_command(&self) -> bool {
-        self.program.is_command()
+    /// The files that the flags name, which no output may replace.
+    pub(crate) fn inputs(&self) -> Vec<Named<'_>> {
+        let model = self
+            .model
+            .as_deref()
+            .map(|model| Path::new(model.rsplit_once(".py:").map_or(model, |(stem, _)| &model[..stem.len() + 3])));
+        self.program.files_named().chain([("--model", model)]).collect()
     }
 
     fn budget(&self) -> Budget {
@@ -161,7 +170,7 @@ impl WorkloadFlags {
         }
         let backend = match caller.and_then(|caller| caller.backend(&workload)) {
             Some(in_process) => in_process,
-            None => Box::new(launcher.worker(&workload, budget)?),
+            None => Box::new(with_files!(launcher.worker(&workload, budget)?, self.program.files)),
         };
         Ok((backend, workload.guide(search)))
     }

@@ -31,11 +31,11 @@ impl HtmlReport {
         Self { kind, subject: printable(subject), body, facts, command: Vec::new() }
     }
 
-    /// Shows the program and the arguments that gave the result. The value of a flag or a variable whose name ends in
-    /// `token`, `password`, `secret` or `api-key` is left out.
+    /// Shows the program and the arguments that gave the result. Of any program but `batchfit`, all arguments are left
+    /// out that are not its script and do not carry the size, because they may be secrets.
     pub fn with_command(self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         let words = words.into_iter().map(|word| printable(&word.as_ref().to_string_lossy()));
-        Self { command: command::without_secrets(words), ..self }
+        Self { command: command::shown(&words.collect::<Vec<_>>()), ..self }
     }
 }
 

@@ -39,7 +39,7 @@ pub struct ResolvedConfig {
     pub training: Option<Resolution>,
     /// How the evaluation batch was found, if it was `auto`.
     pub evaluation: Option<Resolution>,
-    /// The config with `auto` replaced, unless nothing fits.
+    /// The config with `auto` replaced, unless nothing fits or the file was to be written.
     #[serde(rename = "config", serialize_with = "as_text")]
     #[cfg_attr(feature = "unstable-schema", schemars(with = "Option<String>"))]
     resolved: Option<Document>,
@@ -186,6 +186,13 @@ fn fixed(size: &Option<(Key, BatchSize)>) -> Option<u64> {
 }
 
 impl ResolvedConfig {
+    /// This result without the config's text.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_text(self) -> Self {
+        Self { resolved: None, ..self }
+    }
+
     /// The resolved config, without a byte-order mark; `None` if a size could not be found.
     pub fn text(&self) -> Option<&str> {
         self.resolved.as_ref().map(Document::text)

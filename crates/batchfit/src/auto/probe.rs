@@ -26,7 +26,12 @@ impl Question<'_> {
             None => {
                 let (workload, search) = self.workload(part, search)?;
                 warnings.extend(self.framework_warning(workload.backend()));
-                (Box::new(resolver.worker(&workload, budget.unwrap_or_default())?), search)
+                let worker = resolver.worker(&workload, budget.unwrap_or_default())?;
+                let worker = probe
+                    .writable
+                    .iter()
+                    .fold(probe.empty.iter().fold(worker, Worker::with_empty), Worker::with_writable);
+                (Box::new(worker.given(probe.unguarded.then_some(true), Worker::with_unguarded)), search)
             }
         };
         let report = probe.cache.run_with(&search, &mut backend, observe)?;

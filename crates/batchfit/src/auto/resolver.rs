@@ -1,6 +1,7 @@
 //! The settings with which `auto` is resolved.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use batchfit_backend::{Device, Mode, Optimizer, Precision};
 use batchfit_config::{Run, Strategy};
@@ -70,6 +71,9 @@ pub(super) struct Probe {
     pub python: Option<OsString>,
     pub task: Task,
     pub trust_remote_code: bool,
+    pub empty: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    pub unguarded: bool,
     pub from_python: Option<serde_json::Value>,
 }
 
@@ -96,6 +100,18 @@ impl Resolver {
     /// Training on the best device, with the strategy [`Auto`](Strategy::Auto) and the default [`Cache`].
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Adds a folder that a probe of a named model sees as empty.
+    pub fn with_empty(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.probe.empty.push(folder.into());
+        self
+    }
+
+    /// Adds a folder in which a probe of a named model really writes.
+    pub fn with_writable(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.probe.writable.push(folder.into());
+        self
     }
 
     setters! {
@@ -182,6 +198,8 @@ impl Resolver {
         with_task(task: Task) probe.task = task;
         /// Whether a probe may run the code that a model's repository brings. Never by default, whatever a file says.
         with_trust_remote_code(trust_remote_code: bool) probe.trust_remote_code = trust_remote_code;
+        /// Whether a probe of a named model runs in the real working folder. A worker or a command has its own setting.
+        with_unguarded(unguarded: bool) probe.unguarded = unguarded;
         /// For the Python package: the model to probe, as [`Workload::from_python`](crate::Workload::from_python) takes it.
         #[doc(hidden)]
         with_python_model(parts: serde_json::Value) probe.from_python = Some(parts);

@@ -83,7 +83,7 @@ pub(crate) fn run(args: &Args, json: bool, typed: &[OsString]) -> Result<Status,
     if args.model.is_none() && args.rough.params.is_none() {
         return list_cards(json);
     }
-    args.page.check()?;
+    args.page.check(&[("the model", args.model.as_deref().map(std::path::Path::new))])?;
     let (model, estimator) = (args.model(Model::load)?, args.estimator());
     if args.list_gpus {
         return compare_cards(&estimator.compare_cards(&model)?, json);

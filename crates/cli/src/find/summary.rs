@@ -15,6 +15,7 @@ pub(super) fn of(report: &Report) -> String {
         };
         rows.push(("recommended", format!("{size}  ({proof})")));
     }
+    rows.extend(report.trials.last().filter(|_| report.confirmed).and_then(step).map(|step| ("each step", step)));
     rows.extend(report.accumulation.map(|accumulation| ("effective batch", accumulation.to_string())));
     let at_largest = report.trials.iter().find(|trial| trial.size == largest && trial.fits());
     rows.push(("largest", format!("{largest}  (passed{})", at_largest.map(peak).unwrap_or_default())));
@@ -25,6 +26,13 @@ pub(super) fn of(report: &Report) -> String {
     rows.push(("measured", measured(report)));
     let sections = [plot::peaks(report), plot::throughput(report), Some(output::labelled(rows))];
     sections.into_iter().flatten().map(|section| format!("\n{section}")).collect::<Vec<_>>().join("\n")
+}
+
+/// The bounds of a search that has failed, if it had found any.
+pub(super) fn so_far(report: &Report) -> Option<String> {
+    let bounds = [("largest so far", report.largest), ("smallest failed", report.smallest_failed)];
+    let rows: Vec<_> = bounds.into_iter().filter_map(|(label, size)| Some((label, size?.to_string()))).collect();
+    (!rows.is_empty()).then(|| format!("\n{}\n", output::labelled(rows)))
 }
 
 /// Whether the size of `--require` fits.
@@ -47,7 +55,7 @@ pub(crate) fn no_answer(report: &Report) -> Option<String> {
     let explanation = match (report.stopped, report.too_much, report.limited_by) {
         (_, Some(TooMuch::Weights), _) => format!("Nothing fits: the weights alone are too much. Try {SMALLER}."),
         (_, Some(TooMuch::Leak), _) => {
-            "Nothing holds: short trials passed, but longer runs failed at every size. Memory that grows with each \
+            "Nothing holds: short trials passed, but no size lasts in a longer run. Memory that grows with each \
              step is a leak; look for tensors that the loop keeps."
                 .into()
         }
@@ -76,12 +84,19 @@ pub(crate) fn no_answer(report: &Report) -> Option<String> {
     Some(explanation + &evidence)
 }
 
+/// What was seen of a script's own steps.
+fn step(trial: &TrialRecord) -> Option<String> {
+    let batch = trial.batch_seen()?;
+    let seconds = trial.outcome.measurement()?.step_seconds();
+    Some(format!("a batch of {batch}{}", seconds.map(|seconds| format!(" in {seconds:.3} s")).unwrap_or_default()))
+}
+
 fn loaded(pool: &Pool) -> Option<String> {
     Some(format!("{} of {}", units::bytes(pool.loaded_bytes?), units::capacity(pool)))
 }
 
 fn limiting_trial(report: &Report) -> Option<&TrialRecord> {
-    report.trials.iter().find(|trial| Some(trial.size) == report.smallest_failed && trial.outcome.failure().is_some())
+    report.trials.iter().rfind(|trial| Some(trial.size) == report.smallest_failed && trial.outcome.failure().is_some())
 }
 
 fn cause(trial: &TrialRecord) -> String {
@@ -98,7 +113,7 @@ fn stopped(report: &Report) -> &'static str {
     match (report.stopped, report.limited_by) {
         (Stopped::Converged, _) => "converged",
         (Stopped::MaxSize, Some(LimitedBy::SizeLimit)) => "at the largest size that the model takes",
-        (Stopped::MaxSize, _) => "at --max; a larger size may fit",
+        (Stopped::MaxSize, _) => "at the largest size allowed; a larger one may fit",
         (Stopped::MaxTrials, _) => "at --max-trials; a larger size may fit",
         (Stopped::TimeLimit, _) => "at --time-limit; this is the best size so far",
         _ => "interrupted; this is the best size so far",

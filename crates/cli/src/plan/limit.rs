@@ -17,7 +17,7 @@ const ESTIMATE: &str = "With --model, as for `batchfit estimate`";
 pub(super) struct LimitFlags {
     /// A file that `batchfit profile` wrote
     #[arg(long, value_name = "FILE", value_parser = path_parser(), group = "limit", help_heading = LIMIT)]
-    profile: Option<PathBuf>,
+    pub profile: Option<PathBuf>,
     /// So many of the longest examples fit
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, group = "limit", help_heading = LIMIT)]
     base_batch: Option<u64>,

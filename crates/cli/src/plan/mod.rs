@@ -18,6 +18,7 @@ use crate::error::{Error, Status};
 use crate::output;
 use crate::report_flag::ReportFlag;
 use crate::units::{names, parse_share, parse_whole, path_parser};
+use crate::waiting::Waiting;
 
 const INPUT: &str = "The lengths";
 const BATCHES: &str = "The batches";
@@ -96,9 +97,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args, json: bool, typed: &[OsString]) -> Result<Status, Error> {
-    args.page.check()?;
-    let mut warnings = Vec::new();
+    let tokenizer = args.tokenizer.as_deref().map(std::path::Path::new);
+    args.page.check(&[
+        ("the lengths", args.lengths.as_deref()),
+        ("--profile", args.limit.profile.as_deref()),
+        ("--tokenizer", tokenizer),
+    ])?;
+    let source =
+        args.lengths.as_ref().filter(|path| *path != "-").map_or("stdin".into(), |path| path.to_string_lossy());
+    let (mut warnings, waiting) =
+        (Vec::new(), Waiting::begin(format!("the lengths from {source} to be read and planned")));
     let planned = args.plan(None, None, &mut warnings);
+    drop(waiting);
     output::warnings(&warnings);
     let (plan, to_draw) = match planned? {
         // Millions of lengths are worth dropping.

@@ -1,13 +1,14 @@
 //! The flags that override what a config says of its run. None has a default here, so that the config's value shows.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use batchfit::{
-    Attention, Backend, Card, Device, Given, Mode, Optimizer, Precision, Resolver, RoughModel, ShapeSpec, Sharding,
-    Task,
+    Attention, Backend, Card, Command, Device, Given, Mode, Optimizer, Precision, Resolver, RoughModel, ShapeSpec,
+    Sharding, Task,
 };
 
 use crate::error::Error;
+use crate::file_flags::with_files;
 use crate::program_flags::ProgramFlags;
 use crate::units::{lora_targets, parse_budget, parse_bytes, parse_count, parse_whole, path_parser};
 
@@ -108,8 +109,12 @@ pub(super) struct RunFlags {
 }
 
 impl RunFlags {
-    pub(super) fn apply(&self, resolver: Resolver) -> Result<Resolver, Error> {
-        Ok(resolver
+    /// `config` is the file and the key that are being resolved, which a command may take as `{config}`.
+    pub(super) fn apply(&self, resolver: Resolver, config: Option<(&Path, &str)>) -> Result<Resolver, Error> {
+        let config = config.filter(|_| self.program.names_config());
+        let with_config =
+            |command: Command| command.given(config, |it, (file, key)| it.with_config(file).with_key(key));
+        Ok(with_files!(resolver, self.program.files)
             .given(self.model.as_ref(), Resolver::with_model)
             .given(self.params.map(RoughModel::new), Resolver::with_rough_model)
             .given(self.mode, Resolver::with_mode)
@@ -137,6 +142,6 @@ impl RunFlags {
             .with_trust_remote_code(self.trust_remote_code)
             .given(self.shapes.as_deref().map(ShapeSpec::parse).transpose()?, Resolver::with_shapes)
             .given(self.program.worker()?, Resolver::with_worker)
-            .given(self.program.command()?, Resolver::with_command))
+            .given(self.program.command()?.map(with_config), Resolver::with_command))
     }
 }

@@ -72,9 +72,11 @@ fn of_file(resolver: &Resolver, path: &Path, write: bool, json: bool) -> Result<
     output::warnings(&resolved.warnings);
     // A file that cannot be replaced does not cost the answer.
     let written = if write { resolved.write() } else { Ok(false) };
+    // A config may hold keys and passwords, and with --write nobody has asked to see it.
+    let shown = if write { resolved.clone().without_text() } else { resolved.clone() };
     if json {
-        output::answer(json, &ResolvedFile { config: &resolved, written: written == Ok(true) }, &summary)?;
-    } else if let Some((bytes, text)) = resolved.to_bytes().zip(resolved.text()) {
+        output::answer(json, &ResolvedFile { config: &shown, written: written == Ok(true) }, &summary)?;
+    } else if let Some((bytes, text)) = shown.to_bytes().zip(shown.text()) {
         output::verbatim(&bytes, text)?;
     }
     if written.map_err(Error::bad_input)? {
@@ -131,7 +133,7 @@ fn resolver(args: &Args, launcher: &Launcher) -> Result<Resolver, Error> {
         .with_search(search)
         .with_cache(args.cache.cache())
         .with_launcher(launcher.clone());
-    args.run.apply(resolver)
+    args.run.apply(resolver, args.config.as_deref().zip(args.key.as_deref()))
 }
 
 impl From<ResolveError> for Error {

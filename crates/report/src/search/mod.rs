@@ -18,6 +18,7 @@ impl HtmlReport {
     pub fn search(report: &Report) -> Self {
         let body = html! {
             (verdict(report))
+            @if let Some(error) = &report.error { pre { code #error { (printable(error)) } } }
             (tiles(report))
             (parts::warnings(&report.warnings))
             (peaks::section(report))
@@ -31,6 +32,7 @@ impl HtmlReport {
 fn verdict(report: &Report) -> Markup {
     let size = report.axis.as_deref().unwrap_or("size");
     let (headline, proof) = match (report.recommended, report.largest) {
+        _ if report.error.is_some() => ("The search failed".to_owned(), ""),
         (Some(chosen), _) if report.confirmed => {
             (format!("Use {size} {chosen}"), "It passed again in a fresh process. ")
         }
@@ -43,8 +45,9 @@ fn verdict(report: &Report) -> Markup {
         (None, None) => ("Nothing passed".to_owned(), ""),
     };
     let ending = match (report.stopped, report.too_much) {
+        (Stopped::Failed, _) => "The trials until then are below.",
         (_, Some(TooMuch::Weights)) => "The weights alone are too much.",
-        (_, Some(TooMuch::Leak)) => "Short trials passed, but longer runs failed at every size: memory may leak.",
+        (_, Some(TooMuch::Leak)) => "Short trials passed, but no size holds in longer runs: memory may leak.",
         (_, Some(_)) => "A step at the smallest size allowed is too much.",
         (Stopped::Converged, _) => "The search converged.",
         (Stopped::MaxSize, _) => "The search reached the largest size allowed.",
@@ -53,7 +56,8 @@ fn verdict(report: &Report) -> Markup {
         (Stopped::NothingFits, _) => "No size that is allowed works.",
         _ => "The search was interrupted, so a larger size may fit.",
     };
-    let good = if report.largest.is_none() { Some(false) } else { report.recommended.map(|_| true) };
+    let good =
+        if report.largest.is_none() || report.error.is_some() { Some(false) } else { report.recommended.map(|_| true) };
     parts::verdict(good, headline, format!("{proof}{ending}"))
 }
 

@@ -71,7 +71,7 @@ impl Workspace {
             return Err(out_of_reach(obstacle));
         }
         let is_guarded = !rules.unguarded && obstacle.is_none();
-        if !is_guarded && !rules.empty.is_empty() {
+        if !is_guarded && !rules.empty.is_empty() && launch.is_users {
             let why = obstacle.unwrap_or_else(|| "--unguarded is given".to_owned());
             return Err(BackendError::usage(format!(
                 "--empty needs a shadow of the working folder, and there is none, because {why}; point the program \
