@@ -29,10 +29,6 @@ pub struct Description {
     /// What the user should know about these trials.
     #[serde(deserialize_with = "crate::protocol::list_or_null")]
     pub warnings: Vec<String>,
-    /// A trial's time includes the loading of the model, and nothing tells where that ends.
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub loads_in_each_trial: bool,
     /// Only confirmations meet the fragmentation of the host's memory, so they hold more of it without any leak.
     #[doc(hidden)]
     #[serde(skip)]

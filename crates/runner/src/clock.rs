@@ -18,6 +18,7 @@ pub(crate) struct Clock {
     looked_at: Duration,
     activities: BTreeMap<u32, Activity>,
     held_up: Duration,
+    running: Duration,
     worked: Duration,
     processors: u32,
 }
@@ -33,7 +34,7 @@ struct Activity {
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        let (awake, looked_at, held_up, worked, activities) = Default::default();
+        let (awake, looked_at, held_up, running, worked, activities) = Default::default();
         let processors = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
         Self {
             last_tick: Instant::now(),
@@ -42,6 +43,7 @@ impl Clock {
             looked_at,
             activities,
             held_up,
+            running,
             worked,
             processors,
         }
@@ -70,9 +72,7 @@ impl Clock {
 
     /// The time during which nothing kept the trial from running. Passes go by it.
     pub(crate) fn running(&self) -> Duration {
-        // A trial that keeps every processor busy waits only for itself.
-        let unhindered = self.looked_at.saturating_sub(self.held_up);
-        unhindered.max(self.worked / self.processors).min(self.awake)
+        self.running
     }
 
     /// The processor time of all its processes, or none where the system does not tell.
@@ -96,6 +96,10 @@ impl Clock {
         }
         let all_stopped = !self.activities.is_empty() && self.activities.values().all(|now| now.is_stopped);
         self.held_up += if all_stopped { interval } else { longest_wait };
+        // A trial that keeps every processor busy waits only for itself.
+        let unhindered = self.awake.saturating_sub(self.held_up).max(self.worked / self.processors);
+        // The kernel tells of a wait only once it is over, and time must not run backward then.
+        self.running = self.running.max(unhindered.min(self.awake));
     }
 }
 

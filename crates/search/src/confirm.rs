@@ -88,6 +88,10 @@ impl<'a> Confirmations<'a> {
         };
         let longest = trials.iter().rposition(is_longest)?;
         creep::seen(search, &trials[..=longest], &description.memory)?;
+        // Readings that scatter can line up by chance.
+        if doubt::readings_are_random(trials, &description.memory) {
+            return Some(Finding::Settles);
+        }
         Some(leak::judge(search, trials, &description.memory, size))
     }
 }

@@ -2,7 +2,6 @@
 
 use batchfit_backend::{Pool, Purpose};
 
-use crate::guide::share;
 use crate::{Search, TrialRecord};
 
 /// How many times longer a confirmation is than a search trial, and each longer one than the one before.
@@ -23,7 +22,7 @@ pub(crate) struct Creep<'a> {
 pub(crate) fn seen<'a>(search: &Search, trials: &[TrialRecord], pools: &'a [Pool]) -> Option<Creep<'a>> {
     let (last, earlier) = trials.split_last().filter(|(last, _)| last.purpose == Purpose::Confirm)?;
     let in_pool = |pool: &'a Pool| {
-        let used = |trial: &TrialRecord| Some(share(pool, trial.outcome.measurement()?.peak_bytes(&pool.name)?));
+        let used = |trial: &TrialRecord| trial.share_of(pool);
         let (now, (steps, before)) = (used(last)?, in_a_shorter_run(search, earlier, last, used)?);
         let pace = (now - before) / f64::from(last.steps - steps);
         (now - before > noise(pool)).then(|| Creep { pool, full_at: f64::from(last.steps) + (1.0 - now) / pace })
@@ -53,7 +52,7 @@ pub(crate) fn ate_the_headroom(search: &Search, trials: &[TrialRecord], pools: &
     let judge = || {
         let last = trials.last().filter(|last| last.purpose == Purpose::Confirm && search.headroom > 0.0)?;
         let host = pools.iter().find(|pool| pool.name == Pool::HOST)?;
-        let used = |trial: &TrialRecord| Some(share(host, trial.outcome.measurement()?.peak_bytes(Pool::HOST)?));
+        let used = |trial: &TrialRecord| trial.share_of(host);
         let searched = &trials[..trials.partition_point(|trial| trial.purpose == Purpose::Search)];
         let (now, (_, before)) = (used(last)?, in_a_shorter_run(search, searched, last, used)?);
         Some(now - before > HOST_NOISE && now > 1.0 - search.headroom / 2.0)

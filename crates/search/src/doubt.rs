@@ -2,7 +2,7 @@
 
 use batchfit_backend::{Outcome, Pool, Purpose};
 
-use crate::guide::{Guide, share};
+use crate::guide::Guide;
 use crate::{Search, TrialRecord, creep};
 
 /// Readings that foresee less than this share at a size do not explain its running out of memory.
@@ -33,23 +33,26 @@ pub(crate) fn is_doubtful(trial: &TrialRecord) -> bool {
 /// Whether steps of one size take different memory, as with inputs of random size. A few of them then prove little.
 pub(crate) fn runs_disagree(search: &Search, trials: &[TrialRecord], pools: &[Pool]) -> bool {
     let (searched, confirmations): (Vec<_>, Vec<_>) = trials.iter().partition(|it| it.purpose == Purpose::Search);
-    let in_pool = |pool: &Pool| {
-        let used = |trial: &TrialRecord| Some(share(pool, trial.outcome.measurement()?.peak_bytes(&pool.name)?));
-        let falls = |small: &&TrialRecord, large: &&TrialRecord| {
-            small.size <= large.size && used(small).zip(used(large)).is_some_and(|(a, b)| a - b > DISAGREEMENT)
-        };
-        let strays = |long: &&TrialRecord| {
-            let short = creep::in_a_shorter_run(search, &trials[..searched.len()], long, used);
-            short.zip(used(long)).is_some_and(|((_, short), long)| long - short > DISAGREEMENT)
-        };
-        // The host's allocator holds more in any longer run, and then settles.
-        searched.iter().any(|small| searched.iter().any(|large| falls(small, large)))
-            || (pool.name != Pool::HOST && confirmations.iter().any(strays))
+    let strays_in = |pool: &Pool| {
+        confirmations.iter().any(|long| {
+            let short = creep::in_a_shorter_run(search, &trials[..searched.len()], long, |it| it.share_of(pool));
+            short.zip(long.share_of(pool)).is_some_and(|((_, short), long)| long - short > DISAGREEMENT)
+        })
     };
-    let fills_host = |trial: &&TrialRecord| {
-        let on_host = trial.outcome.measurement().and_then(|pass| pass.peak_bytes(Pool::HOST));
-        on_host.is_some() && on_host == trial.peak_bytes && trial.peak_share >= Some(EXPLAINED_SHARE)
-    };
+    let fills_host = |trial: &&TrialRecord| trial.is_fullest_on_host() && trial.peak_share >= Some(EXPLAINED_SHARE);
     let ran_out = |trial: &&TrialRecord| matches!(trial.outcome, Outcome::OutOfMemory(_));
-    pools.iter().any(in_pool) || (confirmations.iter().any(ran_out) && !searched.iter().any(fills_host))
+    // The host's allocator holds more in any longer run, and then settles.
+    readings_are_random(trials, pools)
+        || pools.iter().filter(|pool| pool.name != Pool::HOST).any(strays_in)
+        || (confirmations.iter().any(ran_out) && !searched.iter().any(fills_host))
+}
+
+/// Whether a size took clearly less than a smaller one, in as many steps.
+pub(crate) fn readings_are_random(trials: &[TrialRecord], pools: &[Pool]) -> bool {
+    let searched = || trials.iter().filter(|trial| trial.purpose == Purpose::Search);
+    let falls = |small: &TrialRecord, large: &TrialRecord, pool| {
+        let fall = small.share_of(pool).zip(large.share_of(pool)).map(|(small, large)| small - large);
+        small.size <= large.size && small.steps <= large.steps && fall > Some(DISAGREEMENT)
+    };
+    pools.iter().any(|pool| searched().any(|small| searched().any(|large| falls(small, large, pool))))
 }

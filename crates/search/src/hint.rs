@@ -11,9 +11,10 @@ use crate::guide::Guide;
 use crate::{Search, TrialRecord, recommend, step};
 
 const WIDE_GAP: f64 = 0.1;
-/// Two runs of one workload differ by less than this part of their peak, or in a small process by so many bytes.
-const SAME_PEAK_DIVISOR: u64 = 50;
-const SAME_PEAK_BYTES: u64 = 2 << 20;
+/// Two runs of one workload differ by less than this part of their peak. The host's is sampled, and differs more.
+const NOISE_DIVISOR: u64 = 100;
+const HOST_NOISE_DIVISOR: u64 = 20;
+const HOST_NOISE_BYTES: u64 = 8 << 20;
 
 /// The end of an earlier search, for `batchfit::Cache` alone.
 #[doc(hidden)]
@@ -72,9 +73,11 @@ impl Hint {
     /// Whether the `first` trial shows another workload than the one remembered, of whose slope nothing is known.
     pub(crate) fn is_stale(&self, first: &TrialRecord) -> bool {
         let peaks = first.peak_bytes.zip(self.peak_bytes).filter(|_| Some(first.size) == self.passed);
-        peaks.is_some_and(|(now, then)| {
-            now.abs_diff(then) > (then / SAME_PEAK_DIVISOR).max(SAME_PEAK_BYTES.min(then / 16))
-        })
+        let noise = |peak: u64| match first.is_fullest_on_host() {
+            true => (peak / HOST_NOISE_DIVISOR).max(HOST_NOISE_BYTES),
+            false => peak / NOISE_DIVISOR,
+        };
+        peaks.is_some_and(|(now, then)| now.abs_diff(then) > noise(then))
     }
 }
 

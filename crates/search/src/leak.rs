@@ -3,15 +3,15 @@
 use batchfit_backend::{Description, Pool, Purpose};
 
 use crate::creep::{self, Creep, LONGER};
-use crate::guide::share;
 use crate::{Search, TrialRecord};
 
 /// Two paces are the same if neither is more than this times the other.
 const SAME_PACE: f64 = 1.5;
 /// Steps explain the readings if they leave less than this part of what the size leaves unexplained.
 const UNEXPLAINED: f64 = 0.05;
-/// A smaller departure from a line, as a share of the pool, is rounding.
+/// A smaller departure from a line, as a share of the pool, is rounding, or on the host the sampling's noise.
 const ROUNDING: f64 = 1e-4;
+const HOST_ROUNDING: f64 = 5e-3;
 
 /// What confirmations of three lengths at one size show.
 pub(crate) enum Finding<'a> {
@@ -26,7 +26,7 @@ pub(crate) fn judge<'a>(search: &Search, trials: &[TrialRecord], pools: &'a [Poo
     let long = creep::longest_steps(search);
     let (middle, short) = (long / LONGER, long / LONGER / LONGER);
     let run = |steps| trials.iter().rfind(|it| (it.purpose, it.size, it.steps) == (Purpose::Confirm, size, steps));
-    let used = |pool: &Pool, steps| Some(share(pool, run(steps)?.outcome.measurement()?.peak_bytes(&pool.name)?));
+    let used = |pool: &Pool, steps| run(steps)?.share_of(pool);
     let growth = |pool: &Pool, from, to| Some(used(pool, to)? - used(pool, from)?);
     if run(middle).is_none() {
         return Finding::Needs(middle);
@@ -53,10 +53,11 @@ pub(crate) fn is_suspected(trials: &[TrialRecord], description: &Description) ->
         [steps_so_far(trials, |_| false), steps_so_far(trials, TrialRecord::fits), steps_so_far(trials, |_| true)];
     let is_comparable = |pool: &&Pool| !(pool.name == Pool::HOST && description.confirmations_fragment);
     description.memory.iter().filter(is_comparable).any(|pool| {
-        let used = |trial: &TrialRecord| Some(share(pool, trial.outcome.measurement()?.peak_bytes(&pool.name)?));
+        let used = |trial: &TrialRecord| trial.share_of(pool);
+        let rounding = if pool.name == Pool::HOST { HOST_ROUNDING } else { ROUNDING };
         counts.iter().any(|steps| {
             let point = |(trial, &steps): (&TrialRecord, &f64)| Some([trial.size as f64, steps, used(trial)?]);
-            steps_explain(&trials.iter().zip(steps).filter_map(point).collect::<Vec<_>>())
+            steps_explain(&trials.iter().zip(steps).filter_map(point).collect::<Vec<_>>(), rounding)
         })
     })
 }
@@ -74,14 +75,14 @@ fn steps_so_far(trials: &[TrialRecord], carry: fn(&TrialRecord) -> bool) -> Vec<
 }
 
 /// Each point is a size, a count of steps and a reading. Three points would fit any such plane.
-fn steps_explain(points: &[[f64; 3]]) -> bool {
+fn steps_explain(points: &[[f64; 3]], rounding: f64) -> bool {
     let centred = |at: usize| {
         let mean = points.iter().map(|point| point[at]).sum::<f64>() / points.len() as f64;
         points.iter().map(|point| point[at] - mean).collect::<Vec<_>>()
     };
     let (steps, readings) = (without(&centred(1), &centred(0)), without(&centred(2), &centred(0)));
     let (stray, rest) = (length(&readings), length(&without(&readings, &steps)));
-    points.len() > 3 && stray > ROUNDING && dot(&readings, &steps) > 0.0 && rest < stray * UNEXPLAINED
+    points.len() > 3 && stray > rounding && dot(&readings, &steps) > 0.0 && rest < stray * UNEXPLAINED
 }
 
 /// What is left of `values` once the best multiple of `cause` is taken off.

@@ -150,6 +150,18 @@ impl TrialRecord {
         self.outcome.measurement().is_some()
     }
 
+    /// The peak in `pool`, as a share of it.
+    pub(crate) fn share_of(&self, pool: &Pool) -> Option<f64> {
+        Some(crate::guide::share(pool, self.outcome.measurement()?.peak_bytes(&pool.name)?))
+    }
+
+    /// Whether the host is the pool that was fullest.
+    pub(crate) fn is_fullest_on_host(&self) -> bool {
+        self.outcome
+            .measurement()
+            .is_some_and(|pass| pass.peak_bytes(Pool::HOST).is_some_and(|it| Some(it) == self.peak_bytes))
+    }
+
     /// The largest batch that the model was seen to get, where a script's steps are counted.
     pub fn batch_seen(&self) -> Option<u64> {
         self.outcome.measurement()?.batch_seen

@@ -40,23 +40,22 @@ impl<'a> Evidence<'a> {
         }
         let stepped = self.passes.iter().all(|(_, pass)| !pass.no_step_seen);
         if self.is_bounded {
-            // The two smallest, because a short run can end between two readings.
-            return !(self.grew_over(self.smaller().take(2)) || (stepped && self.constant_batch().is_none()));
+            return !(self.grew() || (stepped && self.constant_batch().is_none()));
         }
         // At millions of samples, anything that takes them is still growing.
         let is_unread = self.passes.iter().all(|(_, pass)| pass.memory.is_empty());
-        !(self.grew_over(self.smaller().filter(|pass| pass.0 <= self.largest() / 2)) || (stepped && is_unread))
+        !(self.grew_over(self.far_smaller()) || (stepped && is_unread))
     }
 
     /// Whether there is no need to try larger sizes to be sure of that.
     pub(crate) fn is_hopeless(&self) -> bool {
         let is_wide = self.passes.first().is_some_and(|first| first.0 <= self.largest() / TELLING_SPAN);
-        is_wide && !self.any_failed && self.constant_batch().is_some() && !self.grew_over(self.smaller().take(2))
+        is_wide && !self.any_failed && self.constant_batch().is_some() && !self.grew()
     }
 
     /// Whether a size far enough below the largest has passed for growth to show.
     pub(crate) fn has_small_size(&self) -> bool {
-        self.smaller().any(|pass| pass.0 <= self.largest() / 2)
+        self.far_smaller().next().is_some()
     }
 
     pub(crate) fn largest(&self) -> u64 {
@@ -72,7 +71,7 @@ impl<'a> Evidence<'a> {
                 "the size does not reach the model, which saw a batch of {batch} at every size up to {largest}. {REACH}"
             );
         }
-        if self.grew_over(self.smaller().take(2)) {
+        if self.grew() {
             return format!(
                 "no size up to {largest} failed, and memory stopped growing with the size, as it does once a batch is the \
                  whole data set. Give --max with the number of rows, or use more data"
@@ -94,6 +93,15 @@ impl<'a> Evidence<'a> {
 
     fn smaller(&self) -> impl Iterator<Item = (u64, &'a Measurement)> + Clone {
         self.passes.iter().copied().filter(|pass| pass.0 < self.largest())
+    }
+
+    fn far_smaller(&self) -> impl Iterator<Item = (u64, &'a Measurement)> + Clone {
+        self.smaller().filter(|pass| pass.0 <= self.largest() / 2)
+    }
+
+    /// Against the two smallest sizes, because a short run can end between two readings.
+    fn grew(&self) -> bool {
+        self.grew_over(self.far_smaller().take(2))
     }
 
     /// Whether the largest size took more of some pool than any of the `earlier`.

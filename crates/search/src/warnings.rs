@@ -15,7 +15,7 @@ pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Opt
         stepped_down(report),
         still_creeping(report, search),
         short_of_target(report, target),
-        no_headroom(report, search),
+        no_headroom(report, search, guide),
         untimed(report, search),
         noisy(report),
         single_step(search),
@@ -89,16 +89,25 @@ fn short_of_target(report: &Report, target: Option<u64>) -> Option<String> {
     ))
 }
 
-fn no_headroom(report: &Report, search: &Search) -> Option<String> {
+fn no_headroom(report: &Report, search: &Search, guide: &Guide) -> Option<String> {
     let failed = report.smallest_failed.filter(|_| report.confirmed && report.limited_by == Some(LimitedBy::Memory))?;
     // A step down is counted from the confirmation that failed, and the headroom from the last size before a failure.
     let stepped_down = report.trials.iter().any(|trial| trial.size == failed && trial.purpose == Purpose::Confirm);
     let limit = if stepped_down { failed } else { failed - 1 };
+    // Where the next size allowed is far off, only the readings tell how near the limit is.
+    let is_next = search.allowed_up_to(limit) == Some(limit);
+    let in_proportion = report.trials.last().and_then(|trial| Some(trial.size as f64 / trial.peak_share?));
+    let limit =
+        guide.size_at(1.0).or(in_proportion).filter(|_| !is_next).map_or(limit, |full_at| limit.min(full_at as u64));
     let size = report.recommended.filter(|&size| size > recommend::below(limit, search.headroom))?;
     Some(format!("{size} leaves less than the headroom, because no smaller size is allowed"))
 }
 
 fn still_creeping(report: &Report, search: &Search) -> Option<String> {
+    // Growth in the longest run has been looked into, and has either settled or is a leak.
+    if search.confirm_steps.is_none() && report.trials.iter().any(|trial| trial.steps == creep::longest_steps(search)) {
+        return None;
+    }
     let creep = creep::seen(search, &report.trials, &report.memory).filter(|creep| creep.pool.name != Pool::HOST)?;
     Some(format!(
         "{} was still filling from step to step; at that pace it is full by step {:.0}",

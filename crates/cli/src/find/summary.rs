@@ -72,7 +72,9 @@ pub(crate) fn no_answer(report: &Report) -> Option<String> {
             format!("Nothing fits. {weights} on {sample}{with} is too much. Try shorter inputs, {SMALLER}.")
         }
         (Stopped::NothingFits, _, Some(LimitedBy::Timeout)) => {
-            "Nothing passed in time. Raise --trial-timeout or --max-step-time.".into()
+            "Nothing passed in time. Raise --trial-timeout or --max-step-time; a command's loading counts towards the \
+             first, unless --ok-steps tells where that ends."
+                .into()
         }
         (Stopped::NothingFits, ..) => "Nothing fits: no size that is allowed works. Check --min and --max.".into(),
         (Stopped::TimeLimit, ..) => "Nothing passed in time. Raise --time-limit, or lower --start.".into(),

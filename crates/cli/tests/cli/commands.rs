@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use crate::support::{PYTHON, Ran, find_python, number, trials};
+use crate::support::{Ran, find_python, number, trials};
 
 #[test]
 fn a_script_is_held_to_the_budget() {
@@ -28,16 +28,16 @@ fn the_budget_holds_for_the_whole_process_tree() {
 #[test]
 #[cfg(target_os = "linux")]
 fn the_default_budget_honours_an_rlimit() {
-    let script = format!("ulimit -d 1280000; exec \"$0\" find --json --max 2 -- {PYTHON} -c pass");
+    let script = format!("ulimit -d 1280000; exec \"$0\" find --json --max 2 --ok-pattern step -- echo step");
     let ran = Ran::from(Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_batchfit")]).output().unwrap());
     assert_eq!(ran.json(0)["memory"][0]["capacity_bytes"], 1000 << 20);
 }
 
 #[test]
 fn arguments_stay_text() {
-    let check = "import sys; assert sys.argv[1:] == ['a b;$(false)*', '--bs=3x3', '{other}'], sys.argv";
+    let check = "import sys; assert sys.argv[1:] == ['a b;$(false)*', '--bs=3x3', '{other}'], sys.argv; print('step')";
     let program = ["-c", check, "a b;$(false)*", "--bs={batch}x{batch}", "{other}"];
-    assert_eq!(find_python("--json --min 3 --max 3", &program).json(0)["recommended"], 3);
+    assert_eq!(find_python("--json --min 3 --max 3 --ok-pattern step", &program).json(0)["recommended"], 3);
 }
 
 #[test]

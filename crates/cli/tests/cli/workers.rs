@@ -67,7 +67,9 @@ fn a_worker_that_cannot_recover_is_started_again() {
 fn a_model_bug_ends_the_search_in_the_models_own_words() {
     let ran = find_python("--worker --json", &["worker.py", "100", "bug"]);
     ran.failed_saying(3, "KeyError: 'the model has no layer 7'");
-    assert_eq!(ran.stdout, "");
+    let kept = ran.json(3);
+    assert!(kept["stopped"] == "failed" && kept["largest"] == 4 && kept["recommended"].is_null(), "{kept}");
+    assert!(kept["error"].as_str().unwrap().contains("no layer 7"), "{kept}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Searches that are ended from outside. `Scene::finish` checks that no process is left.
 
-use crate::scene::{Scene, send};
+use crate::scene::{Scene, eventually, send};
 use crate::support::trials;
 
 /// Size 20 passes, and the next trial hangs with three ranks.
@@ -26,6 +26,32 @@ fn ctrl_c_prints_the_best_size_so_far() {
         let report = scene.finish().json(130);
         assert!(report["largest"] == 20 && report["stopped"] == "interrupted", "{report}");
         assert!(report["smallest_failed"].is_null(), "{report}");
+    }
+}
+
+#[test]
+fn a_closed_terminal_or_a_request_to_end_keeps_the_trials() {
+    // Tests that run under nohup would pass its deafness on.
+    let is_deaf = std::process::Command::new("sh").args(["-c", "kill -s HUP $$"]).status().unwrap().success();
+    for signal in ["TERM", if is_deaf { "INT" } else { "HUP" }] {
+        let page = tempfile::NamedTempFile::new().unwrap();
+        let mut scene = hanging(Scene::command, &format!("--json --report {}", page.path().display()));
+        scene.signal(signal);
+        assert_eq!(trials(&scene.finish().json(130))[0]["size"], 20);
+        assert!(std::fs::read_to_string(page.path()).unwrap().contains("that passed is 20"));
+    }
+}
+
+#[test]
+fn a_long_wait_says_what_it_is_for() {
+    let waits = [
+        (Scene::command("--start 21", "hangs_with_ranks"), "the trial at size 21"),
+        (Scene::worker("", "loads_forever"), "the model to load"),
+    ];
+    for (mut scene, what) in waits {
+        assert!(eventually(|| scene.read("stderr").contains(&format!("Waiting for {what}"))));
+        scene.signal("TERM");
+        assert_eq!(scene.finish().code, Some(130));
     }
 }
 

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::Value;
@@ -17,7 +18,7 @@ const SEARCHES: u64 = 500;
 const AT_ONCE: usize = 6;
 
 #[test]
-fn no_search_leaves_a_process_or_reports_a_size_that_did_not_pass() {
+fn no_search_leaves_a_process_a_file_or_shared_memory_or_reports_a_size_that_did_not_pass() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let program = folder.path().join("chaos").into_os_string().into_string().unwrap();
     let built = Command::new("cc").args([&format!("{PROGRAMS}/chaos.c"), "-o", &program]).status();
@@ -53,7 +54,9 @@ fn search(program: &str, seed: u64) -> (Scene, Option<i32>) {
     let deadline = rng.choice(["", "", "--trial-timeout 400ms", "--time-limit 600ms"]).unwrap();
     let kind = if is_worker { "--worker" } else { "" };
     let confirm = if rng.u8(..4) == 0 { "--no-confirm" } else { "" };
-    let flags = format!("--json --max 16 --start {start} --tolerance 20% {kind} {deadline} {confirm}");
+    let multiple = rng.choice([1, 1, 2, 4]).unwrap();
+    let flags =
+        format!("--json --max 16 --start {start} --multiple-of {multiple} --tolerance 20% {kind} {deadline} {confirm}");
     let args = [seed, limit, is_worker.into(), (!deadline.is_empty()).into()].map(|number| number.to_string());
     let mut scene = Scene::start(&flags, &[program], &args.each_ref().map(String::as_str));
 
@@ -62,15 +65,26 @@ fn search(program: &str, seed: u64) -> (Scene, Option<i32>) {
     let signal = rng.choice(signals).filter(|_| rng.u8(..4) == 0);
     if let Some(signal) = signal {
         scene.await_notes("began", rng.usize(1..4));
+        if rng.u8(..4) == 0 {
+            scene.signal_group("STOP");
+            thread::sleep(Duration::from_millis(rng.u64(..300)));
+            scene.signal_group("CONT");
+        }
         if rng.bool() { scene.signal(signal) } else { scene.signal_group(signal) }
     }
 
     let ran = scene.finish();
+    assert_eq!(scene.notes("met_leftovers"), [0; 0]);
+    assert!(scene.notes("began").iter().all(|size| size % multiple == 0));
     match ran.code {
         None => assert!(signal.is_some(), "{}", ran.stderr),
         Some(3) => {
-            let is_explained = !scene.notes("errors").is_empty() || ran.stderr.contains("did not send `ready`");
-            assert!(is_explained && ran.stdout.is_empty(), "{}", ran.stderr);
+            let causes = ["did not send `ready`", "nothing shows that a step ran"];
+            let is_explained = !scene.notes("errors").is_empty() || causes.iter().any(|it| ran.stderr.contains(it));
+            assert!(is_explained, "{}", ran.stderr);
+            if !ran.stdout.is_empty() {
+                check_report(&ran.json(3), &scene, 3);
+            }
         }
         Some(code @ (0 | 1 | 130)) => check_report(&ran.json(code), &scene, code),
         Some(code) => panic!("exit code {code}\n{}", ran.stderr),
@@ -91,5 +105,6 @@ fn check_report(report: &Value, scene: &Scene, code: i32) {
         let at = passed.iter().position(|&size| trial["size"] == size);
         passed.remove(at.unwrap_or_else(|| panic!("{trial} did not pass\n{report}")));
     }
-    assert!(code == 130 || (code == 0) == report["largest"].is_u64(), "{report}");
+    assert!(code > 1 || (code == 0) == report["largest"].is_u64(), "{report}");
+    assert!(code != 3 || report["recommended"].is_null(), "{report}");
 }

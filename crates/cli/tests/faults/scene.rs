@@ -2,37 +2,38 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use tempfile::TempDir;
-
-use crate::support::{self, Ran};
+use crate::stage::{Files, PYTHON, Stage};
+use crate::support::Ran;
 
 /// Far longer than anything here takes, and shorter than the programs hang for.
 const HANG_GUARD: Duration = Duration::from_secs(120);
 pub(crate) const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults/programs");
 
-/// The interpreter itself, as `python3` may be a slow wrapper.
-static PYTHON: LazyLock<String> = LazyLock::new(|| {
-    let output = Command::new(support::PYTHON).args(["-c", "import sys; print(sys.executable)"]).output();
-    Ran::from(output.expect("these tests need `python3`")).stdout.trim().to_owned()
-});
+/// In the working folder of every scene, for workloads to overwrite and delete.
+const CHECKPOINT: &str = "run/checkpoint";
 
 pub(crate) struct Scene {
-    folder: TempDir,
+    stage: Stage,
+    notes: PathBuf,
+    files_before: Files,
     batchfit: Child,
 }
 
 impl Scene {
-    /// Starts `find` on `program`, whose next argument is the folder, followed by `args`.
+    /// Starts `find` on `program`, whose next argument is the folder for its notes, followed by `args`.
     pub(crate) fn start(flags: &str, program: &[&str], args: &[&str]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let file = |name| File::create(folder.path().join(name)).unwrap();
-        let mut command = support::command(&format!("find --host-memory 1GiB {flags} --"), program);
-        command.arg(folder.path()).args(args).stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr"));
-        Self { batchfit: command.process_group(0).spawn().unwrap(), folder }
+        let stage = Stage::new();
+        stage.write(CHECKPOINT, "the real run's");
+        let notes = stage.beside("notes");
+        let file = |name| File::create(notes.join(name)).unwrap();
+        let mut command =
+            stage.command(&format!("find --host-memory 1GiB --writable {} {flags} --", notes.display()), program);
+        command.arg(&notes).args(args).stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr"));
+        Self { batchfit: command.process_group(0).spawn().unwrap(), files_before: stage.files(), notes, stage }
     }
 
     /// `fault` names a function of `programs/worker.py`.
@@ -69,31 +70,40 @@ impl Scene {
         }
     }
 
-    /// Waits for batchfit, and checks that it left nothing running. Only if it was killed may that take a moment.
+    /// Waits for batchfit, and checks that it left nothing behind. Only if it was killed may that take a moment.
     #[track_caller]
     pub(crate) fn finish(&mut self) -> Ran {
         assert!(eventually(|| self.has_ended()), "batchfit hangs\n{}", self.read("stderr"));
         let code = self.batchfit.wait().unwrap().code();
         if code.is_none() {
-            eventually(|| self.survivors().is_empty());
+            eventually(|| self.survivors().is_empty() && self.leftovers().is_empty());
         }
         let survivors = self.survivors();
         assert!(survivors.is_empty(), "{survivors:?} outlived batchfit\n{}", self.read("stderr"));
+        assert_eq!(self.leftovers(), [""; 0].map(PathBuf::from), "{}", self.read("stderr"));
+        assert_eq!(self.stage.files(), self.files_before);
         Ran { code, stdout: self.read("stdout"), stderr: self.read("stderr") }
     }
 
     /// The noted processes that still run. The folder among their arguments tells them from heirs to their ids.
     pub(crate) fn survivors(&self) -> Vec<u64> {
-        let folder = self.folder.path().to_str().unwrap();
+        let folder = self.notes.to_str().unwrap();
         self.notes("pids").into_iter().filter(|&pid| arguments(pid).contains(folder)).collect()
+    }
+
+    /// Scratch folders, and the shared memory that the workload has noted.
+    fn leftovers(&self) -> Vec<PathBuf> {
+        let shared =
+            self.notes("shared").into_iter().map(|number| PathBuf::from(format!("/dev/shm/batchfit_test_{number}")));
+        shared.filter(|path| path.exists()).chain(self.stage.scratch_folders()).collect()
     }
 
     fn has_ended(&mut self) -> bool {
         self.batchfit.try_wait().unwrap().is_some()
     }
 
-    fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.folder.path().join(name)).unwrap_or_default()
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.notes.join(name)).unwrap_or_default()
     }
 }
 
@@ -119,7 +129,7 @@ fn arguments(pid: u64) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-fn eventually(mut holds: impl FnMut() -> bool) -> bool {
+pub(crate) fn eventually(mut holds: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !holds() {
         if began.elapsed() > HANG_GUARD {

@@ -1,5 +1,7 @@
 //! What a program's output and its end say about a size. These programs hold up to 20 samples.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use crate::scene::Scene;
@@ -13,7 +15,8 @@ const BOTH_SIDES: &str = "--json --min 20 --start 20 --max 21 --no-confirm";
 fn assert_runs_out_above_20(scene: &mut Scene) -> Value {
     let report = scene.finish().json(0);
     let outcomes: Vec<_> = trials(&report).iter().map(|trial| &trial["outcome"]).collect();
-    assert_eq!(outcomes, ["fits", "out_of_memory"], "{report}");
+    // A worker's readings do not foresee the failure, so it is run twice.
+    assert!(outcomes[..2] == ["fits", "out_of_memory"] && report["largest"] == 20, "{report}");
     trials(&report)[1].clone()
 }
 
@@ -35,7 +38,7 @@ fn one_rank_runs_out_while_the_others_hang() {
 fn a_worker_that_hangs_after_a_rank_ran_out_is_ended() {
     let mut scene = Scene::worker(BOTH_SIDES, "rank_runs_out");
     assert_runs_out_above_20(&mut scene);
-    assert_eq!(scene.notes("ranks").len(), 3);
+    assert_eq!(scene.notes("ranks").len(), 6);
 }
 
 #[test]
@@ -47,8 +50,36 @@ fn a_script_that_would_train_for_hours_passes_by_its_output() {
 
 #[test]
 fn a_script_that_would_train_for_hours_passes_by_lasting() {
-    let report = Scene::command("--json --max 1 --no-confirm --ok-after 300ms", "trains_on").finish().json(0);
-    assert_eq!(report["largest"], 1);
+    assert_runs_out_above_20(&mut Scene::command(&format!("{BOTH_SIDES} --ok-after 1s"), "trains_on"));
+}
+
+#[test]
+fn a_program_that_has_crashed_does_not_pass_by_lasting() {
+    let mut scene = Scene::command("--require 64 --ok-after 1s", "crashes_beside_a_thread");
+    scene.finish().failed_saying(3, "ValueError: Expected input batch_size");
+}
+
+#[test]
+fn a_warning_that_a_limit_was_touched_is_no_failure() {
+    assert_runs_out_above_20(&mut Scene::command(BOTH_SIDES, "warns_of_a_limit"));
+}
+
+#[test]
+fn a_suspended_trial_stops_and_its_time_with_it() {
+    let cases =
+        [("--start 20 --trial-timeout 6s", "TSTP", "fits"), ("--start 21 --ok-after 4s", "STOP", "out_of_memory")];
+    let scenes = cases.map(|(flags, signal, _)| {
+        let mut scene = Scene::command(&format!("--json --min 20 --max 21 --no-confirm {flags}"), "ticks");
+        scene.await_notes("ticks", 1);
+        scene.signal_group(signal);
+        scene
+    });
+    std::thread::sleep(Duration::from_secs(7));
+    for (mut scene, (.., outcome)) in scenes.into_iter().zip(cases) {
+        assert!(scene.notes("ticks").len() < 100, "the trial ran on");
+        scene.signal_group("CONT");
+        assert_eq!(trials(&scene.finish().json(0))[0]["outcome"], outcome);
+    }
 }
 
 #[test]

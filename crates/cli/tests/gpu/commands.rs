@@ -75,9 +75,9 @@ fn a_trial_waits_for_the_memory_of_the_one_before() {
 #[test]
 fn the_cpu_never_starts_the_driver() {
     let machine = Machine::with_cards(&[8000]);
-    machine.find("--device cpu --max 1", "-c pass").json(0);
+    machine.find("--device cpu --max 1 --ok-pattern step", "-c print('step')").json(0);
     assert!(!machine.has_file("initialised"));
-    machine.find("--max 1", "-c pass").json(0);
+    machine.find("--max 1 --ok-pattern step", "-c print('step')").json(0);
     assert!(machine.has_file("initialised"));
 }
 
@@ -85,14 +85,18 @@ fn the_cpu_never_starts_the_driver() {
 fn a_failing_driver_gives_its_reason() {
     let machine = Machine::with_cards(&[8000]).with_file("broken", "");
     machine.find("--device cuda", ON_GPU).failed_saying(2, "mismatch");
-    assert!(warns(&machine.find("--max 1", "-c pass").json(0), "version mismatch"));
+    machine.find("--memory 2GiB", ON_GPU).failed_saying(2, "the budget cannot be kept on a GPU");
+    assert!(warns(&machine.find("--max 1 --ok-pattern step", "-c print('step')").json(0), "version mismatch"));
 }
 
 #[test]
 fn a_guess_at_the_order_of_unlike_cards_is_named() {
     let machine = Machine::with_cards(&[]).with_file("cards", "GPU-slow 2000 10 -1\nGPU-fast 8000 90 -1\n");
-    let report = machine.find("--max 1", "-c pass").json(0);
+    let report = machine.find("--max 1 --ok-pattern step", "-c print('step')").json(0);
     assert!(pool_mib(&report, "cuda:0", "capacity_bytes") == 8000 && warns(&report, "PCI_BUS_ID"), "{report}");
-    let report = machine.with_env("CUDA_DEVICE_ORDER", "PCI_BUS_ID").find("--max 1", "-c pass").json(0);
+    let report = machine
+        .with_env("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+        .find("--max 1 --ok-pattern step", "-c print('step')")
+        .json(0);
     assert!(pool_mib(&report, "cuda:0", "capacity_bytes") == 2000 && !warns(&report, "PCI_BUS_ID"), "{report}");
 }

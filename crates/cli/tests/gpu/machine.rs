@@ -67,7 +67,10 @@ impl Machine {
 
     /// Searches a Python program for its exact limit.
     pub(crate) fn find(&self, flags: &str, program: &str) -> Ran {
-        self.batchfit(&format!("find --json --host-memory 1GiB --tolerance 0 {flags} -- {PYTHON} {program}"))
+        let cards = self.folder.path().display();
+        self.batchfit(&format!(
+            "find --json --host-memory 1GiB --tolerance 0 --writable {cards} {flags} -- {PYTHON} {program}"
+        ))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::machine::{MIB, Machine, peak_mib, pool_mib, warns};
+use crate::machine::{MIB, Machine, peak_mib, pool_mib};
 use crate::support::Ran;
 
 fn find(machine: &Machine, flags: &str, ready: &Value, args: &str) -> Ran {
@@ -46,8 +46,7 @@ fn a_device_of_unknown_size_takes_a_budget_but_no_reserve_alone() {
     let ready = json!({"device": "wgpu", "memory": [{"pool": "wgpu", "capacity_bytes": u64::MAX}]});
     let report = find(&machine, "--max 1 --memory 3GiB --reserve 1GiB", &ready, args).json(0);
     assert!(pool_mib(&report, "wgpu", "capacity_bytes") == 2048 && report["warnings"] == json!([]), "{report}");
-    let report = find(&machine, "--max 1 --reserve 1GiB", &ready, args).json(0);
-    assert!(report["memory"][0]["capacity_bytes"] == u64::MAX && warns(&report, "nothing is reserved"), "{report}");
+    find(&machine, "--max 1 --reserve 1GiB", &ready, args).failed_saying(2, "nothing can be reserved");
 }
 
 #[test]

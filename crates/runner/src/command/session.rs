@@ -34,7 +34,6 @@ impl Session {
         let (allowance, mut description) = (budget.fix(launch), Description::new());
         allowance.gpus.require_device()?;
         let limits = allowance.apply(&mut description, &[])?;
-        description.loads_in_each_trial = settings.ok_steps.is_none();
 
         let config = settings.config.read()?;
         let names_config = launch.holds(CONFIG_PLACEHOLDER);

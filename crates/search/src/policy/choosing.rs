@@ -103,11 +103,14 @@ impl Policy {
         if self.searched.is_none() || !evidence.lacks_sign() {
             return None;
         }
-        let (floor, largest) = (self.search.required.map_or(self.bounds().floor, |_| 1), evidence.largest());
+        let largest = evidence.largest();
         let is_new = |&size: &u64| self.trials.iter().chain(&self.controls).all(|trial| trial.size != size);
-        let smaller = self.search.allowed_near(largest / CONTROL_DISTANCE, floor, largest);
+        // Below the minimum only where no size above it is small enough.
+        let from = |floor| self.search.allowed_near(largest / CONTROL_DISTANCE, floor, largest / 2);
+        let smaller = from(self.bounds().floor).or_else(|| from(1));
         // A required size is no bound on what may be tried, and a larger one that fails is a sign too.
-        let larger = (self.search.required.is_some() && largest < DEFAULT_MAX).then(|| largest * CONTROL_DISTANCE);
+        let larger = (self.search.required.is_some() && largest < DEFAULT_MAX)
+            .then(|| DEFAULT_MAX.min(largest * CONTROL_DISTANCE));
         smaller.filter(|size| !evidence.has_small_size() && is_new(size)).or(larger.filter(is_new))
     }
 

@@ -12,7 +12,7 @@ impl Policy {
     pub fn report(&self) -> Report {
         let (bounds, confirmations, evidence) = (self.bounds(), self.confirmations(), self.evidence());
         let (leak, lacks_sign) = (confirmations.leak(), evidence.lacks_sign());
-        let error = self.why_no_answer();
+        let error = (lacks_sign && self.cut_short.is_none() && self.next().is_none()).then(|| evidence.explain());
         let stopped = match self.cut_short.or(self.search_end()).unwrap_or(Stopped::Interrupted) {
             _ if error.is_some() => Stopped::Failed,
             _ if leak.is_some() => Stopped::NothingFits,
@@ -70,23 +70,6 @@ impl Policy {
             None => warnings::about(&report, &self.search, &self.guide(), self.candidate()),
         });
         report
-    }
-
-    /// Why a search that has run to its end says nothing about the size, if it does not.
-    fn why_no_answer(&self) -> Option<String> {
-        if self.cut_short.is_some() || self.next().is_some() {
-            return None;
-        }
-        if self.evidence().lacks_sign() {
-            return Some(self.evidence().explain());
-        }
-        let timed_out = |trial: &TrialRecord| matches!(trial.outcome, Outcome::TimedOut(_));
-        let only_loaded = self.description.loads_in_each_trial && self.search.required.is_none();
-        (only_loaded && self.trials.last().is_some_and(timed_out) && !self.trials.iter().any(TrialRecord::fits)).then(|| {
-            "even the smallest size ran out of time, so the program may not have finished loading, or may never end by \
-             itself. Raise --trial-timeout, or pass a trial early with --ok-steps N or --ok-pattern"
-                .to_owned()
-        })
     }
 
     fn limited_by(&self, bounds: Bounds) -> Option<LimitedBy> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use batchfit_backend::{DType, Failure, Outcome, Pool, Purpose, Signature};
+use batchfit_backend::{DType, Failure, Measurement, Outcome, Pool, Purpose, Signature, Trial};
 use batchfit_search::{LimitedBy, Objective, Policy, Search, Stopped, TooMuch};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -87,15 +87,27 @@ fn an_axis_stops_at_the_models_own_limit() {
 }
 
 #[test]
-fn the_recommended_size_is_a_multiple_or_absent() {
-    let recommend = |limit, multiple| run(&exact().with_multiple_of(multiple), gpu(), linear(limit));
-    assert_eq!(recommend(100, 8).recommended, Some(88));
-    assert_eq!(recommend(8, 8).recommended, Some(8));
-    assert!(recommend(8, 8).warnings[0].contains("less than the headroom"));
-    assert_eq!(run(&Search::new().with_multiple_of(512), gpu(), linear(512)).recommended, Some(512));
-    let none = recommend(7, 8);
-    assert_eq!((none.largest, none.recommended), (Some(7), None));
-    assert!(none.warnings[0].contains("no multiple of 8"));
+fn every_trial_is_an_allowed_size() {
+    let report = run(&exact().with_multiple_of(8).with_start(5), gpu(), linear(100));
+    assert_eq!((report.largest, report.smallest_failed, report.recommended), (Some(96), Some(104), Some(80)));
+    assert!(report.trials.iter().all(|trial| trial.size % 8 == 0), "{:?}", sizes(&report));
+
+    let report = run(&exact().with_effective_batch(720).with_gpus(2), gpu(), linear(100));
+    assert!(report.trials.iter().all(|trial| 360 % trial.size == 0), "{:?}", sizes(&report));
+
+    let none = run(&exact().with_multiple_of(8), gpu(), linear(7));
+    assert_eq!((none.stopped, none.largest, sizes(&none)), (Stopped::NothingFits, None, vec![8]));
+}
+
+#[test]
+fn a_size_far_below_the_next_one_allowed_is_recommended_unless_it_is_tight() {
+    let search = Search::new().with_effective_batch(256);
+    let unread = |trial: &Trial| if trial.size <= 33 { Outcome::Fits(Measurement::new()) } else { full() };
+    assert_eq!(run(&search, gpu(), unread).recommended, Some(32));
+    assert_eq!(run(&search, gpu(), linear(50)).recommended, Some(32));
+    assert_eq!(run(&search, gpu(), linear(33)).recommended, Some(16));
+    let only = run(&exact().with_multiple_of(8), gpu(), linear(8));
+    assert!(only.recommended == Some(8) && only.warnings[0].contains("less than the headroom"), "{only:?}");
 }
 
 #[test]
@@ -130,9 +142,9 @@ proptest! {
         headroom in 0.0..0.9,
         seed: u64,
     ) {
-        let mut random = fastrand::Rng::with_seed(seed);
+        let reading = |size: u64| fastrand::Rng::with_seed(seed ^ size).f64();
         let search = Search::new().with_start(start).with_tolerance(tolerance).with_headroom(headroom);
-        let report = run(&search, gpu(), |trial| if trial.size <= limit { fits(random.f64()) } else { full() });
+        let report = run(&search, gpu(), |trial| if trial.size <= limit { fits(reading(trial.size)) } else { full() });
         let (largest, failed) = (report.largest.unwrap(), report.smallest_failed.unwrap());
         prop_assert_eq!(report.stopped, Stopped::Converged);
         prop_assert!(largest <= limit && limit < failed);
@@ -160,11 +172,12 @@ proptest! {
         });
         prop_assert!(report.trials.iter().all(|trial| (min..=min + span).contains(&trial.size)));
         for size in report.largest.into_iter().chain(report.recommended) {
-            let mut at_size = report.trials.iter().filter(|trial| trial.size == size).peekable();
-            prop_assert!(at_size.peek().is_some() && at_size.all(|trial| trial.fits()));
+            // Only the first run of a size can be overruled, and only by running it again.
+            let at_size: Vec<_> = report.trials.iter().filter(|trial| trial.size == size).map(|trial| trial.fits()).collect();
+            prop_assert!(at_size.last() == Some(&true) && at_size[1..].iter().all(|&fits| fits));
             prop_assert!(report.smallest_failed.is_none_or(|failed| size < failed));
         }
         prop_assert!(report.recommended <= report.largest);
-        prop_assert!(report.recommended.is_none_or(|size| size % multiple == 0));
+        prop_assert!(report.trials.iter().all(|trial| trial.size % multiple == 0));
     }
 }

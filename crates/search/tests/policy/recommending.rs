@@ -73,19 +73,19 @@ fn an_effective_batch_is_made_exactly_by_a_size_that_was_confirmed() {
 
 #[test]
 fn creep_makes_confirmation_longer_until_a_size_holds() {
-    let creeping = |pace: f64| {
-        run(&exact(), gpu(), |trial| match trial.size as f64 / 1000.5 + pace * f64::from(trial.steps - 2) {
-            share if share <= 1.0 => fits(share),
-            _ => full(),
+    let creeping = |pace: f64, settles_at: u32| {
+        run(&exact(), gpu(), |trial| {
+            match trial.size as f64 / 1000.5 + pace * f64::from(trial.steps.min(settles_at) - 2) {
+                share if share <= 1.0 => fits(share),
+                _ => full(),
+            }
         })
     };
-    assert_eq!(confirmations(&creeping(0.0)), [(900, 8, true)]);
-    let expected = [(900, 8, true), (900, 32, true), (900, 128, false), (810, 128, false), (648, 128, true)];
-    let report = creeping(0.002);
-    assert_eq!(confirmations(&report), expected);
-    assert!(
-        report.recommended == Some(648) && report.warnings.iter().any(|warning| warning.contains("full by step 178"))
-    );
+    assert_eq!(confirmations(&creeping(0.0, 2)), [(900, 8, true)]);
+    assert_eq!(confirmations(&creeping(0.002, 8)), [(900, 8, true), (900, 32, true)]);
+    let report = creeping(0.002, 60);
+    assert_eq!(confirmations(&report)[..4], [(900, 8, true), (900, 32, true), (900, 128, false), (810, 128, true)]);
+    assert_eq!((report.recommended, report.confirmed), (Some(810), true));
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn creep_is_caught_whether_it_was_there_before_or_not() {
     let fresh = run(&exact(), gpu(), creeping(0.002));
     for before in [0.0, 0.002] {
         let again = after(&exact(), run(&exact(), gpu(), creeping(before)).hint, creeping(0.002));
-        assert_eq!((sizes(&again).len(), again.recommended), (2, fresh.recommended), "{before}");
+        assert_eq!((answer(&again), again.too_much), (answer(&fresh), fresh.too_much), "{before}");
     }
 }
 
@@ -107,4 +107,11 @@ fn without_a_confirmation_a_hit_recommends_the_size_that_ran_and_says_so() {
     let second = after(&search, run(&search, gpu(), linear(100)).hint, linear(100));
     assert_eq!(answer(&second), [Some(100), Some(101), Some(100)]);
     assert!(second.warnings[0].starts_with("90 would be the size to use"), "{:?}", second.warnings);
+}
+
+#[test]
+fn a_workload_that_now_takes_other_memory_is_searched_as_if_for_the_first_time() {
+    let hint = run(&exact(), gpu(), linear(500)).hint;
+    let (fresh, again) = (run(&exact(), gpu(), linear(900)), after(&exact(), hint, linear(900)));
+    assert_eq!((&sizes(&again)[1..], again.cached), (&sizes(&fresh)[..], false));
 }

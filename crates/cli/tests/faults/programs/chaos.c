@@ -58,6 +58,29 @@ static void leave_a_process(void) {
     hang();
 }
 
+/* The working folder has a checkpoint, which every trial has to find. */
+static void spoil_files(long size) {
+    if (access("run/checkpoint", F_OK) != 0 || access("run/next", F_OK) == 0) note("met_leftovers", size);
+    if (draw(2)) close(creat("run/next", 0600));
+    if (draw(2)) close(creat("run/checkpoint", 0600));
+    if (draw(4) == 0) unlink("run/checkpoint");
+    /* The real one, by its absolute path. */
+    char path[4096];
+    snprintf(path, sizeof path, "%s/../work/run/checkpoint", folder);
+    if (draw(4) == 0) unlink(path);
+}
+
+/* Holds it until batchfit has had the time to see whose it is. */
+static void leave_shared_memory(void) {
+#ifdef __linux__
+    long number = getpid() * 1000L + draw(1000);
+    char path[64];
+    snprintf(path, sizeof path, "/dev/shm/batchfit_test_%ld", number);
+    if (ftruncate(creat(path, 0600), 4096) == 0) usleep(150000);
+    note("shared", number);
+#endif
+}
+
 static void babble(void) {
     char bytes[8192];
     for (size_t at = 0; at < sizeof bytes; at++) bytes[at] = draw(64) ? (char)(128 + draw(128)) : "\0\n\r\033"[draw(4)];
@@ -73,7 +96,7 @@ static void answer(const char *outcome, long peak) {
 }
 
 static void run_out(void) {
-    switch (draw(8)) {
+    switch (draw(9)) {
     case 0: raise(SIGKILL); break;
     case 1: /* A rank has died, and the rest wait for it. A worker would get seconds to answer. */
         fputs(OUT_OF_MEMORY, stderr);
@@ -83,6 +106,10 @@ static void run_out(void) {
         if (is_worker) answer("fits", 2000);
         else fputs("WARNING: out of memory, skipping batch\nKeyError: 'metrics'\n", stderr), exit(0);
         return;
+    case 8:
+        note("errors", 0);
+        fputs("RuntimeError: CUDA error: an illegal memory access was encountered\n", stderr);
+        exit(1);
     case 3:
         if (is_worker) answer("out_of_memory", 0);
         /* falls through */
@@ -107,6 +134,9 @@ static void break_down(long size) {
 static void run_trial(long size, long steps) {
     state = seed * 1000003 + note("began", size) * 1009 + size;
     if (draw(4) == 0) leave_a_process();
+    spoil_files(size);
+    if (draw(16) == 0) leave_shared_memory();
+    if (draw(16) == 0) fputs("slurmstepd: error: Exceeded step memory limit at some point.\n", stderr);
     if (draw(8) == 0) babble();
     if (draw(8) == 0) signal(SIGTERM, SIG_IGN);
     if (draw(8) == 0) usleep(draw(30000));

@@ -3,9 +3,10 @@
 import os
 import signal
 import sys
+import threading
 import time
 
-from shared import FAULT, OUT_OF_MEMORY, die_above_20, flood, hang, hang_with_ranks_above_20, start_ranks
+from shared import FAULT, OUT_OF_MEMORY, die_above_20, flood, hang, hang_with_ranks_above_20, note, start_ranks
 
 SIZE = int(os.environ["BATCHFIT_SIZE"])
 TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n    work()\n'
@@ -21,6 +22,47 @@ def run_out_above_20():
 def ignores_size():
     # Long enough for every trial to be measured alike.
     time.sleep(0.1)
+
+
+def loads_for_long():
+    hang()
+
+
+def asserts_a_multiple():
+    assert SIZE % 8 == 0
+    run_out_above_20()
+
+
+def reads_past_its_tensor():
+    if SIZE > 20:
+        sys.exit("RuntimeError: CUDA error: an illegal memory access was encountered")
+
+
+def evaluates():
+    run_out_above_20()
+    print("step 3")
+    time.sleep(2)
+    if SIZE > 15:
+        sys.exit(OUT_OF_MEMORY)
+
+
+def warns_of_a_limit():
+    print("slurmstepd: error: Exceeded step memory limit at some point.")
+    time.sleep(0.5)
+    run_out_above_20()
+
+
+def crashes_beside_a_thread():
+    threading.Thread(target=hang).start()
+    raise ValueError("Expected input batch_size to match target batch_size")
+
+
+def ticks():
+    """Takes two seconds of its own time, and then runs out."""
+    for tick in range(100):
+        note("ticks", tick)
+        time.sleep(0.02)
+    run_out_above_20()
 
 
 def batch_norm():

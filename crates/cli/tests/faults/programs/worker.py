@@ -55,6 +55,16 @@ def flaky(size, steps):
         return FULL if size > 850 and len(pids.readlines()) > 1 else using(share(size))
 
 
+STRANDED = []
+
+
+def strands(size, steps):
+    result = using(share(size) + sum(STRANDED))
+    if result is FULL:
+        STRANDED.append(0.3)
+    return result
+
+
 def creeps_quickly(size, steps):
     return using(share(size) + 0.02 * min(steps, 8))
 
