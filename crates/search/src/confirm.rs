@@ -24,18 +24,20 @@ impl<'a> Confirmations<'a> {
             steps = creep::longest_steps(search);
         }
         let Some(size) = self.confirmed() else { return Some((candidate?, steps)) };
-        // A longer run has had the time to show its worst.
-        let is_narrow = steps == usual && creep::ate_the_headroom(search, trials, &description.memory);
+        // A longer run has had the time to show its worst, unless its peak is a matter of chance.
+        let may_be_luck = steps == usual || doubt::readings_are_random(trials, &description.memory);
+        let is_narrow = may_be_luck && creep::ate_the_headroom(search, trials, &description.memory);
         if let Some(smaller) = recommend::step_below(search, trials, size).filter(|_| is_narrow) {
-            return Some((smaller, steps));
+            return Some((smaller, usual));
         }
+        let has_lasted = self.runs().any(|trial| trial.fits() && trial.size >= size && trial.steps >= steps);
         if search.confirm_steps.is_some() {
             return None;
         }
         match self.finding() {
             Some(Finding::Needs(steps)) => Some((size, steps)),
             Some(_) => None,
-            None if self.longest_run(size)?.steps < steps => Some((size, steps)),
+            None if !has_lasted => Some((size, steps)),
             None => {
                 let longer = steps.saturating_mul(LONGER);
                 (longer > steps && longer <= creep::longest_steps(search) && self.may_fill(longer))
@@ -63,10 +65,6 @@ impl<'a> Confirmations<'a> {
 
     fn runs(&self) -> impl Iterator<Item = &'a TrialRecord> + use<'a> {
         self.trials.iter().filter(|trial| trial.purpose == Purpose::Confirm)
-    }
-
-    fn longest_run(&self, size: u64) -> Option<&'a TrialRecord> {
-        self.runs().filter(|trial| trial.size == size).max_by_key(|trial| trial.steps)
     }
 
     /// Whether the last confirmation showed growth that a run of so many `steps` should look into.

@@ -3,6 +3,7 @@
 mod curves;
 mod overhead;
 mod search;
+mod shadow;
 
 use anyhow::Result;
 
@@ -16,11 +17,14 @@ pub(crate) enum Bench {
     },
     /// Time what a trial costs on a warm worker that does nothing
     Overhead,
+    /// Time what the shadow of a large working folder costs a trial
+    Shadow,
 }
 
 pub(crate) fn run(bench: &Bench) -> Result<()> {
     match bench {
         Bench::Search { seed } => search::run(*seed),
         Bench::Overhead => overhead::run(),
+        Bench::Shadow => shadow::run(),
     }
 }

@@ -24,7 +24,7 @@ impl TrialBackend for Idle {
 pub(super) fn run() -> Result<()> {
     let mut worker = isolate("idle", || Ok(Idle)).with_budget(Budget::new().with_memory(1 << 30));
     worker.describe()?;
-    let search = Search::new().with_shapes("(-1, 128)".parse()?).with_confirm(false);
+    let search = Search::new().with_max(1 << 20).with_shapes("(-1, 128)".parse()?).with_confirm(false);
     let began = Instant::now();
     let trials = (0..SEARCHES).map(|_| Ok(search.run(&mut worker)?.trials.len())).sum::<Result<usize>>()?;
     println!("{:.2} ms a trial, over {trials} trials", began.elapsed().as_secs_f64() * 1e3 / trials as f64);

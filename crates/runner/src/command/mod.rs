@@ -73,7 +73,7 @@ impl Command {
     }
 
     /// Passes a trial, and ends the program, as soon as a line of its output matches this regular expression. A
-    /// confirmation runs on, for as long again and at least ten seconds.
+    /// confirmation runs on, for as long again: from ten seconds to a minute.
     pub fn with_ok_pattern(self, pattern: &str) -> Result<Self, BackendError> {
         compile(pattern).map(|pattern| self.with(|settings| settings.patterns.ok = Some(pattern)))
     }
@@ -85,7 +85,7 @@ impl Command {
     }
 
     /// Passes a trial of an unedited PyTorch script, and ends it, once every rank has made so many optimizer steps. A
-    /// confirmation makes as many more as its own count of steps is larger, and runs on as after an ok-pattern.
+    /// confirmation makes at least four times as many, and runs on as after an ok-pattern.
     pub fn with_ok_steps(self, steps: u32) -> Self {
         self.with(|settings| settings.ok_steps = Some(steps))
     }

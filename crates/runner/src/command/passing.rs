@@ -6,6 +6,8 @@ use crate::clock::Clock;
 
 /// A confirmation runs on for at least this long after its goal, to meet the evaluation or the save that follows.
 const RUN_ON: Duration = Duration::from_secs(10);
+/// It runs on for as long again as it took to get there, but for no longer than this.
+const LONGEST_RUN_ON: Duration = Duration::from_secs(60);
 /// Memory that rises by this part is still being filled.
 const RISE_DIVISOR: u64 = 50;
 /// How many times its waiting time a trial gets to take as much memory as a smaller size did.
@@ -88,7 +90,7 @@ impl Passing {
         self.reached_at = self.reached_at.or(sight.reached_goal.then_some(now));
         match self.reached_at.map(|at| (at, now - at)) {
             Some((_, since)) if since < ok_after.unwrap_or_default() => Standing::Undecided,
-            Some((at, since)) if is_confirmation && since < RUN_ON.max(at) => Standing::RunningOn,
+            Some((at, since)) if is_confirmation && since < RUN_ON.max(at.min(LONGEST_RUN_ON)) => Standing::RunningOn,
             Some(_) => Standing::Passed,
             None => Standing::Undecided,
         }

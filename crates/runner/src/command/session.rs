@@ -15,6 +15,8 @@ use crate::pipes::Kind;
 use crate::process::Process;
 use crate::workspace::{TMP_PLACEHOLDER, Workspace, launcher_in};
 
+const MOST_TIMES_LONGER: u32 = 4;
+
 #[derive(Debug)]
 pub(super) struct Session {
     pub description: Description,
@@ -93,7 +95,7 @@ impl Session {
         }
         let mut command = self.workspace.command(&launch);
         command.env("BATCHFIT_SIZE", size).env_remove(PROGRESS_VARIABLE);
-        let wanted = settings.ok_steps.map(|steps| steps.saturating_mul(trial.times_longer));
+        let wanted = settings.ok_steps.map(|steps| wanted_steps(steps, trial));
         let progress = self.workspace.notes().join("steps.jsonl");
         let steps = wanted.map(|wanted| Steps::create(&progress).map(|steps| (steps, wanted))).transpose();
         let steps = steps.map_err(BackendError::usage)?;
@@ -112,4 +114,13 @@ impl Session {
         };
         Ok(Run { process, steps, terms, smaller_passed: self.passes.any_below(trial.size) })
     }
+}
+
+/// The user's count for a search trial, and more for a confirmation or a timing.
+fn wanted_steps(ok_steps: u32, trial: &Trial) -> u32 {
+    if trial.times_longer == 1 {
+        return ok_steps;
+    }
+    // The longest confirmations are long enough as they are.
+    ok_steps.saturating_mul(trial.times_longer.min(MOST_TIMES_LONGER)).max(trial.steps)
 }
