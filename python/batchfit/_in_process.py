@@ -29,10 +29,10 @@ class InProcess:
             if self.server is not None:
                 self.server.close()
 
-    def __call__(self, bootstrap: str, greeting: str) -> Callable[[str | None], str]:
+    def __call__(self, bootstrap: str, job_line: str) -> Callable[[str | None], str]:
         namespace: dict[str, Any] = {"__name__": "batchfit_bootstrap"}
         exec(bootstrap, namespace)
-        self.server = namespace["load"](greeting)
+        self.server = namespace["load"](job_line)
         return lambda request: json.dumps(self.ready() if request is None else self.result(json.loads(request)))
 
     def ready(self) -> Any:

@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 
+use batchfit_backend::Run;
 use batchfit_runner::Worker;
 use serde_json::{Value, json};
 
@@ -12,13 +13,11 @@ macro_rules! sources {
     ($($name:literal),+) => { [$(($name, include_str!(concat!("../worker/", $name, ".py")))),+] };
 }
 
-/// Defines `load`, which makes a package of a greeting, and as a program serves trials with it.
-#[doc(hidden)]
+/// Defines `load`, which makes a package of a [`job_line`], and as a program serves trials with it.
 pub const BOOTSTRAP: &str = include_str!("../worker/bootstrap.py");
 
 /// The line that holds the worker and its job.
-#[doc(hidden)]
-pub fn greeting(job: &Value) -> String {
+pub fn job_line(job: &Value) -> String {
     let sources = sources!(
         "adapt",
         "devices",
@@ -36,10 +35,9 @@ pub fn greeting(job: &Value) -> String {
         .to_string()
 }
 
-/// A worker for `job`.
-#[doc(hidden)]
-pub fn worker(python: Option<OsString>, job: &Value) -> Worker {
+/// A worker for the `job` in whatever run a search tells it of.
+pub fn worker(python: Option<OsString>, job: impl Fn(&Run) -> Value + Send + Sync + 'static) -> Worker {
     let python = python.or_else(|| std::env::var_os("BATCHFIT_PYTHON").filter(|path| !path.is_empty()));
     let python = python.unwrap_or_else(|| if cfg!(windows) { "python" } else { "python3" }.into());
-    Worker::interpreted(python, &["-c", BOOTSTRAP], &greeting(job))
+    Worker::interpreted(python, &["-c", BOOTSTRAP], move |run| job_line(&job(run)))
 }

@@ -25,8 +25,8 @@ class Importer:
         exec(compile(self.sources[module.__name__], f"<{module.__name__}>", "exec"), vars(module))
 
 
-def load(greeting: str) -> Any:
-    message = json.loads(greeting)
+def load(job_line: str) -> Any:
+    message = json.loads(job_line)
     if PACKAGE not in sys.modules:
         sys.meta_path.append(Importer(message["modules"]))
     return importlib.import_module(f"{PACKAGE}.serve").Server(message["job"])

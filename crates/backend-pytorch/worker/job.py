@@ -16,19 +16,28 @@ class UsageError(Exception):
 
 @dataclass(frozen=True)
 class Job:
+    # The settings of the run. One that is missing here makes every trial fail.
     mode: str
-    device: str
+    seq_len: int | None
+    target_len: int | None
+    image_size: int | None
     precision: str
-    optimizer: str
-    task: str
     attention: str | None
+    task: str
+    optimizer: str
     checkpointing: bool
+    keep_outputs: bool
     lora_rank: int | None
-    lora_targets: list[str]
-    new_tokens: int | None
-    accumulates: bool
-    gpus: int | None
+    lora_targets: list[str] | None
+    accumulation: int
+    gpus: int
     sharding: str
+    new_tokens: int
+    prefill_chunk: None
+    kv_dtype: str
+
+    device: str
+    default_lengths: dict[str, int]
     trust_remote_code: bool
     source: str | None = None
     config: str | None = None

@@ -12,7 +12,7 @@ from .job import Job
 
 
 def is_parallel(job: Job) -> bool:
-    return (job.mode == "train" or job.validates) and (job.gpus or 1) > 1
+    return (job.mode == "train" or job.validates) and job.gpus > 1
 
 
 def shards_weights(job: Job) -> bool:
@@ -48,7 +48,7 @@ def blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
 def share_state(job: Job, make_optimizer: Callable[..., Any]) -> Callable[..., Any]:
     if not is_parallel(job) or job.sharding != "zero1":
         return make_optimizer
-    return partial(own_share, make_optimizer, job.gpus or 1)
+    return partial(own_share, make_optimizer, job.gpus)
 
 
 def own_share(make_optimizer: Callable[..., Any], ranks: int, weights: list[torch.Tensor]) -> Any:

@@ -12,7 +12,7 @@ from .job import Job
 Shape = list[Any]
 BATCH = "batch_size"
 TOKENS: Shape = [BATCH, "seq_len"]
-DEFAULT_LENGTHS = {"seq_len": 128, "image_size": 224, "samples": 160_000, "frames": 1000}
+AUDIO_LENGTHS = {"samples": 160_000, "frames": 1000}
 # batch-finder's, which its users' calls rely on.
 GUESSED_LENGTHS = {BATCH: 2, "seq_len": 64, "n_docs": 1}
 OPTIONAL_TOKENS = ("attention_mask", "token_type_ids", "position_ids")
@@ -40,7 +40,8 @@ def describe(job: Job, model: torch.nn.Module) -> dict[str, Any]:
     named = [each for each in parameters_of(model) if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     config = getattr(model, "config", None)
     text: Any = config.get_text_config() if hasattr(config, "get_text_config") else config  # type: ignore[union-attr]
-    signature: dict[str, Any] = {"defaults": DEFAULT_LENGTHS | (GUESSED_LENGTHS if job.guess_shapes else {})}
+    lengths = job.default_lengths | AUDIO_LENGTHS | (GUESSED_LENGTHS if job.guess_shapes else {})
+    signature: dict[str, Any] = {"defaults": lengths}
     if isinstance(getattr(text, "vocab_size", None), int):
         signature["vocabulary"] = text.vocab_size
     if is_transformers(model):

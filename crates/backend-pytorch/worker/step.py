@@ -39,18 +39,19 @@ class Step:
         self.devices.finish()
 
     def train(self, batch: Any, args: list[Any], kwargs: dict[str, Any], optimizer: Any) -> None:
-        # The output, and so the logits, stay alive during backward, as they do in a plain loop.
         with torch.enable_grad(), self.casting():
             output = self.model(*args, **kwargs)
             loss = self.loss(output, batch) if self.loss else loss_of(output)
         self.devices.sample()
+        if not self.job.keep_outputs:
+            output = None
         loss.backward()
         del output
         self.devices.sample()
         # There is no GradScaler: it holds nothing, and would skip the steps that make the optimizer's state.
         if optimizer is not None:
             optimizer.step()
-        self.model.zero_grad(set_to_none=not self.job.accumulates)
+        self.model.zero_grad(set_to_none=self.job.accumulation == 1)
         loss.item()
 
     def generate(self, args: list[Any], kwargs: dict[str, Any]) -> None:

@@ -34,7 +34,6 @@ pub mod conformance;
 mod deadlines;
 mod description;
 mod error;
-mod named;
 mod outcome;
 #[doc(hidden)]
 #[allow(missing_docs)]
@@ -48,18 +47,23 @@ mod trial;
 pub mod verdict;
 
 pub use accumulation::Accumulation;
+pub use batchfit_run::{
+    Attention, Device, KvDtype, Mode, Optimizer, ParseSettingError, Precision, Run, Sharding, Task,
+};
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
 pub use deadlines::{Deadlines, Interrupt};
 pub use description::{Description, Pool};
 pub use error::{BackendError, ErrorKind};
-pub use named::ParseSettingError;
 pub use outcome::{Failure, Measurement, Outcome, Peak};
 pub use serve::serve;
-pub use settings::{Device, Mode, Optimizer, Precision, StepSettings};
+pub use settings::StepSettings;
 pub use trial::{Purpose, Trial};
 
 /// Runs one workload at whatever size it is asked for.
 pub trait TrialBackend {
+    /// Tells what the search knows of the run, such as its number of GPUs. Called before [`describe`](Self::describe).
+    fn set_run(&mut self, _run: &Run) {}
+
     /// Says what runs the trials, and in which memory pools. Called before the first trial.
     fn describe(&mut self) -> Result<Description, BackendError>;
 
@@ -82,6 +86,10 @@ pub trait TrialBackend {
 }
 
 impl<B: TrialBackend + ?Sized> TrialBackend for Box<B> {
+    fn set_run(&mut self, run: &Run) {
+        (**self).set_run(run);
+    }
+
     fn describe(&mut self) -> Result<Description, BackendError> {
         (**self).describe()
     }

@@ -38,7 +38,7 @@ pub enum Reply {
     Ready {
         protocol: u32,
         #[serde(flatten)]
-        description: Description,
+        description: Box<Description>,
     },
     /// In place of `ready`, when the model could not be loaded.
     Failed(Judgement),

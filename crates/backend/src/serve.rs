@@ -21,7 +21,7 @@ pub fn serve<B: TrialBackend>(load: impl FnOnce() -> Result<B, BackendError>) ->
     });
     let mut backend = match loaded.unwrap_or_else(|panic| Err(BackendError::loading(panic))) {
         Ok((backend, description)) => {
-            send(&Reply::Ready { protocol: VERSION, description })?;
+            send(&Reply::Ready { protocol: VERSION, description: Box::new(description) })?;
             backend
         }
         Err(error) => return send(&Reply::Failed(error.into())),

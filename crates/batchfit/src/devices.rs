@@ -1,6 +1,7 @@
 //! The devices of this machine.
 
 use batchfit_backend::Device;
+use batchfit_estimate::Estimator;
 use batchfit_memory::{HostMemory, gpus};
 use serde::Serialize;
 
@@ -54,4 +55,12 @@ pub fn devices() -> Vec<DeviceInfo> {
         }
     }
     devices
+}
+
+/// An estimator for what is free of the first NVIDIA GPU, or for no device if there is none. It starts no framework.
+pub fn estimator_for_this_machine() -> Estimator {
+    match gpus().first() {
+        Some(gpu) => Estimator::new().with_named_memory(format!("what is free of {}", gpu.name), gpu.free_bytes),
+        None => Estimator::new(),
+    }
 }

@@ -4,6 +4,7 @@ use batchfit_estimate::{EstimateError, Estimator};
 use batchfit_model::Model;
 use batchfit_model::architecture::Body;
 use batchfit_plan::{Lengths, Limit};
+use batchfit_run::Run;
 
 /// The limit that `estimator`, which needs a card or a memory size, predicts for `model` at any of `lengths`. Its
 /// headroom is the safety margin. An encoder-decoder's target is as long as its source, unless `lengths` has targets.
@@ -29,7 +30,8 @@ pub fn estimated_limit(estimator: &Estimator, model: &Model, lengths: &Lengths) 
     let estimate = at(1, 0).run(model)?;
     let device = estimate.device.map(|device| format!(" on {device}")).unwrap_or_default();
     let name = format!("the limit estimated for {}{device}, with {}", estimate.model, estimate.framework);
-    let limit = Limit::sampled(name, seq_len, target_len, &examples);
+    let limit =
+        Limit::sampled(name, Run { seq_len: None, target_len: None, ..estimate.run }, seq_len, target_len, &examples);
     Ok(if has_encoder { limit } else { limit.for_one_sequence() })
 }
 

@@ -4,7 +4,7 @@ use batchfit_backend::{BackendError, Device, TrialBackend};
 use batchfit_runner::{Budget, Worker, isolate, isolate_in_test};
 
 use crate::workload::Job;
-use crate::{Backend, Workload, pytorch};
+use crate::{Backend, Workload};
 
 const WORKER_NAME: &str = "batchfit-workload";
 const WORKLOAD_VARIABLE: &str = "BATCHFIT_WORKLOAD";
@@ -27,21 +27,15 @@ impl Launcher {
     /// A worker for `workload`, under `budget`. It starts when a search first needs it.
     pub fn worker(&self, workload: &Workload, budget: Budget) -> Result<Worker, BackendError> {
         let (job, backend) = (&workload.0, workload.backend());
-        let device = match job.settings.device() {
-            // Known now, the budget holds for the host while the weights load too.
+        job.check()?;
+        let device = match job.device {
+            // Settling on the CPU here, and not once the worker says so, makes the budget hold while the weights load.
             Device::Auto if !backend.is_built_for_a_gpu() => Device::Cpu,
             device => device,
         };
-        let worker = match (backend, job.pytorch.what_needs_pytorch()) {
-            (Backend::PyTorch, _) => pytorch::worker(job),
-            (_, Some(setting)) => {
-                return Err(BackendError::usage(format!(
-                    "{backend} trials have no {setting}; use the pytorch backend"
-                )));
-            }
-            (_, None) => {
-                self.0.clone().with_env(WORKLOAD_VARIABLE, serde_json::to_string(job).map_err(BackendError::usage)?)
-            }
+        let worker = match backend {
+            Backend::PyTorch => job.pytorch_worker(),
+            _ => self.0.clone().with_env(WORKLOAD_VARIABLE, serde_json::to_string(job).map_err(BackendError::usage)?),
         };
         Ok(worker.with_budget(budget.with_device(device)))
     }

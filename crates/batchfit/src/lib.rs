@@ -33,6 +33,7 @@
 //! | A program that speaks the worker protocol | [`Worker`] |
 //! | Another framework | Implement [`TrialBackend`] |
 //!
+//! A [`Run`] describes the step for all of these.
 //! To predict instead of measuring, run an [`Estimator`] on a [`Model`]. To write `auto` in a config, give it a
 //! [`BatchSize`] and call a [`Resolver`]. A [`Cache`] makes a repeated search short.
 //! To vary the batch with the length, give a [`Planner`] what [`Search::profile`] measured.
@@ -43,18 +44,17 @@ mod backends;
 mod cache;
 mod devices;
 mod estimated_limit;
-mod first_guess;
 mod given;
 mod launcher;
+mod profile_file;
 mod pytorch;
 mod workload;
 
 pub use auto::{Edit, Resolution, ResolveError, ResolvedConfig, Resolver};
 pub use backends::Backend;
 pub use batchfit_backend::{
-    Accumulation, BackendError, Deadlines, Description, Device, ErrorKind, Failure, Interrupt, Measurement, Mode,
-    Optimizer, Outcome, ParseSettingError, Peak, Pool, Precision, Purpose, StepSettings, Trial, TrialBackend,
-    conformance, serve,
+    Accumulation, BackendError, Deadlines, Description, ErrorKind, Failure, Interrupt, Measurement, Outcome, Peak,
+    Pool, Purpose, StepSettings, Trial, TrialBackend, conformance, serve,
 };
 #[cfg(feature = "burn")]
 pub use batchfit_backend_burn as burn;
@@ -63,10 +63,7 @@ pub use batchfit_backend_candle as candle;
 #[cfg(feature = "tch")]
 pub use batchfit_backend_tch as tch;
 pub use batchfit_config::{BatchSize, ConfigError, Layout, Setting, Source, Strategy};
-pub use batchfit_estimate::{
-    Attention, Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, KvDtype, Phase,
-    Sharding,
-};
+pub use batchfit_estimate::{Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, Phase};
 pub use batchfit_lengths::{LengthsError, LengthsFile, LengthsFormat, LengthsReader};
 pub use batchfit_memory::CountingAllocator;
 pub use batchfit_model::{Model, ModelConfig, ModelError, RoughModel};
@@ -75,16 +72,20 @@ pub use batchfit_plan::{
     PlanSummary, Planner, Profile, ProfilePoint, ProfileTrial, TooLong,
 };
 pub use batchfit_report::{HtmlReport, HtmlReportError};
+pub use batchfit_run::{
+    Attention, Device, KvDtype, Mode, Optimizer, ParseSettingError, Precision, Run, Sharding, Task,
+};
 pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test};
 pub use batchfit_search::{
     Event, LimitedBy, Objective, Policy, Report, Search, SearchError, Stopped, Throughput, TooMuch, TrialRecord,
 };
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
 pub use cache::{Cache, CacheEntry};
-pub use devices::{DeviceInfo, devices};
+pub use devices::{DeviceInfo, devices, estimator_for_this_machine};
 pub use estimated_limit::estimated_limit;
 #[doc(hidden)]
 pub use given::Given;
 pub use launcher::Launcher;
-pub use pytorch::{PyTorchSettings, Task};
+pub use profile_file::{ProfileFile, ProfileFileError};
+pub use pytorch::PyTorchSettings;
 pub use workload::Workload;

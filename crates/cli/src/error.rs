@@ -2,13 +2,16 @@
 
 use std::fmt::{self, Display};
 
-use batchfit::{BackendError, ErrorKind, EstimateError, ModelError, SearchError, SpecError};
+use batchfit::{
+    BackendError, ErrorKind, EstimateError, ModelError, ProfileFileError, ResolveError, SearchError, SpecError,
+};
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic};
 
-use crate::output;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Status {
+/// An exit code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the manual has their table")]
+pub enum Status {
+    #[default]
     Answer = 0,
     NoAnswer = 1,
     BadInput = 2,
@@ -25,11 +28,6 @@ pub(crate) struct Error {
 impl Error {
     pub(crate) fn bad_input(message: impl Display) -> Self {
         Self { status: Status::BadInput, message: message.to_string() }
-    }
-
-    pub(crate) fn print(&self) -> Status {
-        output::progress(format_args!("error: {}", self.message.trim_end()));
-        self.status
     }
 }
 
@@ -84,5 +82,21 @@ impl From<SpecError> for Error {
         let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor()).with_wrap_lines(false);
         let drawn = fmt::from_fn(|formatter| handler.render_report(formatter, report.as_ref())).to_string();
         Self::bad_input(drawn.trim_start().trim_start_matches('×').trim_start())
+    }
+}
+
+impl From<ResolveError> for Error {
+    fn from(error: ResolveError) -> Self {
+        match error {
+            ResolveError::Search(error) => error.into(),
+            ResolveError::Model(error) => Self::bad_input(format!("{error}\n--model overrides the config's model.")),
+            other => Self::bad_input(other),
+        }
+    }
+}
+
+impl From<ProfileFileError> for Error {
+    fn from(error: ProfileFileError) -> Self {
+        Self::bad_input(error)
     }
 }

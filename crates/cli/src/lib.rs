@@ -1,115 +1,66 @@
-//! The `batchfit` command: flags in, tables and JSON out.
+//! The `batchfit` command: flags in, an answer out.
 //!
-//! This is a library only so that the Python wheel can hold the command. It has no API to rely on: use `batchfit`.
+//! This is a library only so that the Python wheel can hold it. It has no API to rely on: use `batchfit`.
 
-mod answers;
-mod cache;
-mod caller;
-mod completions;
-mod devices;
-mod distinct;
+mod commands;
+mod context;
 mod error;
-mod estimate;
-mod file_flags;
-mod find;
-mod gpu;
-mod hub_waits;
+mod flags;
 mod output;
-mod plan;
-mod profile;
-mod profile_file;
-mod program_flags;
-mod progress;
-mod pytorch_flags;
-mod report_flag;
-mod resolve;
 #[cfg(test)]
 mod schemas;
-mod search_flags;
-mod serve;
-mod shapes;
 mod signals;
-mod units;
-mod waiting;
-mod workload_flags;
 
 use std::ffi::OsString;
-use std::sync::LazyLock;
+use std::sync::Arc;
 
-use batchfit::{Backend, Launcher};
-use clap::{Parser, Subcommand};
+use batchfit::{Interrupt, Launcher};
+use batchfit_model::HubObserver;
+use clap::Parser;
 
-#[doc(hidden)]
-pub use caller::{Caller, call};
-use error::{Error, Status};
-#[doc(hidden)]
-pub use plan::{describe_plan, make_plan};
-#[doc(hidden)]
-pub use units::parse_budget;
+use self::commands::Cli;
+pub use self::commands::plan::make_plan;
+pub use self::context::{Context, InProcess, Listener};
+use self::error::Error;
+pub use self::error::Status;
+pub use self::flags::values::parse_budget;
+pub use self::output::plan::describe_plan;
+pub use self::output::{Answer, Printed};
 
-static VERSION: LazyLock<String> = LazyLock::new(|| {
-    let gpus = [("cuda", cfg!(feature = "cuda")), ("metal", cfg!(feature = "metal"))];
-    let gpus: String =
-        gpus.iter().filter(|(_, is_built)| *is_built).map(|(name, _)| format!("; with {name}")).collect();
-    let backends: Vec<_> = Backend::built_in().chain([Backend::PyTorch]).map(|backend| backend.to_string()).collect();
-    format!("{} (backends: {}{gpus})", env!("CARGO_PKG_VERSION"), backends.join(", "))
-});
-
-const EXAMPLES: &str = "\
-Examples:
-  batchfit find                                              search a small built-in model
-  batchfit estimate llama-3.1-8b --lora-rank 16 --gpu h100   predict, without a GPU
-  batchfit find --help                                       a command's flags and examples";
-
-/// Finds how large a batch your model can run on your device
-#[derive(Parser)]
-#[command(name = "batchfit", bin_name = "batchfit", version = VERSION.as_str(), max_term_width = 120)]
-#[command(after_help = EXAMPLES)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-    /// Print the result as one JSON object
-    #[arg(long, global = true)]
-    json: bool,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    Find(Box<find::Args>),
-    Estimate(Box<estimate::Args>),
-    Profile(Box<profile::Args>),
-    Plan(Box<plan::Args>),
-    Resolve(Box<resolve::Args>),
-    Cache(cache::Args),
-    Serve(serve::Args),
-    Shapes(shapes::Args),
-    Devices(devices::Args),
-    Completions(completions::Args),
-}
-
-/// Runs a command line, and returns its exit code.
-#[doc(hidden)]
+/// Runs a command line at a terminal, and returns its exit code.
 pub fn run(args: impl IntoIterator<Item = OsString>, launcher: &Launcher) -> u8 {
     let words: Vec<_> = args.into_iter().collect();
-    let typed = words.get(1..).unwrap_or_default();
-    Cli::parse_from(&words).run(launcher, typed).unwrap_or_else(|error| error.print()) as u8
+    let cli = Cli::parse_from(&words);
+    // A signal ends any other command by itself, since it has nothing to keep.
+    let interrupt = match cli.has_results_to_keep().then(signals::interrupt).transpose() {
+        Ok(interrupt) => interrupt.unwrap_or_default(),
+        Err(error) => return Answer::from(error).print() as u8,
+    };
+    let (progress, typed) = (Arc::new(output::print_aside), words.get(1..).unwrap_or_default());
+    let context = Context { launcher, progress, interrupt, json: cli.json, typed, model: None, in_process: None };
+    let interrupt = context.interrupt.clone();
+    // Without a model there is no result to keep, and returning would wait for the request in flight.
+    let exit_at_once = move || interrupt.is_raised() && std::process::exit(Status::Interrupted as i32);
+    let answer = HubObserver::new(context.progress.clone(), exit_at_once).during(|| cli.answer(&context));
+    let status = answer.print();
+    if answer.serves && status == Status::Answer {
+        signals::wait_for(&context.interrupt);
+        return Status::Interrupted as u8;
+    }
+    status as u8
 }
 
-impl Cli {
-    /// `typed` are the arguments that were parsed, for a report to show.
-    fn run(self, launcher: &Launcher, typed: &[OsString]) -> Result<Status, Error> {
-        let _watch = hub_waits::watch(matches!(self.command, Command::Resolve(_)))?;
-        match self.command {
-            Command::Find(args) => find::run(&args, launcher, self.json, typed),
-            Command::Estimate(args) => estimate::run(&args, self.json, typed),
-            Command::Profile(args) => profile::run(&args, launcher, self.json, typed),
-            Command::Plan(args) => plan::run(&args, self.json, typed),
-            Command::Resolve(args) => resolve::run(&args, launcher, self.json),
-            Command::Cache(args) => cache::run(&args, self.json),
-            Command::Serve(args) => serve::run(&args, self.json),
-            Command::Shapes(args) => shapes::run(&args, self.json),
-            Command::Devices(_) => devices::run(self.json),
-            Command::Completions(args) => completions::run(&args, self.json),
-        }
+/// The answer of the command in `args`, for the Python package. Its keywords are the flags, so that each setting has one
+/// name, one default and one check.
+pub fn answer(args: Vec<String>, context: &Context<'_>) -> Answer {
+    match Cli::try_parse_from(["batchfit".to_owned()].into_iter().chain(args)) {
+        Ok(cli) => observing_the_hub(&context.progress, &context.interrupt, || cli.answer(context)),
+        Err(error) => Error::from(error).into(),
     }
+}
+
+/// Does `work`, during which waits for the hub are told to `progress` and ended by `interrupt`.
+pub fn observing_the_hub<T>(progress: &Listener, interrupt: &Interrupt, work: impl FnOnce() -> T) -> T {
+    let interrupt = interrupt.clone();
+    HubObserver::new(progress.clone(), move || interrupt.is_raised()).during(work)
 }

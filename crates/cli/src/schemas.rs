@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use batchfit::{Estimate, Report, Resolution};
+use batchfit::{Report, Resolution};
 use batchfit_backend::protocol::{Reply, Request};
 use batchfit_plan::{PlanDocument, ProfileDocument};
 use regex::Regex;
@@ -11,7 +11,10 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::Value;
 
-use crate::answers::{NoPlan, NoProfile, ResolvedFile, Versioned};
+use crate::output::json::{CheckedEstimate, NoPlan, NoProfile, ResolvedFile, Versioned};
+
+/// Keys that what batchfit 0.1 wrote does not have.
+const ADDED_KEYS: [&str; 4] = ["run", "error", "controls", "batch_seen"];
 
 #[derive(JsonSchema)]
 #[serde(untagged)]
@@ -28,9 +31,12 @@ fn schema<T: JsonSchema>(settings: SchemaSettings, title: &str) -> String {
     serde_json::to_string_pretty(&schema).unwrap() + "\n"
 }
 
-/// Drops what only Rust's readers understand, and pins the version.
+/// Drops what only Rust's readers understand, pins the version, and lets older documents lack newer keys.
 fn tidy(schema: &mut Schema) {
     schema.remove("format");
+    if let Some(Value::Array(required)) = schema.get_mut("required") {
+        required.retain(|key| ADDED_KEYS.iter().all(|added| key != added));
+    }
     if let Some(Value::String(text)) = schema.get_mut("description") {
         let link = Regex::new(r"\[(`[^`]+`)\](\([^)]+\))?").unwrap();
         *text = link.replace_all(text, "$1").replace('\n', " ");
@@ -48,7 +54,7 @@ fn the_committed_schemas_are_current() {
     let read = SchemaSettings::draft2020_12().for_deserialize();
     let schemas = [
         ("find", schema::<Report>(written(), "batchfit find --json")),
-        ("estimate", schema::<Estimate>(written(), "batchfit estimate --json")),
+        ("estimate", schema::<CheckedEstimate>(written(), "batchfit estimate --json")),
         ("profile", schema::<Either<ProfileDocument, Versioned<NoProfile>>>(written(), "batchfit profile")),
         ("plan", schema::<Either<PlanDocument, Versioned<NoPlan>>>(written(), "batchfit plan --json")),
         ("resolve", schema::<Either<ResolvedFile, Versioned<Resolution>>>(written(), "batchfit resolve --json")),

@@ -7,18 +7,9 @@ use batchfit::Interrupt;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::error::{Error, Status};
-use crate::{caller, waiting};
 
 /// The first signal ends the search with its best size so far; a second ends the program at once.
 pub(crate) fn interrupt() -> Result<Interrupt, Error> {
-    if let Some(caller) = caller::current() {
-        let interrupt = caller.interrupt();
-        // The search asks this every few milliseconds, and at no other time is the caller's thread free.
-        return Ok(Interrupt::when(move || {
-            waiting::tell_caller();
-            interrupt.is_raised()
-        }));
-    }
     let flag = Arc::new(AtomicBool::new(false));
     let catch = |signal| {
         signal_hook::flag::register_conditional_shutdown(signal, Status::Interrupted as i32, Arc::clone(&flag))?;
@@ -27,6 +18,12 @@ pub(crate) fn interrupt() -> Result<Interrupt, Error> {
     let caught = [SIGINT, SIGTERM].into_iter().try_for_each(catch).and_then(|()| catch_hangup(&flag));
     caught.map_err(|error| Error::bad_input(format!("cannot catch Ctrl-C: {error}")))?;
     Ok(flag.into())
+}
+
+pub(crate) fn wait_for(interrupt: &Interrupt) {
+    while !interrupt.is_raised() {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
 }
 
 /// A closing terminal sends this twice, so a second means nothing. Under `nohup` it stays ignored.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use batchfit_backend::{ParseSettingError, named};
+use batchfit_run::{ParseSettingError, named};
 use serde::de::{self, Unexpected};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -10,7 +10,7 @@ mod file;
 mod key;
 mod layout;
 mod node;
-mod run;
+mod reading;
 mod syntax;
 
 pub use batch_size::{BatchSize, Strategy};
@@ -18,7 +18,7 @@ pub use document::Document;
 pub use file::ConfigFile;
 pub use key::Key;
 pub use layout::{Layout, Sizes};
-pub use run::{Reading, Run, Setting, Source};
+pub use reading::{Reading, Setting, Source};
 
 /// A config that cannot be read, understood or changed. The message names the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

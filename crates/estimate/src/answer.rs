@@ -24,6 +24,7 @@ impl Estimator {
         let mut estimate = self.itemise(&setup, &footprint, batch);
         estimate.warnings = warnings::about(&setup, &footprint)?;
         estimate.accumulation = accumulation;
+        estimate.run.accumulation = accumulation.map(|way| way.steps).or(estimate.run.accumulation);
         estimate.learning_rate =
             self.base_lr.zip(accumulation).map(|((rate, base), way)| rate * way.effective_batch as f64 / base as f64);
         if let Some(room) = self.room() {
@@ -60,7 +61,7 @@ impl Estimator {
     }
 
     fn headroom(&self) -> f64 {
-        match (self.mode, self.utilization, self.headroom) {
+        match (self.run.mode(), self.utilization, self.headroom) {
             (Mode::Serve, Some(utilization), _) => 1.0 - utilization,
             (Mode::Serve, None, None) => 1.0 - serve::DEFAULT_UTILIZATION,
             (_, _, headroom) => headroom.unwrap_or(DEFAULT_HEADROOM),
@@ -68,7 +69,7 @@ impl Estimator {
     }
 
     fn overhead_terms(&self) -> (u64, f64) {
-        match (self.overhead, self.mode) {
+        match (self.overhead, self.run.mode()) {
             (Some(bytes), _) => (bytes, 0.0),
             (None, Mode::Serve) => (serve::OVERHEAD_BYTES, 0.0),
             (None, _) => (CONTEXT_BYTES, FRAGMENTATION),
@@ -78,7 +79,7 @@ impl Estimator {
     fn accumulate(&self, most: Option<u64>, gpus: u64) -> Option<Accumulation> {
         // A learning rate is always for an effective batch that is shown.
         let without_accumulating = (self.base_lr.is_some() && self.effective_batch.is_none()).then_some(1);
-        if let Some(steps) = self.accumulation.or(without_accumulating) {
+        if let Some(steps) = self.run.accumulation.or(without_accumulating) {
             return Some(Accumulation::new(self.batch.or(most).unwrap_or(1), steps, gpus))
                 .filter(|way| way.micro_batch > 0);
         }
@@ -89,7 +90,7 @@ impl Estimator {
     fn itemise(&self, setup: &Setup<'_>, footprint: &Footprint, batch: u64) -> Estimate {
         let (model, peak) = (setup.model, footprint.peak(batch));
         let mut breakdown = breakdown(&peak, batch);
-        if let Some(room) = self.room().filter(|_| self.mode == Mode::Serve) {
+        if let Some(room) = self.room().filter(|_| self.run.mode() == Mode::Serve) {
             breakdown.kv_cache = breakdown.kv_cache.max((room - peak.total.fixed) as u64);
         }
         let Breakdown { weights, gradients, optimizer, activations, logits, kv_cache, .. } = breakdown;
@@ -98,7 +99,7 @@ impl Estimator {
         let (fixed, share) = self.overhead_terms();
         breakdown.overhead = fixed.saturating_add((peak_bytes as f64 * share) as u64);
 
-        let training = self.mode == Mode::Train;
+        let training = self.run.mode() == Mode::Train;
         let trainable = if training { training::trainable_parameters(setup, &footprint.inventory) } else { 0.0 };
         let seq_len = setup.text_stack().map(|_| setup.seq_len);
         let sequence = kv_cache::bytes_per_sequence(setup, |attention| cached_tokens(attention, setup.total_tokens()));
@@ -107,8 +108,9 @@ impl Estimator {
             model: model.name().to_owned(),
             family: model.family().to_owned(),
             approximation: model.approximation().map(str::to_owned),
-            framework: if self.mode == Mode::Serve { VLLM } else { PYTORCH }.to_owned(),
-            mode: self.mode,
+            framework: if self.run.mode() == Mode::Serve { VLLM } else { PYTORCH }.to_owned(),
+            mode: self.run.mode(),
+            run: setup.run(),
             precision: setup.precision,
             batch,
             seq_len,
@@ -158,7 +160,7 @@ fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: 
     }
     (estimate.max_batch, estimate.fits) = (Some(max_batch), Some(estimate.batch <= max_batch));
     estimate.powers_of_two = (0..u64::BITS).map(|power| 1 << power).take_while(|&size| size <= max_batch).collect();
-    estimate.kv_tokens = (settings.mode == Mode::Serve).then(|| serve::pool_tokens(setup, batching_bytes));
+    estimate.kv_tokens = (setup.mode == Mode::Serve).then(|| serve::pool_tokens(setup, batching_bytes));
     if estimate.seq_len.is_some() {
         let (curve, longest) = lengths::explore(setup, estimate.batch, room);
         (estimate.curve, estimate.max_seq_len) = (curve, Some(longest));

@@ -1,10 +1,11 @@
 //! What would make a run fit.
 
-use batchfit_backend::{Accumulation, Mode, Optimizer, Precision};
+use batchfit_backend::Accumulation;
+use batchfit_run::{Attention, KvDtype, Mode, Optimizer, Precision, Sharding};
 
 use crate::footprint::Footprint;
 use crate::setup::Setup;
-use crate::{Attention, Card, Change, Estimate, Estimator, KvDtype, Sharding};
+use crate::{Card, Change, Estimate, Estimator};
 
 const SUGGESTED_LORA_RANK: u64 = 16;
 const SUGGESTED_CHUNK: u64 = 512;
@@ -21,7 +22,7 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
         let changed = Setup::new(settings, setup.model).ok()?;
         let changed = Setup { accumulating: setup.accumulating, ..changed };
         let footprint = Footprint::of(&changed);
-        let adapts_nothing = settings.lora_rank.is_some() && footprint.inventory.adapters == 0.0;
+        let adapts_nothing = changed.lora_rank.is_some() && footprint.inventory.adapters == 0.0;
         (!adapts_nothing).then_some(footprint.max_batch(settings.room()?))
     };
     let fitting = |words: &str, flags: &str, max_batch: Option<u64>| {
@@ -54,7 +55,7 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
     }));
     changes.extend(more_gpus(setup, footprint, batch).find_map(|(gpus, sharded)| {
         let (words, extra) =
-            if settings.mode == Mode::Train { ("with FSDP", " --sharding zero3") } else { ("tensor-parallel", "") };
+            if setup.mode == Mode::Train { ("with FSDP", " --sharding zero3") } else { ("tensor-parallel", "") };
         fitting(&format!("{gpus} GPUs, {words}"), &format!("--gpus {gpus}{extra}"), max_batch(&sharded))
     }));
     changes
@@ -64,9 +65,9 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
 fn smaller_batch(setup: &Setup<'_>, estimate: &Estimate) -> Option<Change> {
     let settings = setup.settings;
     let most = estimate.max_batch.filter(|&most| most > 0)?;
-    if settings.mode == Mode::Train && settings.effective_batch.is_none() {
+    if setup.mode == Mode::Train && settings.effective_batch.is_none() {
         let most = Footprint::of(&Setup { accumulating: true, ..setup.clone() }).max_batch(settings.room()?);
-        let whole = estimate.batch.saturating_mul(settings.accumulation.unwrap_or(1));
+        let whole = estimate.batch.saturating_mul(settings.run.accumulation.unwrap_or(1));
         if let Some(way) = Accumulation::ways_to(whole, 1).into_iter().find(|way| way.micro_batch <= most) {
             let flags = format!("--batch {} --accumulation {}", way.micro_batch, way.steps);
             return Some(change("a smaller batch, with gradient accumulation", &flags, most));
@@ -77,33 +78,32 @@ fn smaller_batch(setup: &Setup<'_>, estimate: &Estimate) -> Option<Change> {
 
 /// The changes to the settings that apply, from those that cost nothing to those that change what is learnt.
 fn remedies(setup: &Setup<'_>) -> Vec<Remedy> {
-    let settings = setup.settings;
-    let (training, generating) = (settings.mode == Mode::Train, matches!(settings.mode, Mode::Generate | Mode::Serve));
-    let full_tuning = training && settings.lora_rank.is_none();
+    let (training, generating) = (setup.mode == Mode::Train, matches!(setup.mode, Mode::Generate | Mode::Serve));
+    let full_tuning = training && setup.lora_rank.is_none();
     let bits = setup.quantized_bits.unwrap_or(16.0);
     let mut remedies: Vec<Remedy> = Vec::new();
     let mut offer =
         |applies: bool, words, flags: &str, apply| remedies.extend(applies.then(|| (words, flags.to_owned(), apply)));
 
-    offer(settings.attention == Attention::Eager, "fused attention", "--attention sdpa", |s| {
+    offer(setup.attention == Attention::Eager, "fused attention", "--attention sdpa", |s| {
         s.with_attention(Attention::Sdpa)
     });
-    offer(full_tuning && settings.optimizer == Optimizer::AdamW, "fused AdamW", "--optimizer adamw-fused", |s| {
+    offer(full_tuning && setup.optimizer == Optimizer::AdamW, "fused AdamW", "--optimizer adamw-fused", |s| {
         s.with_optimizer(Optimizer::AdamWFused)
     });
-    offer(training && !settings.checkpointing, "gradient checkpointing", "--checkpointing", |s| {
+    offer(training && !setup.checkpointing, "gradient checkpointing", "--checkpointing", |s| {
         s.with_checkpointing(true)
     });
-    let unchunked = settings.mode == Mode::Generate && settings.prefill_chunk.is_none();
+    let unchunked = setup.mode == Mode::Generate && setup.prefill_chunk.is_none();
     offer(unchunked, "chunked prefill", &format!("--prefill-chunk {SUGGESTED_CHUNK}"), |s| {
         s.with_prefill_chunk(SUGGESTED_CHUNK)
     });
     offer(setup.width() > 2, "bf16", "--precision bf16", |s| s.with_precision(Precision::Bf16));
-    let wide_state = matches!(settings.optimizer, Optimizer::AdamW | Optimizer::AdamWFused);
+    let wide_state = matches!(setup.optimizer, Optimizer::AdamW | Optimizer::AdamWFused);
     offer(full_tuning && wide_state, "8-bit AdamW", "--optimizer adamw-8bit", |s| {
         s.with_optimizer(Optimizer::AdamW8Bit)
     });
-    offer(generating && settings.kv_dtype == KvDtype::Auto, "an fp8 KV cache", "--kv-dtype fp8", |s| {
+    offer(generating && setup.kv_dtype == KvDtype::Auto, "an fp8 KV cache", "--kv-dtype fp8", |s| {
         s.with_kv_dtype(KvDtype::Fp8)
     });
     offer(full_tuning, "LoRA", &format!("--lora-rank {SUGGESTED_LORA_RANK}"), |s| {
@@ -146,7 +146,7 @@ fn more_gpus<'a>(
         std::iter::successors(Some(setup.gpus.max(2)), |gpus| Some(gpus * 2)).take_while(|&gpus| gpus <= MOST_GPUS);
     let hopeless = move |gpus: &u64| setup.gpus == 1 && settings.room().is_some_and(|room| fixed / *gpus as f64 > room);
     doubling.skip_while(hopeless).take(4).map(move |gpus| {
-        let sharding = if settings.mode == Mode::Train { Sharding::Zero3 } else { Sharding::Ddp };
+        let sharding = if setup.mode == Mode::Train { Sharding::Zero3 } else { Sharding::Ddp };
         (gpus, settings.clone().with_gpus(gpus).with_sharding(sharding))
     })
 }

@@ -1,14 +1,12 @@
 //! What a run holds at each moment that could be its peak, for any batch.
 
-use batchfit_backend::Mode;
+use batchfit_run::{Attention, IMAGE_SIZE, Mode, Sharding};
 
 use crate::graph::{Cache, Inventory, Lora, Net, Pass, cached_tokens};
 use crate::setup::Setup;
 use crate::size::Size;
 use crate::torch::{FLOAT, Holding, Moment};
-use crate::{Attention, Sharding, kv_cache, serve, training};
-
-const DEFAULT_IMAGE_SIZE: u64 = 224;
+use crate::{kv_cache, serve, training};
 
 /// The peak is a maximum of lines in the batch: flat while the optimizer's step sets it, and then rising.
 #[derive(Clone)]
@@ -19,7 +17,7 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     pub(crate) fn of(setup: &Setup<'_>) -> Self {
-        let mut footprint = match setup.settings.mode {
+        let mut footprint = match setup.mode {
             Mode::Train => training::footprint(setup),
             Mode::Generate => generation(setup),
             Mode::Serve => serve::footprint(setup),
@@ -57,23 +55,22 @@ impl Footprint {
 
 /// One whole pass in the setup's mode.
 pub(crate) fn pass(setup: &Setup<'_>) -> Pass {
-    let settings = setup.settings;
-    let training = settings.mode == Mode::Train;
+    let training = setup.mode == Mode::Train;
     Pass {
         training,
         width: setup.width(),
         autocast: setup.autocast(),
         quantized: setup.quantized_bits.is_some(),
-        eager: settings.attention == Attention::Eager,
-        checkpointing: training && settings.checkpointing,
-        lora: settings.lora_rank.map(|rank| Lora { rank, targets: settings.lora_targets.clone() }),
+        eager: setup.attention == Attention::Eager,
+        checkpointing: training && setup.checkpointing,
+        lora: setup.lora_rank.map(|rank| Lora { rank, targets: setup.lora_targets.clone() }),
         tokens: setup.total_tokens(),
         past: 0,
         source_tokens: setup.seq_len,
-        image: settings.image_size.unwrap_or(DEFAULT_IMAGE_SIZE),
+        image: setup.image_size.unwrap_or(IMAGE_SIZE),
         cache: (!training).then(|| Cache { width: setup.kv_width() }),
-        last_logits_only: matches!(settings.mode, Mode::Generate | Mode::Serve),
-        keep_outputs: settings.keep_outputs,
+        last_logits_only: matches!(setup.mode, Mode::Generate | Mode::Serve),
+        keep_outputs: setup.keep_outputs,
     }
 }
 
@@ -92,7 +89,7 @@ fn generation(setup: &Setup<'_>) -> Footprint {
     if setup.encoder().is_some() {
         return ending_at(total, 1);
     }
-    let mut footprint = ending_at(prompt, setup.settings.prefill_chunk.map_or(prompt, |chunk| chunk.min(prompt)));
+    let mut footprint = ending_at(prompt, setup.prefill_chunk.map_or(prompt, |chunk| chunk.min(prompt)));
     if total > prompt {
         footprint.moments.extend(ending_at(total, 1).moments);
     }
@@ -113,7 +110,7 @@ fn weight_bytes(setup: &Setup<'_>, inventory: &Inventory) -> f64 {
         None => parameters * width - setup.quantized_bits.map_or(0.0, |bits| quantized * (width - bits / 8.0)),
     };
     let whole = base + inventory.adapters * FLOAT as f64;
-    if setup.settings.sharding != Sharding::Zero3 {
+    if setup.sharding != Sharding::Zero3 {
         return whole;
     }
     // Gathered beside the shard: what lies outside the blocks, the block that runs, and the next one.

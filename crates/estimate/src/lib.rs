@@ -34,7 +34,7 @@ mod warnings;
 pub use cards::Card;
 pub use compare::CardFit;
 pub use report::{Breakdown, Change, CurvePoint, Estimate, Phase};
-pub use settings::{Attention, Estimator, KvDtype, Sharding};
+pub use settings::Estimator;
 
 /// Settings that make no sense, by themselves or for the model. The message names the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,6 +1,6 @@
 //! What an estimate says. The JSON form is `batchfit estimate --json`.
 
-use batchfit_backend::{Accumulation, Mode, Precision};
+use batchfit_backend::{Accumulation, Mode, Precision, Run};
 use serde::Serialize;
 
 /// The predicted memory of a run, for one GPU. Nothing in it was measured.
@@ -17,6 +17,8 @@ pub struct Estimate {
     pub approximation: Option<String>,
     /// The framework and version that the figures model.
     pub framework: String,
+    /// The run that was estimated, with its defaults filled in.
+    pub run: Run,
     /// The mode.
     pub mode: Mode,
     /// The precision, as given or as taken from the checkpoint.

@@ -20,7 +20,7 @@ const LARGE_CARD_BYTES: u64 = 70 << 30;
 /// Its one moment has a sequence's pages as what each sample adds.
 pub(crate) fn footprint(setup: &Setup<'_>) -> Footprint {
     let (step_tokens, sequences) = if takes_large_steps(setup) { (8192, 1024) } else { (2048, 256) };
-    let step_tokens = setup.settings.prefill_chunk.unwrap_or(step_tokens);
+    let step_tokens = setup.prefill_chunk.unwrap_or(step_tokens);
     let mut moment = Moment::default();
     if let Some(stack) = setup.text_stack()
         && let Source::Tokens { vocabulary, .. } = stack.source
@@ -47,7 +47,7 @@ pub(crate) fn footprint(setup: &Setup<'_>) -> Footprint {
 
 /// The only way in which the device bears on a footprint.
 pub(crate) fn takes_large_steps(setup: &Setup<'_>) -> bool {
-    setup.settings.mode == Mode::Serve && setup.settings.memory.is_some_and(|bytes| bytes >= LARGE_CARD_BYTES)
+    setup.mode == Mode::Serve && setup.settings.memory.is_some_and(|bytes| bytes >= LARGE_CARD_BYTES)
 }
 
 /// How many tokens a pool of `bytes` holds in every layer.

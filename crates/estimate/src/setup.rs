@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use batchfit_backend::{Accumulation, Mode, Precision};
+use batchfit_backend::Accumulation;
 use batchfit_model::Model;
 use batchfit_model::architecture::{Architecture, Body, Output, Positions, Source, Stack};
+use batchfit_run::{Attention, ESTIMATE_SEQ_LEN, IMAGE_SIZE, KvDtype, Mode, Optimizer, Precision, Run, Sharding, Task};
 
 use crate::torch::{FLOAT, HALF, Width};
-use crate::{EstimateError, Estimator, KvDtype, Sharding};
+use crate::{EstimateError, Estimator};
 
-const DEFAULT_SEQ_LEN: u64 = 2048;
 pub(crate) const LONGEST_SEQUENCE: u64 = 1 << 24;
 const LARGEST_COUNT: u64 = 1 << 32;
 /// bitsandbytes keeps an fp32 scale for each 64 weights of 4 bits.
@@ -21,24 +21,49 @@ pub(crate) struct Setup<'a> {
     pub model: &'a Model,
     /// One GPU's part of the model.
     pub architecture: Cow<'a, Architecture>,
-    pub precision: Precision,
     /// Bits for each weight that is quantised.
     pub quantized_bits: Option<f64>,
     /// Whether the weights are as the checkpoint stores them.
     pub as_stored: bool,
-    pub gpus: u64,
-    pub seq_len: u64,
     /// Whether gradients stay from one micro-batch to the next.
     pub accumulating: bool,
+    pub mode: Mode,
+    pub seq_len: u64,
+    pub target_len: Option<u64>,
+    pub image_size: Option<u64>,
+    pub precision: Precision,
+    pub attention: Attention,
+    pub optimizer: Optimizer,
+    pub checkpointing: bool,
+    pub keep_outputs: bool,
+    pub lora_rank: Option<u64>,
+    pub lora_targets: Vec<String>,
+    pub gpus: u64,
+    pub sharding: Sharding,
+    pub new_tokens: u64,
+    pub prefill_chunk: Option<u64>,
+    pub kv_dtype: KvDtype,
 }
 
 impl<'a> Setup<'a> {
     pub(crate) fn new(settings: &'a Estimator, model: &'a Model) -> Result<Self, EstimateError> {
-        let stored = model.stored();
-        let as_stored = settings.precision.is_none() && stored.quantization.is_some();
-        let precision = settings.precision.unwrap_or(match stored.dtype.as_deref().map(str::parse) {
+        // Every field is named, so that a new setting does not compile until it is counted or refused here.
+        #[rustfmt::skip]
+        let Run {
+            mode, seq_len, target_len, image_size, precision, attention, task, optimizer, checkpointing, keep_outputs,
+            lora_rank, lora_targets, accumulation, gpus, sharding, new_tokens, prefill_chunk, kv_dtype,
+        } = settings.run.clone().or(Run::estimate_defaults());
+        if task != Some(Task::Auto) {
+            return Err(EstimateError::new(
+                "task",
+                "an estimate has the head that the config names; measure another with find",
+            ));
+        }
+        let (mode, stored) = (mode.unwrap_or_default(), model.stored());
+        let as_stored = precision.is_none() && stored.quantization.is_some();
+        let precision = precision.unwrap_or(match stored.dtype.as_deref().map(str::parse) {
             Some(Ok(half @ (Precision::Fp16 | Precision::Bf16))) => half,
-            _ if as_stored || settings.mode == Mode::Serve => Precision::Bf16,
+            _ if as_stored || mode == Mode::Serve => Precision::Bf16,
             _ => Precision::Fp32,
         });
         let quantized_bits = match precision {
@@ -50,20 +75,42 @@ impl<'a> Setup<'a> {
             settings,
             model,
             architecture: Cow::Borrowed(model.architecture()),
-            precision,
             quantized_bits,
             as_stored,
-            gpus: settings.gpus.unwrap_or(1),
+            accumulating: accumulation > Some(1),
+            mode,
             seq_len: 0,
-            accumulating: settings.accumulation.is_some_and(|steps| steps > 1),
+            target_len,
+            image_size,
+            precision,
+            attention: attention.unwrap_or_default(),
+            optimizer: optimizer.unwrap_or_default(),
+            checkpointing: checkpointing.unwrap_or_default(),
+            keep_outputs: keep_outputs.unwrap_or_default(),
+            lora_rank: lora_rank.filter(|&rank| rank > 0),
+            lora_targets: lora_targets.unwrap_or_default(),
+            gpus: gpus.unwrap_or(1),
+            sharding: sharding.unwrap_or_default(),
+            new_tokens: new_tokens.unwrap_or_default(),
+            prefill_chunk,
+            kv_dtype: kv_dtype.unwrap_or_default(),
         };
-        setup.seq_len = settings.seq_len.unwrap_or(DEFAULT_SEQ_LEN.min(setup.longest_input()));
-        check_ranges(settings)?;
+        setup.seq_len = seq_len.unwrap_or(ESTIMATE_SEQ_LEN.min(setup.longest_input()));
+        check_ranges(&setup)?;
         setup.check_against_model()?;
-        if settings.mode != Mode::Train && setup.gpus > 1 {
-            split_tensors(setup.architecture.to_mut(), setup.gpus, settings.mode == Mode::Serve)?;
+        if mode != Mode::Train && setup.gpus > 1 {
+            split_tensors(setup.architecture.to_mut(), setup.gpus, mode == Mode::Serve)?;
         }
         Ok(setup)
+    }
+
+    /// The run, with what the model decides filled in.
+    pub(crate) fn run(&self) -> Run {
+        let seq_len = self.text_stack().map(|_| self.seq_len);
+        let image_size =
+            matches!(self.architecture.body, Body::ResNet(_)).then(|| self.image_size.unwrap_or(IMAGE_SIZE));
+        let run = Run { seq_len, image_size, precision: Some(self.precision), ..self.settings.run.clone() };
+        run.or(Run::estimate_defaults()).as_used()
     }
 
     /// Of the weights that are not quantised.
@@ -77,12 +124,12 @@ impl<'a> Setup<'a> {
 
     /// Bytes of a cache entry, where they are not the activations'.
     pub(crate) fn kv_width(&self) -> Option<f64> {
-        let width = match self.settings.kv_dtype {
+        let width = match self.kv_dtype {
             KvDtype::Auto => return None,
-            KvDtype::Fp32 => 4.0,
             KvDtype::Fp16 | KvDtype::Bf16 => 2.0,
             KvDtype::Fp8 | KvDtype::Int8 => 1.0,
             KvDtype::Int4 => 0.5,
+            _ => 4.0,
         };
         Some(width).filter(|&width| width != self.width() as f64)
     }
@@ -106,10 +153,10 @@ impl<'a> Setup<'a> {
 
     /// The tokens that the last stack reads in all, generated ones included.
     pub(crate) fn total_tokens(&self) -> u64 {
-        let new_tokens = self.settings.new_tokens;
+        let new_tokens = self.new_tokens;
         match self.encoder() {
             Some(_) if new_tokens > 0 => new_tokens,
-            Some(_) => self.settings.target_len.unwrap_or(self.seq_len),
+            Some(_) => self.target_len.unwrap_or(self.seq_len),
             None => self.seq_len + new_tokens,
         }
     }
@@ -121,16 +168,16 @@ impl<'a> Setup<'a> {
 
     /// What that leaves for the input, where generated tokens follow it in the same sequence.
     pub(crate) fn longest_input(&self) -> u64 {
-        let generated = if self.encoder().is_some() { 0 } else { self.settings.new_tokens };
+        let generated = if self.encoder().is_some() { 0 } else { self.new_tokens };
         self.longest().saturating_sub(generated).max(1)
     }
 
     fn check_against_model(&self) -> Result<(), EstimateError> {
-        let (settings, name) = (self.settings, self.model.name());
+        let name = self.model.name();
         let generates = matches!(self.architecture.output, Output::LanguageModel { .. });
         let has_table = self.text_stack().is_some_and(|stack| matches!(stack.positions, Positions::Learned { .. }));
         let (tokens, longest) = (self.seq_len.max(self.total_tokens()), self.longest());
-        let (setting, problem) = match settings.mode {
+        let (setting, problem) = match self.mode {
             Mode::Generate | Mode::Serve if !generates => {
                 ("mode", format!("{name} does not generate text; use the mode infer"))
             }
@@ -138,17 +185,17 @@ impl<'a> Setup<'a> {
                 "mode",
                 format!("{name} has an encoder, and serving is estimated for decoders alone; use the mode generate"),
             ),
-            Mode::Train if self.quantized_bits.is_some() && settings.lora_rank.is_none() => (
+            Mode::Train if self.quantized_bits.is_some() && self.lora_rank.is_none() => (
                 "precision",
                 "quantised weights cannot be trained; give a LoRA rank for QLoRA, or the precision bf16".to_owned(),
             ),
             _ if has_table && tokens > longest => {
                 ("seq-len", format!("{name} has positions for {longest} tokens, not {tokens}; use a shorter length"))
             }
-            _ if settings.target_len.is_some() && self.encoder().is_none() => {
+            _ if self.target_len.is_some() && self.encoder().is_none() => {
                 ("target-len", format!("{name} has no separate target; count it in seq-len, or give new-tokens"))
             }
-            _ if settings.image_size.is_some() && !matches!(self.architecture.body, Body::ResNet(_)) => {
+            _ if self.image_size.is_some() && !matches!(self.architecture.body, Body::ResNet(_)) => {
                 ("image-size", format!("image-size is for convolutional models; {name} takes what its config says"))
             }
             _ => return Ok(()),
@@ -157,26 +204,27 @@ impl<'a> Setup<'a> {
     }
 }
 
-fn check_ranges(settings: &Estimator) -> Result<(), EstimateError> {
+fn check_ranges(setup: &Setup<'_>) -> Result<(), EstimateError> {
+    let settings = setup.settings;
     let counts = [
         ("batch", settings.batch, LARGEST_COUNT),
-        ("seq-len", settings.seq_len, LONGEST_SEQUENCE),
-        ("target-len", settings.target_len, LONGEST_SEQUENCE),
-        ("new-tokens", Some(settings.new_tokens.max(1)), LONGEST_SEQUENCE),
-        ("prefill-chunk", settings.prefill_chunk, LONGEST_SEQUENCE),
-        ("image-size", settings.image_size, 1 << 16),
-        ("lora-rank", settings.lora_rank, 1 << 16),
-        ("gpus", settings.gpus, 1 << 20),
+        ("seq-len", settings.run.seq_len, LONGEST_SEQUENCE),
+        ("target-len", setup.target_len, LONGEST_SEQUENCE),
+        ("new-tokens", Some(setup.new_tokens.max(1)), LONGEST_SEQUENCE),
+        ("prefill-chunk", setup.prefill_chunk, LONGEST_SEQUENCE),
+        ("image-size", setup.image_size, 1 << 16),
+        ("lora-rank", setup.lora_rank, 1 << 16),
+        ("gpus", Some(setup.gpus), 1 << 20),
         ("effective-batch", settings.effective_batch, Accumulation::LARGEST),
-        ("accumulation", settings.accumulation, LARGEST_COUNT),
+        ("accumulation", settings.run.accumulation, LARGEST_COUNT),
         ("base-batch", settings.base_lr.map(|(_, batch)| batch), LARGEST_COUNT),
     ];
     if let Some((name, _, most)) = counts.iter().find(|(_, count, most)| count.is_some_and(|n| n == 0 || n > *most)) {
         return Err(EstimateError::new(name, format!("{name} must lie between 1 and {most}")));
     }
-    let (mode, gpus) = (settings.mode, settings.gpus.unwrap_or(1));
+    let (mode, gpus) = (setup.mode, setup.gpus);
     let generates = matches!(mode, Mode::Generate | Mode::Serve);
-    let for_training = settings.effective_batch.or(settings.accumulation).is_some() || settings.base_lr.is_some();
+    let for_training = settings.effective_batch.or(settings.run.accumulation).is_some() || settings.base_lr.is_some();
     let broken = [
         (
             settings.headroom.is_some_and(|share| !(0.0..1.0).contains(&share)),
@@ -195,12 +243,12 @@ fn check_ranges(settings: &Estimator) -> Result<(), EstimateError> {
         ),
         (settings.memory == Some(0), "memory", "memory must be above 0"),
         (
-            settings.lora_rank.is_none() && !settings.lora_targets.is_empty(),
+            setup.lora_rank.is_none() && !setup.lora_targets.is_empty(),
             "lora-targets",
             "LoRA's targets need a LoRA rank too",
         ),
         (
-            settings.effective_batch.is_some() && settings.accumulation.is_some(),
+            settings.effective_batch.is_some() && settings.run.accumulation.is_some(),
             "accumulation",
             "give effective-batch or accumulation, not both",
         ),
@@ -210,7 +258,7 @@ fn check_ranges(settings: &Estimator) -> Result<(), EstimateError> {
             "effective-batch must be a multiple of gpus",
         ),
         (
-            settings.sharding != Sharding::Ddp && (gpus == 1 || mode != Mode::Train),
+            setup.sharding != Sharding::Ddp && (gpus == 1 || mode != Mode::Train),
             "sharding",
             "sharding is for training on several gpus",
         ),
@@ -219,9 +267,9 @@ fn check_ranges(settings: &Estimator) -> Result<(), EstimateError> {
             "mode",
             "effective-batch, accumulation and base-lr are for the mode train",
         ),
-        (settings.new_tokens > 0 && !generates, "new-tokens", "new-tokens is for the modes generate and serve"),
+        (setup.new_tokens > 0 && !generates, "new-tokens", "new-tokens is for the modes generate and serve"),
         (
-            settings.prefill_chunk.is_some() && !generates,
+            setup.prefill_chunk.is_some() && !generates,
             "prefill-chunk",
             "prefill-chunk is for the modes generate and serve",
         ),

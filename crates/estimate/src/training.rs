@@ -1,19 +1,19 @@
 //! A training step in its steady state: forward, backward and the optimizer, whose state already exists.
 
-use batchfit_backend::Optimizer;
+use batchfit_run::{Optimizer, Sharding};
 
+use crate::Phase;
 use crate::footprint::{Footprint, pass};
 use crate::graph::{Inventory, Net};
 use crate::setup::Setup;
 use crate::size::Size;
 use crate::torch::{FLOAT, Holding};
-use crate::{Phase, Sharding};
 
 /// bitsandbytes keeps an fp32 scale for each 256 values.
 const EIGHT_BIT_WIDTH: f64 = 1.0 + 4.0 / 256.0;
 
 pub(crate) fn footprint(setup: &Setup<'_>) -> Footprint {
-    let (sharding, gpus) = (setup.settings.sharding, setup.gpus as f64);
+    let (sharding, gpus) = (setup.sharding, setup.gpus as f64);
     let state_share = if sharding == Sharding::Ddp { 1.0 } else { 1.0 / gpus };
     let gradient_share = if matches!(sharding, Sharding::Ddp | Sharding::Zero1) { 1.0 } else { 1.0 / gpus };
     let bytes = |fixed: f64| Size { fixed, per_sample: 0.0 };
@@ -25,7 +25,7 @@ pub(crate) fn footprint(setup: &Setup<'_>) -> Footprint {
     let inventory = net.inventory.take();
     let count = trainable_parameters(setup, &inventory);
     let size = count * trainable_width(setup);
-    let (state, temporary) = match setup.settings.optimizer {
+    let (state, temporary) = match setup.optimizer {
         Optimizer::Sgd => (0.0, 0.0),
         Optimizer::AdamWFused => (2.0 * size, 0.0),
         Optimizer::AdamW8Bit => (2.0 * count * EIGHT_BIT_WIDTH, 0.0),
@@ -49,9 +49,9 @@ pub(crate) fn footprint(setup: &Setup<'_>) -> Footprint {
 }
 
 pub(crate) fn trainable_parameters(setup: &Setup<'_>, inventory: &Inventory) -> f64 {
-    if setup.settings.lora_rank.is_some() { inventory.adapters } else { setup.model.parameters() as f64 }
+    if setup.lora_rank.is_some() { inventory.adapters } else { setup.model.parameters() as f64 }
 }
 
 pub(crate) fn trainable_width(setup: &Setup<'_>) -> f64 {
-    (if setup.settings.lora_rank.is_some() { FLOAT } else { setup.width() }) as f64
+    (if setup.lora_rank.is_some() { FLOAT } else { setup.width() }) as f64
 }

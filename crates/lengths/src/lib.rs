@@ -25,8 +25,8 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use batchfit_backend::named;
 use batchfit_plan::Lengths;
+use batchfit_run::named;
 
 use crate::collect::{Collector, CountTokens};
 pub use crate::error::LengthsError;

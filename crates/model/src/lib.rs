@@ -30,6 +30,7 @@ mod load;
 mod model;
 mod named;
 mod normalize;
+mod observer;
 mod parameters;
 mod presets;
 mod rough;
@@ -42,12 +43,12 @@ pub use blueprint::{Activation, Blueprint, Head, Norm, Positions};
 pub use config::ModelConfig;
 pub use error::ModelError;
 #[doc(hidden)]
-pub use hub::HubObserver;
-#[doc(hidden)]
 pub use hub::settings::cache_folder;
 pub use model::Model;
 #[doc(hidden)]
 pub use model::Stored;
+#[doc(hidden)]
+pub use observer::HubObserver;
 pub use rough::RoughModel;
 #[doc(hidden)]
 pub use tokenizer::tokenizer_file;

@@ -1,19 +1,19 @@
 //! The inputs of a text model.
 
+use batchfit_run::TRIAL_SEQ_LEN;
 use batchfit_spec::{DType, Signature};
 
 use crate::ModelError;
 use crate::family::Family;
 use crate::fields::{Fields, POSITIONS, VOCABULARY, or_zero};
 
-const DEFAULT_LENGTH: u64 = 128;
 pub(crate) const VOCABULARY_FIELDS: [&str; 2] = ["vocab_size", "padded_vocab_size"];
 const POSITION_FIELDS: [&str; 4] = ["max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length"];
 /// Speech models have a vocabulary too, but for their output.
 pub(crate) const AUDIO_FIELDS: [&str; 2] = ["num_mel_bins", "conv_dim"];
 
 pub(crate) fn token_ids(vocabulary: u64, limit: Option<u64>) -> Signature {
-    let length = limit.map_or(DEFAULT_LENGTH, |limit| limit.min(DEFAULT_LENGTH));
+    let length = limit.map_or(TRIAL_SEQ_LEN, |limit| limit.min(TRIAL_SEQ_LEN));
     let signature = Signature::new()
         .with_input("input_ids", DType::I64, ["batch_size", "seq_len"])
         .with_vocabulary(vocabulary)

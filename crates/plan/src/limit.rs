@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use batchfit_run::Run;
+
 use crate::Profile;
 use crate::capacity::Examples;
 use crate::lengths::Shape;
@@ -14,6 +16,7 @@ pub struct Limit {
     kind: Kind,
     /// Whether the model has a target apart from its source, where that is known.
     pub(crate) has_target: Option<bool>,
+    pub(crate) run: Option<Run>,
 }
 
 #[derive(Clone)]
@@ -28,32 +31,36 @@ impl Limit {
     /// `count` of the longest examples fit: on each side, a batch's count × longest stays within `count` × the data's
     /// longest. It is safe wherever memory grows at least in step with the length.
     pub fn base_batch(count: u64) -> Self {
-        Self { kind: Kind::BaseBatch(count), has_target: None }
+        Self { kind: Kind::BaseBatch(count), has_target: None, run: None }
     }
 
     /// A batch holds at most so many tokens, counting its padding, and sources and targets together.
     pub fn max_tokens(tokens: u64) -> Self {
-        Self { kind: Kind::MaxTokens(tokens), has_target: None }
+        Self { kind: Kind::MaxTokens(tokens), has_target: None, run: None }
     }
 
     /// What a profile measured, less the planner's [threshold](crate::Planner::with_threshold).
     pub fn profile(profile: &Profile) -> Self {
-        Self { has_target: Some(profile.target_len.is_some()), kind: Kind::Profile(Arc::new(profile.clone())) }
+        Self {
+            has_target: Some(profile.target_len.is_some()),
+            run: profile.run.clone(),
+            kind: Kind::Profile(Arc::new(profile.clone())),
+        }
     }
 
     /// A cost of your own. `examples(seq_len, target_len)` says how many examples of those lengths fit, with any
     /// fraction; `target_len` is 0 without targets. It must not rise with either length, and it is called several times
     /// for each example. `name` stands for it in the summary.
     pub fn custom(name: impl Into<String>, examples: impl Fn(u32, u32) -> f64 + Send + Sync + 'static) -> Self {
-        Self { kind: Kind::Custom { name: name.into(), examples: Arc::new(examples) }, has_target: None }
+        Self { kind: Kind::Custom { name: name.into(), examples: Arc::new(examples) }, has_target: None, run: None }
     }
 
     /// Like [`custom`](Self::custom), but calls `examples` only on a grid of lengths up to the longest, beyond which
     /// nothing fits. The cost of an example must be convex in each length.
     #[doc(hidden)]
-    pub fn sampled(name: String, seq_len: u32, target_len: u32, examples: &dyn Fn(u32, u32) -> f64) -> Self {
+    pub fn sampled(name: String, run: Run, seq_len: u32, target_len: u32, examples: &dyn Fn(u32, u32) -> f64) -> Self {
         let table = Table::new(seq_len, target_len, examples);
-        Self::custom(name, move |source, target| table.examples(source, target))
+        Self { run: Some(run), ..Self::custom(name, move |source, target| table.examples(source, target)) }
     }
 
     /// Says that the model reads a source and its target as one sequence, as a decoder-only model does.

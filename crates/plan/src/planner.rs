@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use batchfit_backend::named;
+use batchfit_run::named;
 
 use crate::capacity::{Capacity, pad};
 use crate::lengths::{Example, Shape};

@@ -1,6 +1,6 @@
 //! A model's measured limit at every length. The JSON form is the file that `batchfit profile` writes.
 
-use batchfit_backend::{Mode, Purpose};
+use batchfit_backend::{Mode, Purpose, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::lengths::Shape;
@@ -23,6 +23,9 @@ pub struct Profile {
     pub device: Option<String>,
     /// Whether the steps trained.
     pub mode: Mode,
+    /// The run that was measured. A profile from batchfit 0.1 has none.
+    #[serde(default)]
+    pub run: Option<Run>,
     /// The memory pool that set the limit, if its readings showed one. The fit is then in bytes.
     pub pool: Option<String>,
     /// The memory of a batch.
@@ -117,6 +120,7 @@ impl Profile {
             framework,
             device,
             mode,
+            run: None,
             pool,
             fit,
             min_len,

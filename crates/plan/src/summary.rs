@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use batchfit_run::Run;
 use fastrand::Rng;
 use serde::Serialize;
 
@@ -21,6 +22,8 @@ pub struct PlanSummary {
     schema: u32,
     /// The limit in words, which say whether it was measured, estimated or given.
     pub limit: String,
+    /// The run that the limit was measured or estimated for, if that is known.
+    pub run: Option<Run>,
     /// How many examples the epoch holds.
     pub examples: usize,
     /// The steps of each rank.
@@ -111,6 +114,7 @@ impl PlanSummary {
         Self {
             schema: 1,
             limit: plan.planner.describe_limit(),
+            run: plan.planner.limit.run.clone(),
             examples: examples.len(),
             steps: plan.steps(),
             world_size: plan.planner.world_size,

@@ -1,20 +1,25 @@
 //! The PyTorch worker in the caller's own process, for those who turn isolation off.
 
-use batchfit::{BackendError, Description, ErrorKind, Outcome, Trial, TrialBackend};
+use std::sync::Arc;
+
+use batchfit::{BackendError, Description, ErrorKind, Outcome, Run, Trial, TrialBackend, Workload};
 use batchfit_backend::protocol::{Reply, Request};
 use pyo3::prelude::*;
 
-use crate::caller::Pending;
+use crate::pending::Pending;
 
-pub(crate) struct InProcess {
+pub(crate) struct InProcessWorker {
+    /// Makes the server from the worker's program and its job.
+    start: Arc<Py<PyAny>>,
+    workload: Workload,
     /// Answers a request, or `None` for `ready`, as the protocol's JSON. It is missing if it raised while starting.
     server: Option<Py<PyAny>>,
     pending: Pending,
 }
 
-impl InProcess {
-    pub(crate) fn new(server: Option<Py<PyAny>>, pending: Pending) -> Self {
-        Self { server, pending }
+impl InProcessWorker {
+    pub(crate) fn new(start: Arc<Py<PyAny>>, workload: Workload, pending: Pending) -> Self {
+        Self { start, workload, server: None, pending }
     }
 
     fn exchange(&self, request: Option<Request>) -> Result<Option<Reply>, BackendError> {
@@ -25,10 +30,14 @@ impl InProcess {
     }
 }
 
-impl TrialBackend for InProcess {
+impl TrialBackend for InProcessWorker {
+    fn set_run(&mut self, run: &Run) {
+        self.server = self.pending.guard(|python| self.start.call1(python, self.workload.pytorch_job(run)));
+    }
+
     fn describe(&mut self) -> Result<Description, BackendError> {
         match self.exchange(None)? {
-            Some(Reply::Ready { description, .. }) => Ok(description),
+            Some(Reply::Ready { description, .. }) => Ok(*description),
             Some(Reply::Failed(judgement)) => Err(judgement.into_load_error()),
             _ => Err(BackendError::new(ErrorKind::Cancelled, "the search ended while the model was loading")),
         }

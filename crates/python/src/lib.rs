@@ -1,12 +1,13 @@
 //! `batchfit._core`: the commands, for the Python package and its console script.
 
-mod caller;
+mod commands;
 mod in_process;
+mod pending;
 mod plan;
 
 use std::ffi::OsString;
 
-use batchfit::Launcher;
+use batchfit::{Launcher, Optimizer, Run};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -22,12 +23,20 @@ fn parse_size(text: &str) -> PyResult<u64> {
     batchfit_cli::parse_budget(text).map_err(PyValueError::new_err)
 }
 
+/// The optimizer that stands for the one that another tool calls `name`.
+#[pyfunction]
+fn optimizer_named(name: &str) -> String {
+    Optimizer::of_other_tool(name).unwrap_or_default().to_string()
+}
+
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("DEFAULT_HOST_SHARE", batchfit::Budget::DEFAULT_HOST_SHARE)?;
+    module.add("RUN_SETTINGS", Run::SETTINGS)?;
+    module.add_function(wrap_pyfunction!(optimizer_named, module)?)?;
     plan::register(module)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(parse_size, module)?)?;
-    module.add_function(wrap_pyfunction!(caller::call, module)?)
+    module.add_function(wrap_pyfunction!(commands::call, module)?)
 }

@@ -1,8 +1,11 @@
 //! Plans, and the decisions of the fallback.
 
-use batchfit::{Lengths, Profile};
+use batchfit::{Lengths, Profile, ProfileFile};
+use batchfit_cli::{make_plan, observing_the_hub};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+
+use crate::pending::Pending;
 
 fn refuse(error: impl ToString) -> PyErr {
     PyValueError::new_err(error.to_string())
@@ -29,13 +32,17 @@ impl Plan {
         sources: Option<Vec<u32>>,
         targets: Option<Vec<u32>>,
         profile: Option<&str>,
+        progress: Py<PyAny>,
     ) -> PyResult<Self> {
         let lengths = match (sources, targets) {
             (Some(sources), Some(targets)) => Some(Lengths::pairs(sources, targets).map_err(refuse)?),
             (sources, _) => sources.map(Lengths::new),
         };
         let profile = profile.map(Profile::from_json).transpose().map_err(refuse)?;
-        let (plan, warnings) = python.detach(|| batchfit_cli::make_plan(flags, lengths, profile)).map_err(refuse)?;
+        let pending = Pending::default();
+        let (progress, interrupt) = (pending.listener(progress), pending.interrupt());
+        let planned = python.detach(|| observing_the_hub(&progress, &interrupt, || make_plan(flags, lengths, profile)));
+        let (plan, warnings) = pending.take().map_or(planned.map_err(refuse), Err)?;
         Ok(Self { plan, warnings })
     }
 
@@ -102,7 +109,14 @@ fn profile_batch_size(profile: &str, seq_len: u32, target_len: u32, threshold: O
     Ok(profile.batch_size(seq_len, target_len, threshold.unwrap_or(Profile::DEFAULT_THRESHOLD)))
 }
 
+/// The JSON of the profile that is saved at `path`.
+#[pyfunction]
+fn read_profile(path: std::path::PathBuf) -> PyResult<String> {
+    Ok(ProfileFile::new(path).load().map_err(refuse)?.to_json())
+}
+
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(read_profile, module)?)?;
     module.add_class::<Plan>()?;
     module.add_class::<Fallback>()?;
     module.add_function(wrap_pyfunction!(profile_batch_size, module)?)

@@ -7,7 +7,7 @@ use crate::Search;
 impl Search {
     /// The micro-batches that make the effective batch, the largest first.
     fn micro_batches(&self) -> Option<impl Iterator<Item = u64>> {
-        let ways = Accumulation::ways_to(self.effective_batch?, self.gpus).into_iter();
+        let ways = Accumulation::ways_to(self.effective_batch?, self.gpus()).into_iter();
         Some(ways.map(|way| way.micro_batch).filter(|size| size.is_multiple_of(self.multiple_of)))
     }
 

@@ -51,7 +51,7 @@ impl Search {
             (min..=max).contains(&way.micro_batch) && way.micro_batch.is_multiple_of(self.multiple_of)
         };
         let rules = [
-            (self.mode != Mode::Serve, "serving cannot be searched; estimate it instead".to_owned()),
+            (self.run.mode() != Mode::Serve, "serving cannot be searched; estimate it instead".to_owned()),
             (min >= 1, "min must be at least 1".to_owned()),
             (min <= max, format!("min ({min}) is above max ({max}); lower min or raise max")),
             (max <= LARGEST_SIZE, format!("no size may be above {LARGEST_SIZE}")),
@@ -71,9 +71,10 @@ impl Search {
             (self.steps >= 1 && self.confirm_steps != Some(0), "a trial needs at least 1 step".to_owned()),
             (self.max_trials >= 1, "max-trials must be at least 1".to_owned()),
             (self.max_step_time != Some(Duration::ZERO), "max-step-time must be longer than 0".to_owned()),
-            (self.gpus >= 1, "gpus must be at least 1".to_owned()),
+            (self.gpus() >= 1, "gpus must be at least 1".to_owned()),
             (
-                self.effective_batch.is_none_or(|batch| Accumulation::ways_to(batch, self.gpus).iter().any(is_allowed)),
+                self.effective_batch
+                    .is_none_or(|batch| Accumulation::ways_to(batch, self.gpus()).iter().any(is_allowed)),
                 format!(
                     "effective-batch must be a multiple of gpus × multiple-of, up to {}, and have a micro-batch from min to max",
                     Accumulation::LARGEST

@@ -52,6 +52,7 @@ impl Search {
         let mut while_loading = self.deadlines(began, self.steps);
         while_loading.search_end.take_if(|_| self.clock_starts_loaded);
         backend.set_deadlines(while_loading);
+        backend.set_run(&self.run_for_backend());
         let mut policy = match backend.describe() {
             Ok(description) => Policy::new(self, description)?,
             Err(error) => return self.not_loaded(error),

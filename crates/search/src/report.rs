@@ -1,6 +1,6 @@
 //! What a search found. The JSON form is `batchfit find --json`.
 
-use batchfit_backend::{Accumulation, Mode, Outcome, Peak, Pool, Purpose};
+use batchfit_backend::{Accumulation, Mode, Outcome, Peak, Pool, Purpose, Run};
 use batchfit_spec::Input;
 use serde::{Serialize, Serializer};
 
@@ -37,6 +37,8 @@ pub struct Report {
     pub throughput: Vec<Throughput>,
     /// The name of the searched axis, if it has one.
     pub axis: Option<String>,
+    /// The run that was measured, as far as it is known. Of a program's own settings nothing is.
+    pub run: Run,
     /// Whether the steps trained.
     pub mode: Mode,
     /// The framework that ran the trials.
@@ -57,7 +59,7 @@ pub struct Report {
     #[cfg_attr(feature = "unstable-schema", schemars(with = "Vec<Row>"))]
     pub trials: Vec<TrialRecord>,
     /// Further trials that only looked for a sign that the size does something. They move no bound.
-    #[cfg_attr(feature = "unstable-schema", schemars(with = "Option<Vec<Row>>"))]
+    #[cfg_attr(feature = "unstable-schema", schemars(with = "Vec<Row>"))]
     pub controls: Vec<TrialRecord>,
 }
 

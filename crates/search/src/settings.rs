@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use batchfit_backend::{Description, Interrupt, Mode, named};
-use batchfit_spec::{Input, ShapeSpec};
+use batchfit_backend::{Description, Interrupt};
+use batchfit_run::{Mode, Run, named};
+use batchfit_spec::{Input, ShapeSpec, Signature};
 
 use crate::first_guess::FirstGuess;
 use crate::hint::{Hint, Recall};
@@ -18,7 +19,7 @@ named! {
         #[default]
         Size = "size",
         /// The smallest within 5% of the best samples per second.
-        Throughput = "throughput" | "speed",
+        Throughput = "throughput",
     }
 }
 
@@ -29,7 +30,8 @@ pub struct Search {
     pub(crate) shapes: Option<ShapeSpec>,
     pub(crate) axis: Option<String>,
     pub(crate) fixed: Vec<(String, u64)>,
-    pub(crate) mode: Mode,
+    /// Its lengths are among the fixed axes instead.
+    pub(crate) run: Run,
     pub(crate) steps: u32,
     pub(crate) confirm_steps: Option<u32>,
     pub(crate) min: u64,
@@ -52,7 +54,6 @@ pub struct Search {
     pub(crate) objective: Objective,
     pub(crate) max_step_time: Option<Duration>,
     pub(crate) effective_batch: Option<u64>,
-    pub(crate) gpus: u64,
     pub(crate) first_guess: Option<FirstGuess>,
     pub(crate) required: Option<u64>,
     pub(crate) recall: Option<Recall>,
@@ -66,7 +67,7 @@ impl Default for Search {
             shapes: None,
             axis: None,
             fixed: Vec::new(),
-            mode: Mode::Train,
+            run: Run::new(),
             steps: 2,
             confirm_steps: None,
             min: 1,
@@ -89,7 +90,6 @@ impl Default for Search {
             objective: Objective::Size,
             max_step_time: None,
             effective_batch: None,
-            gpus: 1,
             first_guess: None,
             required: None,
             recall: None,
@@ -103,6 +103,16 @@ impl Search {
     /// A search for the largest training batch, to within 2%, that confirms a size 10% below it.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Takes every setting that `run` has, and keeps the others. Its lengths fix the axes of their names. The backend is
+    /// told of the rest, and the report shows it.
+    pub fn with_run(mut self, mut run: Run) -> Self {
+        for (axis, length) in lengths_of(&mut run) {
+            let fixed = length.take().map(|length| (axis.to_owned(), length));
+            self.fixed.extend(fixed.filter(|fixed| !self.fixed.contains(fixed)));
+        }
+        Self { run: run.or(self.run), ..self }
     }
 
     /// The inputs of a trial. Without them, they come from the model's signature, if it has one.
@@ -133,7 +143,7 @@ impl Search {
 
     /// Whether a step trains, as it does by default.
     pub fn with_mode(self, mode: Mode) -> Self {
-        Self { mode, ..self }
+        self.with_run(Run::new().with_mode(mode))
     }
 
     /// Steps in a search trial: 2 by default, because Adam's state first exists in the second.
@@ -247,9 +257,9 @@ impl Search {
         Self { effective_batch: Some(effective_batch), ..self }
     }
 
-    /// How many GPUs share the effective batch: 1 by default.
+    /// How many GPUs share the effective batch: 1 by default. PyTorch's trials then hold one rank's buffers too.
     pub fn with_gpus(self, gpus: u64) -> Self {
-        Self { gpus, ..self }
+        self.with_run(Run::new().with_gpus(gpus))
     }
 
     /// Takes the first size from `predict`, which estimates the bytes that a trial on the given inputs adds to the loaded
@@ -280,7 +290,33 @@ impl Search {
 
     /// How many GPUs share the work.
     pub fn gpus(&self) -> u64 {
-        self.gpus
+        self.run.gpus()
+    }
+
+    /// What it has been told of the run, with the lengths that it fixes.
+    pub fn given_run(&self) -> Run {
+        let mut run = self.run.clone();
+        for (axis, length) in lengths_of(&mut run) {
+            *length = self.fixed.iter().rfind(|fixed| fixed.0 == axis).map(|fixed| fixed.1);
+        }
+        run
+    }
+
+    /// The run as a backend has to set it up. An effective batch may be made by accumulating, and any count above one
+    /// holds as much.
+    pub(crate) fn run_for_backend(&self) -> Run {
+        let run = self.given_run();
+        if self.effective_batch.is_some() { run.with_accumulation(2) } else { run }
+    }
+
+    /// The run as it was used, with the default lengths of the model's `signature`.
+    pub(crate) fn used_run(&self, signature: Option<&Signature>) -> Run {
+        let mut run = self.given_run().with_mode(self.run.mode());
+        for (axis, length) in lengths_of(&mut run) {
+            let is_left_to_model = self.shapes.is_none() && self.axis.as_deref() != Some(axis);
+            *length = length.or(signature.filter(|_| is_left_to_model).and_then(|it| it.default_length(axis)));
+        }
+        run.as_used()
     }
 
     pub(crate) fn confirm_steps(&self) -> u32 {
@@ -295,4 +331,9 @@ impl Search {
     pub(crate) fn max(&self) -> u64 {
         self.max.unwrap_or(DEFAULT_MAX.max(self.min).max(self.start.unwrap_or(0)))
     }
+}
+
+/// The lengths of `run`, each with the name of its axis.
+fn lengths_of(run: &mut Run) -> [(&'static str, &mut Option<u64>); 3] {
+    [("seq_len", &mut run.seq_len), ("target_len", &mut run.target_len), ("image_size", &mut run.image_size)]
 }

@@ -133,6 +133,6 @@ fn noisy(report: &Report) -> Option<String> {
 }
 
 fn single_step(search: &Search) -> Option<String> {
-    (search.mode == Mode::Train && search.steps == 1)
+    (search.run.mode() == Mode::Train && search.steps == 1)
         .then(|| "a trial of one step misses the optimizer's state, so the largest size may be too high".to_owned())
 }

@@ -154,6 +154,12 @@ impl Signature {
         })
     }
 
+    /// The length that `axis` has unless it is fixed, if a required input has that axis.
+    pub fn default_length(&self, axis: &str) -> Option<u64> {
+        let is_axis = |extent: &Extent| matches!(extent, Extent::Axis(name) if name == axis);
+        self.defaults.get(axis).copied().filter(|_| self.required().any(|input| input.shape.iter().any(is_axis)))
+    }
+
     fn required(&self) -> impl Iterator<Item = &Declared> {
         self.inputs.iter().filter(|input| !input.optional)
     }

@@ -1,10 +1,10 @@
 //! The static strategy, and the estimates that a probe needs too.
 
-use batchfit_backend::{Accumulation, Mode, Precision};
+use batchfit_backend::{Accumulation, Mode, Precision, Run};
 use batchfit_config::Strategy;
 use batchfit_estimate::Estimator;
 
-use super::question::{Part, Question};
+use super::sizing::{Sizing, WantedBatch};
 use super::{Resolution, ResolveError, model};
 use crate::given::Given;
 
@@ -12,25 +12,25 @@ use crate::given::Given;
 const HUGE_BATCH: u64 = 1 << 20;
 const FLOAT_BYTES: u64 = 4;
 
-impl Question<'_> {
-    pub(super) fn estimate(&self, part: Part) -> Result<Resolution, ResolveError> {
+impl Sizing<'_> {
+    pub(super) fn estimate(&self, wanted: WantedBatch) -> Result<Resolution, ResolveError> {
         let (resolver, sequences) = (self.resolver, self.sequences());
         let Some(model) = &self.model else {
             return Err(ResolveError::Settings("only a model with a config can be estimated".into()));
         };
         let most =
-            part.effective_batch.and(part.max).map(|max| max.saturating_mul(sequences).min(Accumulation::LARGEST));
-        let estimator = match part.effective_batch {
-            Some(batch) => self.estimator(part.mode).with_effective_batch(batch.saturating_mul(sequences)),
+            wanted.effective_batch.and(wanted.max).map(|max| max.saturating_mul(sequences).min(Accumulation::LARGEST));
+        let estimator = match wanted.effective_batch {
+            Some(batch) => self.estimator(wanted.mode).with_effective_batch(batch.saturating_mul(sequences)),
             None => {
-                let steps = self.reading.run.accumulation.filter(|&steps| part.mode == Mode::Train && steps > 1);
-                self.estimator(part.mode).given(steps, Estimator::with_accumulation)
+                let steps = self.reading.run.accumulation.filter(|&steps| wanted.mode == Mode::Train && steps > 1);
+                self.estimator(wanted.mode).given(steps, Estimator::with_accumulation)
             }
         };
-        let estimator = self.on_target(estimator.given(most, Estimator::with_batch), part.held_bytes)?;
+        let estimator = self.on_target(estimator.given(most, Estimator::with_batch), wanted.held_bytes)?;
         let limit = estimator.run(model)?.max_batch.unwrap_or(0) / sequences;
-        let (limit, multiple) = (limit.min(part.max.unwrap_or(limit)), resolver.multiple_of.unwrap_or(1));
-        let size = match part.effective_batch {
+        let (limit, multiple) = (limit.min(wanted.max.unwrap_or(limit)), resolver.multiple_of.unwrap_or(1));
+        let size = match wanted.effective_batch {
             Some(batch) => {
                 let mut sizes = Accumulation::ways_to(batch, resolver.gpus()).into_iter().map(|way| way.micro_batch);
                 sizes.find(|size| *size <= limit && size.is_multiple_of(multiple))
@@ -42,30 +42,20 @@ impl Question<'_> {
         let shown = batch_size.unwrap_or(least.next_multiple_of(multiple)).saturating_mul(sequences);
         let estimate = estimator.with_batch(shown.min(Accumulation::LARGEST)).run(model)?;
         let (strategy, warnings) = (Some(Strategy::Static), estimate.warnings.clone());
-        Ok(Resolution { batch_size, strategy, warnings, estimate: Some(estimate), ..Resolution::default() })
+        Ok(Resolution {
+            batch_size,
+            run: Some(estimate.run.clone()),
+            strategy,
+            warnings,
+            estimate: Some(estimate),
+            ..Resolution::default()
+        })
     }
 
     /// The run, on no device.
     pub(super) fn estimator(&self, mode: Mode) -> Estimator {
-        let (resolver, run) = (self.resolver, &self.reading.run);
-        let estimator = Estimator::new()
-            .with_mode(mode)
-            .given(run.seq_len, Estimator::with_seq_len)
-            .given(run.target_len, Estimator::with_target_len)
-            .given(resolver.image_size, Estimator::with_image_size)
-            .given(resolver.new_tokens, Estimator::with_new_tokens)
-            .given(run.precision, Estimator::with_precision)
-            .given(run.attention, Estimator::with_attention)
-            .given(run.lora_rank.filter(|&rank| rank > 0), Estimator::with_lora_rank)
-            .given(run.lora_targets.as_ref(), Estimator::with_lora_targets);
-        if mode != Mode::Train {
-            return estimator;
-        }
-        estimator
-            .given(run.optimizer, Estimator::with_optimizer)
-            .given(run.checkpointing, Estimator::with_checkpointing)
-            .with_gpus(resolver.gpus())
-            .with_sharding(resolver.sharding)
+        // `estimate` decides on the accumulation, and the head is a probe's choice alone.
+        Estimator::new().with_run(Run { accumulation: None, task: None, ..self.run_in(mode) })
     }
 
     fn on_target(&self, estimator: Estimator, held_bytes: u64) -> Result<Estimator, ResolveError> {
@@ -89,7 +79,7 @@ impl Question<'_> {
     }
 
     /// An inference step with the rest of evaluation held beside it, up to the size that the estimate leaves room for.
-    pub(super) fn evaluation_part(&self, beside_training: bool) -> Result<Option<Part>, ResolveError> {
+    pub(super) fn evaluation_batch(&self, beside_training: bool) -> Result<Option<WantedBatch>, ResolveError> {
         let Some(model) = &self.model else { return Ok(None) };
         let mut held_bytes = self.reference_bytes()?;
         if beside_training {
@@ -104,6 +94,6 @@ impl Question<'_> {
             forward.batching_bytes.unwrap_or(0) / forward.bytes_per_sample.saturating_add(loss_bytes).max(1);
         let max = (sequences / self.sequences()).min(self.resolver.max.unwrap_or(u64::MAX));
         held_bytes = held_bytes.saturating_add(loss_bytes * max * self.sequences());
-        Ok(Some(Part { mode: Mode::Infer, max: Some(max), effective_batch: None, held_bytes }))
+        Ok(Some(WantedBatch { mode: Mode::Infer, max: Some(max), effective_batch: None, held_bytes }))
     }
 }

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use batchfit_backend::Accumulation;
+use batchfit_backend::{Accumulation, Run};
 use batchfit_config::{BatchSize, ConfigError, ConfigFile, Document, Key, Layout, Setting, Sizes, Strategy};
 use batchfit_search::Event;
 use serde::{Serialize, Serializer};
 
-use super::question::Question;
+use super::sizing::Sizing;
 use super::{Resolution, ResolveError, Resolver, model};
 use crate::Backend;
 
@@ -25,6 +25,8 @@ pub struct ResolvedConfig {
     pub eval_batch_size: Option<u64>,
     /// How the training batch makes the effective batch, if one was asked for.
     pub accumulation: Option<Accumulation>,
+    /// The run that the training batch is for, or else the evaluation batch, if either was `auto`.
+    pub run: Option<Run>,
     /// The strategy that ran; `None` if nothing was `auto`.
     pub strategy: Option<Strategy>,
     /// Why that one.
@@ -79,7 +81,7 @@ impl Resolver {
         let accumulation_key =
             accumulation_key.map(|_| document.accumulation_key(&sizes, self.accumulation_key.as_deref()));
         let places = Places { sizes: &sizes, accumulation: accumulation_key.transpose()? };
-        // What cannot be written is refused before the slow part.
+        // What cannot be written is refused before the slow wanted.
         places.fill(document, Some(1), Some(1), Some(u64::MAX))?;
 
         let mut config = ResolvedConfig::of(&file, sizes.layout);
@@ -88,7 +90,7 @@ impl Resolver {
         }
         config.eval_batch_size = fixed(&sizes.evaluation);
         if auto(&sizes.batch).or(auto(&sizes.evaluation)).is_some() {
-            self.work_out(self.question(path.as_ref(), document, &sizes)?, &sizes, &mut config, &mut observe)?;
+            self.work_out(self.sizing(path.as_ref(), document, &sizes)?, &sizes, &mut config, &mut observe)?;
         }
         if config.training.iter().chain(&config.evaluation).all(|resolution| resolution.batch_size.is_some()) {
             let steps = config.accumulation.map(|accumulation| accumulation.steps);
@@ -98,49 +100,50 @@ impl Resolver {
         Ok(config)
     }
 
-    fn question(&self, path: &Path, document: &Document, sizes: &Sizes) -> Result<Question<'_>, ResolveError> {
-        let mut given = self.run.clone();
+    fn sizing(&self, path: &Path, document: &Document, sizes: &Sizes) -> Result<Sizing<'_>, ResolveError> {
+        let mut given = self.given();
         // The file's accumulation is about to be replaced, so it may be anything.
-        given.accumulation = given.accumulation.or(self.effective_batch);
+        given.run.accumulation = given.run.accumulation.or(self.effective_batch);
         let mut reading = document.read(sizes, &given)?;
         reading.settings.retain(|setting| match setting.name {
             "accumulation" => self.effective_batch.is_none(),
             "model" => self.rough.is_none(),
             _ => true,
         });
-        if self.run.model.is_none() {
-            reading.run.model = reading.run.model.map(|source| model::near(path, &source));
+        if self.model.is_none() {
+            reading.model = reading.model.map(|source| model::near(path, &source));
         }
-        Question::new(self, reading, (sizes.layout != Layout::Other).then_some(Backend::PyTorch))
+        Sizing::new(self, reading, (sizes.layout != Layout::Other).then_some(Backend::PyTorch))
     }
 
     fn work_out(
         &self,
-        mut question: Question<'_>,
+        mut sizing: Sizing<'_>,
         sizes: &Sizes,
         config: &mut ResolvedConfig,
         observe: &mut dyn FnMut(Event<'_>),
     ) -> Result<(), ResolveError> {
         if auto(&sizes.batch).is_some() {
-            let training = question.training(observe)?;
+            let training = sizing.training(observe)?;
             config.take_training(&training);
             config.training = Some(training);
         }
         if auto(&sizes.evaluation).is_some() && (sizes.batch.is_none() || config.batch_size.is_some()) {
-            let evaluation = question.evaluation(config.batch_size, observe)?;
+            let evaluation = sizing.evaluation(config.batch_size, observe)?;
             config.eval_batch_size = evaluation.batch_size;
             if config.training.is_none() {
                 (config.strategy, config.reason) = (evaluation.strategy, evaluation.reason.clone());
             }
             config.evaluation = Some(evaluation);
         }
+        config.run = config.training.iter().chain(&config.evaluation).find_map(|resolution| resolution.run.clone());
         let found = config.training.iter().chain(&config.evaluation).flat_map(|resolution| resolution.warnings.clone());
-        for warning in question.reading.warnings.into_iter().chain(found) {
+        for warning in sizing.reading.warnings.into_iter().chain(found) {
             config.warnings.extend((!config.warnings.contains(&warning)).then_some(warning));
         }
         // A program reads the config for itself.
-        if question.model.is_some() || self.probe.program.is_none() {
-            config.settings = question.reading.settings;
+        if sizing.model.is_some() || self.probe.program.is_none() {
+            config.settings = sizing.reading.settings;
         }
         Ok(())
     }
@@ -217,6 +220,7 @@ impl ResolvedConfig {
             batch_size: None,
             eval_batch_size: None,
             accumulation: None,
+            run: None,
             strategy: None,
             reason: "no batch size is auto".to_owned(),
             settings: Vec::new(),

@@ -4,9 +4,10 @@ mod estimated;
 mod file;
 mod model;
 mod probe;
-mod question;
+
 mod resolution;
 mod resolver;
+mod sizing;
 mod target;
 
 pub use file::{Edit, ResolvedConfig};

@@ -27,7 +27,7 @@ pub(super) fn load(source: &str, reading: &mut Reading) -> Result<Model, ModelEr
             reading
                 .warnings
                 .push(format!("{source} cannot be read from the hub, so the preset {preset} stands in for it"));
-            reading.run.model = Some(preset.to_owned());
+            reading.model = Some(preset.to_owned());
             Model::load(preset)
         }
         (result, _) => result,

@@ -1,30 +1,29 @@
 //! The probe strategy: a search of the run's own step.
 
-use batchfit_backend::{Device, Mode, StepSettings, TrialBackend};
+use batchfit_backend::{Attention, Device, TrialBackend};
 use batchfit_config::Strategy;
-use batchfit_estimate::Attention;
 use batchfit_runner::{Budget, Command, Worker};
 use batchfit_search::Search;
 
-use super::question::{Observer, Part, Question};
 use super::resolver::Program;
+use super::sizing::{Observer, Sizing, WantedBatch};
 use super::{Resolution, ResolveError, Resolver};
 use crate::given::Given;
-use crate::{Backend, PyTorchSettings, Workload, pytorch};
+use crate::{Backend, PyTorchSettings, Workload};
 
-impl Question<'_> {
-    pub(super) fn probe(&self, part: Part, observe: Observer<'_>) -> Result<Resolution, ResolveError> {
+impl Sizing<'_> {
+    pub(super) fn probe(&self, wanted: WantedBatch, observe: Observer<'_>) -> Result<Resolution, ResolveError> {
         let (resolver, probe) = (self.resolver, &self.resolver.probe);
         // A program is given the config's own batch size, whatever a sample is.
         let sequences = if probe.program.is_some() { 1 } else { self.sequences() };
         let search = probe.search.clone().with_confirm(true).given(probe.shapes.clone(), Search::with_shapes);
-        let search = resolver.allowing(search, part, sequences);
-        let (budget, mut warnings) = (resolver.budget(part.held_bytes), Vec::new());
+        let search = resolver.allowing(search, wanted, sequences);
+        let (budget, mut warnings) = (resolver.budget(wanted.held_bytes), Vec::new());
         let (mut backend, search): (Box<dyn TrialBackend>, _) = match probe.program.clone() {
             Some(Program::Worker(worker)) => (Box::new((*worker).given(budget, Worker::with_budget)), search),
             Some(Program::Command(command)) => (Box::new((*command).given(budget, Command::with_budget)), search),
             None => {
-                let (workload, search) = self.workload(part, search)?;
+                let (workload, search) = self.workload(wanted, search)?;
                 warnings.extend(self.framework_warning(workload.backend()));
                 let worker = resolver.worker(&workload, budget.unwrap_or_default())?;
                 let worker = probe
@@ -37,62 +36,36 @@ impl Question<'_> {
         let report = probe.cache.run_with(&search, &mut backend, observe)?;
         warnings.extend(report.warnings.iter().cloned());
         let batch_size = report.recommended.map(|size| size / sequences);
-        let resolution =
-            Resolution { strategy: Some(Strategy::Probe), report: Some(report), warnings, ..Resolution::default() };
+        let resolution = Resolution {
+            strategy: Some(Strategy::Probe),
+            run: Some(report.run.clone()),
+            report: Some(report),
+            warnings,
+            ..Resolution::default()
+        };
         Ok(Resolution { batch_size: batch_size.filter(|_| !resolution.was_interrupted()), ..resolution })
     }
 
     /// The step that the estimator would count, with the same defaults.
-    fn workload(&self, part: Part, search: Search) -> Result<(Workload, Search), ResolveError> {
-        let (resolver, run) = (self.resolver, &self.reading.run);
-        let estimate = self.model.as_ref().map(|model| self.estimator(part.mode).run(model)).transpose()?;
-        let precision = estimate.as_ref().map(|estimate| estimate.precision).or(run.precision);
-        let settings = StepSettings::new()
-            .with_device(resolver.device)
-            .given(precision, StepSettings::with_precision)
-            .given(run.optimizer, StepSettings::with_optimizer);
-        let workload = match &resolver.probe.from_python {
+    fn workload(&self, wanted: WantedBatch, search: Search) -> Result<(Workload, Search), ResolveError> {
+        let (resolver, probe, mut run) = (self.resolver, &self.resolver.probe, self.run_in(wanted.mode));
+        if let Some(estimate) = self.model.as_ref().map(|model| self.estimator(wanted.mode).run(model)).transpose()? {
+            (run.precision, run.seq_len) = (Some(estimate.precision), estimate.seq_len);
+        }
+        if probe.shapes.is_some() {
+            (run.seq_len, run.target_len, run.image_size) = (None, None, None);
+        }
+        // transformers chooses a fused kernel by itself, where the model has one.
+        run.attention = run.attention.filter(|&attention| attention == Attention::Eager);
+        let workload = match &probe.from_python {
             Some(parts) => Workload::from_python(None, parts.clone()),
-            None => Workload::load(run.model.as_deref().unwrap_or_default())?,
+            None => Workload::load(self.reading.model.as_deref().unwrap_or_default())?,
         };
-        let workload = workload
-            .with_settings(settings)
-            .with_mode(part.mode)
-            .with_pytorch(self.pytorch_settings(part))
-            .given(resolver.probe.backend.or(self.framework), Workload::with_backend);
-        let lengths = [
-            ("seq_len", estimate.map_or(run.seq_len, |estimate| estimate.seq_len)),
-            ("target_len", run.target_len),
-            ("image_size", resolver.image_size),
-        ];
-        let search = lengths.into_iter().fold(search, |search, (axis, length)| {
-            search.given(length.filter(|_| resolver.probe.shapes.is_none()), |search, length| {
-                search.with_fixed(axis, length)
-            })
-        });
+        let pytorch = PyTorchSettings { run, python: probe.python.clone(), trust_remote_code: probe.trust_remote_code };
+        let workload = workload.with_device(resolver.device).with_pytorch(pytorch);
+        let workload = workload.given(probe.backend.or(self.framework), Workload::with_backend);
         let search = workload.guide(search);
         Ok((workload, search))
-    }
-
-    fn pytorch_settings(&self, part: Part) -> PyTorchSettings {
-        let (resolver, run) = (self.resolver, &self.reading.run);
-        let settings = PyTorchSettings::new()
-            .given(resolver.probe.python.clone(), PyTorchSettings::with_python)
-            .given(resolver.new_tokens, PyTorchSettings::with_new_tokens)
-            .with_task(resolver.probe.task)
-            .with_trust_remote_code(resolver.probe.trust_remote_code)
-            // transformers chooses a fused kernel by itself, where the model has one.
-            .given(run.attention.filter(|&attention| attention == Attention::Eager), PyTorchSettings::with_attention)
-            .given(run.lora_rank.filter(|&rank| rank > 0), PyTorchSettings::with_lora_rank)
-            .given(run.lora_targets.as_ref(), PyTorchSettings::with_lora_targets);
-        if part.mode != Mode::Train {
-            return settings;
-        }
-        settings
-            .given(run.checkpointing, PyTorchSettings::with_checkpointing)
-            .with_accumulates(part.effective_batch.is_some() || run.accumulation > Some(1))
-            .with_gpus(resolver.gpus())
-            .with_sharding(resolver.sharding)
     }
 
     fn framework_warning(&self, backend: Backend) -> Option<String> {
@@ -110,15 +83,15 @@ impl Question<'_> {
 
 impl Resolver {
     /// `search`, held to the sizes that are allowed. Each sample is so many of the search's `sequences`.
-    pub(super) fn allowing(&self, search: Search, part: Part, sequences: u64) -> Search {
+    pub(super) fn allowing(&self, search: Search, wanted: WantedBatch, sequences: u64) -> Search {
         let scaled = |count: u64| count.saturating_mul(sequences);
         search
-            .with_mode(part.mode)
+            .with_mode(wanted.mode)
             .with_min(scaled(self.min.unwrap_or(1)))
-            .given(part.max.map(scaled), Search::with_max)
+            .given(wanted.max.map(scaled), Search::with_max)
             .with_multiple_of(scaled(self.multiple_of.unwrap_or(1)))
             .given(self.headroom, Search::with_headroom)
-            .given(part.effective_batch.map(scaled), Search::with_effective_batch)
+            .given(wanted.effective_batch.map(scaled), Search::with_effective_batch)
             .with_gpus(self.gpus())
     }
 
@@ -133,7 +106,9 @@ impl Resolver {
     fn worker(&self, workload: &Workload, budget: Budget) -> Result<Worker, ResolveError> {
         match (&self.probe.launcher, workload.backend()) {
             (Some(launcher), _) => Ok(launcher.worker(workload, budget)?),
-            (None, Backend::PyTorch) => Ok(pytorch::worker(&workload.0).with_budget(budget)),
+            (None, Backend::PyTorch) => {
+                Ok(workload.0.check().map(|()| workload.0.pytorch_worker().with_budget(budget))?)
+            }
             (None, backend) => Err(ResolveError::Settings(format!(
                 "a probe in {backend} runs in a copy of this program; give the resolver `Launcher::register()` from the \
                  top of `main`"

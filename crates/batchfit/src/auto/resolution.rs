@@ -1,6 +1,6 @@
 //! What became of one batch size.
 
-use batchfit_backend::{Accumulation, BackendError};
+use batchfit_backend::{Accumulation, BackendError, Run};
 use batchfit_config::{ConfigError, Strategy};
 use batchfit_estimate::{Estimate, EstimateError};
 use batchfit_model::ModelError;
@@ -16,6 +16,8 @@ pub struct Resolution {
     pub batch_size: Option<u64>,
     /// How that size makes the effective batch, if one was asked for.
     pub accumulation: Option<Accumulation>,
+    /// The run that the size is for, if one was estimated or measured.
+    pub run: Option<Run>,
     /// The strategy that ran, [`Static`](Strategy::Static) or [`Probe`](Strategy::Probe); `None` if none had to.
     pub strategy: Option<Strategy>,
     /// Why that one.

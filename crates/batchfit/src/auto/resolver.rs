@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use batchfit_backend::{Device, Mode, Optimizer, Precision};
-use batchfit_config::{Run, Strategy};
-use batchfit_estimate::{Attention, Card, Sharding};
+use batchfit_config::Strategy;
+use batchfit_estimate::Card;
 use batchfit_model::RoughModel;
+use batchfit_run::{Attention, Device, Mode, Optimizer, Precision, Run, Sharding, Task, run_setters};
 use batchfit_runner::{Command, Worker};
 use batchfit_search::Search;
 use batchfit_spec::ShapeSpec;
 
-use crate::{Backend, Cache, Launcher, Task};
+use crate::{Backend, Cache, Launcher};
 
 /// Turns a [`BatchSize`](crate::BatchSize) of `auto` into a number, in a config struct or in a file.
 ///
@@ -37,18 +37,15 @@ use crate::{Backend, Cache, Launcher, Task};
 #[must_use]
 pub struct Resolver {
     pub(super) run: Run,
+    pub(super) model: Option<String>,
     pub(super) rough: Option<RoughModel>,
-    pub(super) mode: Mode,
-    pub(super) image_size: Option<u64>,
-    pub(super) new_tokens: Option<u64>,
+    pub(super) strategy: Option<Strategy>,
     pub(super) device: Device,
     pub(super) card: Option<Card>,
     pub(super) memory: Option<u64>,
     pub(super) reserve: Option<u64>,
     pub(super) host_memory: Option<u64>,
     pub(super) overhead: Option<u64>,
-    pub(super) gpus: Option<u64>,
-    pub(super) sharding: Sharding,
     pub(super) min: Option<u64>,
     pub(super) max: Option<u64>,
     pub(super) multiple_of: Option<u64>,
@@ -69,7 +66,6 @@ pub(super) struct Probe {
     pub shapes: Option<ShapeSpec>,
     pub cache: Cache,
     pub python: Option<OsString>,
-    pub task: Task,
     pub trust_remote_code: bool,
     pub empty: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
@@ -114,39 +110,20 @@ impl Resolver {
         self
     }
 
+    run_setters! {
+        with_mode(Mode), with_seq_len(u64), with_target_len(u64), with_image_size(u64), with_precision(Precision),
+        with_attention(Attention), with_task(Task), with_optimizer(Optimizer), with_checkpointing(bool),
+        with_lora_rank(u64), with_accumulation(u64), with_gpus(u64), with_sharding(Sharding), with_new_tokens(u64),
+    }
+
     setters! {
         /// Sets how `auto` becomes a number.
-        with_strategy(strategy: Strategy) run.strategy = Some(strategy);
+        with_strategy(strategy: Strategy) strategy = Some(strategy);
         /// The model: whatever [`Model::load`](crate::Model::load) takes, or for a probe
         /// [`Workload::load`](crate::Workload::load).
-        with_model(source: impl Into<String>) run.model = Some(source.into());
+        with_model(source: impl Into<String>) model = Some(source.into());
         /// A model of which only the size is known. It can only be estimated.
         with_rough_model(rough: RoughModel) rough = Some(rough);
-        /// Whether the step trains, as it does by default.
-        with_mode(mode: Mode) mode = mode;
-        /// The length of a sequence: by default 2048, or the model's limit.
-        with_seq_len(seq_len: u64) run.seq_len = Some(seq_len);
-        /// The length of an encoder-decoder's target: the source's by default.
-        with_target_len(target_len: u64) run.target_len = Some(target_len);
-        /// The side of a convolutional model's images: 224 by default.
-        with_image_size(image_size: u64) image_size = Some(image_size);
-        /// In generation, how many tokens follow the prompt.
-        with_new_tokens(new_tokens: u64) new_tokens = Some(new_tokens);
-        /// By default the checkpoint's own type and quantisation, or else fp32.
-        with_precision(precision: Precision) run.precision = Some(precision);
-        /// Sets the optimizer: AdamW by default.
-        with_optimizer(optimizer: Optimizer) run.optimizer = Some(optimizer);
-        /// Sets how attention is computed.
-        with_attention(attention: Attention) run.attention = Some(attention);
-        /// Whether each block is computed again in backward.
-        with_checkpointing(checkpointing: bool) run.checkpointing = Some(checkpointing);
-        /// Trains LoRA adapters of this rank; at 0, all the weights.
-        with_lora_rank(rank: u64) run.lora_rank = Some(rank);
-        /// The layers that LoRA adapts, as peft names them, or `all-linear`.
-        with_lora_targets(targets: impl IntoIterator<Item: Into<String>>)
-            run.lora_targets = Some(targets.into_iter().map(Into::into).collect());
-        /// The run accumulates over so many micro-batches, and so holds its gradients meanwhile.
-        with_accumulation(steps: u64) run.accumulation = Some(steps);
 
         /// The device of this machine to answer for: by default its accelerator, or else the CPU.
         with_device(device: Device) device = device;
@@ -160,10 +137,6 @@ impl Resolver {
         with_host_memory(bytes: u64) host_memory = Some(bytes);
         /// Replaces an estimate's allowance for the CUDA context and fragmentation.
         with_overhead(bytes: u64) overhead = Some(bytes);
-        /// Training is data-parallel over so many GPUs. The size is for one.
-        with_gpus(gpus: u64) gpus = Some(gpus);
-        /// Sets what training splits among the GPUs.
-        with_sharding(sharding: Sharding) sharding = sharding;
 
         /// The smallest size that will do: 1 by default.
         with_min(min: u64) min = Some(min);
@@ -194,8 +167,6 @@ impl Resolver {
         with_cache(cache: Cache) probe.cache = cache;
         /// The interpreter of a probe in PyTorch.
         with_python(python: impl Into<OsString>) probe.python = Some(python.into());
-        /// The model's head in a probe in PyTorch.
-        with_task(task: Task) probe.task = task;
         /// Whether a probe may run the code that a model's repository brings. Never by default, whatever a file says.
         with_trust_remote_code(trust_remote_code: bool) probe.trust_remote_code = trust_remote_code;
         /// Whether a probe of a named model runs in the real working folder. A worker or a command has its own setting.

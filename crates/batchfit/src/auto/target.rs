@@ -45,7 +45,7 @@ impl Target {
 
     /// The strategy to run, and why. `asked` is the caller's, or else the file's.
     pub(super) fn choose(&self, resolver: &Resolver, asked: Strategy) -> Result<(Strategy, String), ResolveError> {
-        let is_callers = resolver.run.strategy.is_some_and(|strategy| strategy != Strategy::Auto);
+        let is_callers = resolver.strategy.is_some_and(|strategy| strategy != Strategy::Auto);
         let only_estimated = match resolver.card {
             Some(card) => Some(format!("the card {} is named, not present", card.name)),
             None => resolver.rough.as_ref().map(|_| "only the model's size is known".to_owned()),
@@ -59,7 +59,7 @@ impl Target {
                 (Strategy::Static, format!("nothing can be probed: {why}"))
             }
             _ if is_callers => (asked, "it was asked for".into()),
-            _ if resolver.probe.program.is_some() && resolver.run.model.is_none() => {
+            _ if resolver.probe.program.is_some() && resolver.model.is_none() => {
                 (Strategy::Probe, "a program was given, which can only be run".into())
             }
             (Strategy::Static | Strategy::Probe, _) => (asked, "the config asks for it".into()),

@@ -1,9 +1,9 @@
 //! Axolotl, with the defaults of 0.19: weights in bf16, at 512 tokens.
 
-use batchfit_backend::Precision;
-use batchfit_estimate::Attention;
+use batchfit_run::Attention;
+use batchfit_run::Precision;
 
-use super::keys::{Found, Keys, Said};
+use super::keys::{Found, Keys, Stated};
 use super::tool::{ALL_LINEAR, Tool, attention, count_or, model_at_revision, quantised_on_load};
 use crate::{ConfigError, Reading};
 
@@ -31,7 +31,7 @@ impl Tool for Axolotl {
         if keys.on(&["adapter"]).is_some() { count_or(keys, &["lora_r"], 8) } else { Ok(None) }
     }
 
-    fn lora_targets(&self, keys: &Keys<'_>) -> Option<Said<Vec<String>>> {
+    fn lora_targets(&self, keys: &Keys<'_>) -> Option<Stated<Vec<String>>> {
         let all = keys.on(&["lora_target_linear"]).map(|flag| flag.means(vec![ALL_LINEAR.to_owned()]));
         all.or_else(|| keys.list(&["lora_target_modules"]))
     }
@@ -41,19 +41,19 @@ impl Tool for Axolotl {
         if keys.on(&["gptq"]).is_some() {
             return Ok(None);
         }
-        let said = quantised_on_load(keys)
+        let stated = quantised_on_load(keys)
             .or(qlora.map(|adapter| adapter.means(Precision::Int4)))
             .or_else(|| keys.on(&["fp16", "float16"]).map(|flag| flag.means(Precision::Fp16)))
             .or_else(|| keys.on(&["bf16", "bfloat16"]).map(|flag| flag.means(Precision::Bf16)))
             .or_else(|| keys.flag(&["bf16"]).map(|off| off.means(Precision::Fp32)));
-        Ok(said.or(Some(Said::assumed(Precision::Bf16))))
+        Ok(stated.or(Some(Stated::assumed(Precision::Bf16))))
     }
 
     fn optimizer(&self, keys: &Keys<'_>) -> Found<String> {
-        Ok(keys.word(&["optimizer"])?.or(Some(Said::assumed("adamw_torch_fused".to_owned()))))
+        Ok(keys.word(&["optimizer"])?.or(Some(Stated::assumed("adamw_torch_fused".to_owned()))))
     }
 
-    fn checkpointing(&self, keys: &Keys<'_>) -> Option<Said<bool>> {
+    fn checkpointing(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
         let names = ["gradient_checkpointing", "activation_checkpointing", "fsdp_config.activation_checkpointing"];
         keys.on(&names).or_else(|| keys.flag(&names))
     }

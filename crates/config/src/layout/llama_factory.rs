@@ -1,9 +1,9 @@
 //! LLaMA-Factory, with the defaults of 0.9: LoRA of rank 8 on every linear layer, and checkpointing.
 
-use batchfit_backend::Precision;
-use batchfit_estimate::Attention;
+use batchfit_run::Attention;
+use batchfit_run::Precision;
 
-use super::keys::{Found, Keys, Said};
+use super::keys::{Found, Keys, Stated};
 use super::tool::{ALL_LINEAR, Tool, attention, autocast, count_or, model_at_revision};
 use super::transformers::{BATCH, EVALUATION};
 use crate::{ConfigError, Reading};
@@ -37,11 +37,11 @@ impl Tool for LlamaFactory {
         }
     }
 
-    fn lora_targets(&self, keys: &Keys<'_>) -> Option<Said<Vec<String>>> {
+    fn lora_targets(&self, keys: &Keys<'_>) -> Option<Stated<Vec<String>>> {
         let all = vec![ALL_LINEAR.to_owned()];
         Some(match keys.list(&["lora_target"]) {
-            Some(said) if said.value.iter().all(|target| target.eq_ignore_ascii_case("all")) => said.means(all),
-            said => said.unwrap_or(Said::assumed(all)),
+            Some(stated) if stated.value.iter().all(|target| target.eq_ignore_ascii_case("all")) => stated.means(all),
+            stated => stated.unwrap_or(Stated::assumed(all)),
         })
     }
 
@@ -54,11 +54,11 @@ impl Tool for LlamaFactory {
             return Ok(Some(pure.means(Precision::Bf16)));
         }
         // Only the weights that are trained are raised to fp32.
-        let said = autocast(keys);
-        Ok(match said.value {
-            _ if !has_adapters => Some(said),
-            Precision::AmpBf16 => Some(said.means(Precision::Bf16)),
-            Precision::AmpFp16 => Some(said.means(Precision::Fp16)),
+        let stated = autocast(keys);
+        Ok(match stated.value {
+            _ if !has_adapters => Some(stated),
+            Precision::AmpBf16 => Some(stated.means(Precision::Bf16)),
+            Precision::AmpFp16 => Some(stated.means(Precision::Fp16)),
             _ => None,
         })
     }
@@ -67,9 +67,9 @@ impl Tool for LlamaFactory {
         keys.word(&["optim"])
     }
 
-    fn checkpointing(&self, keys: &Keys<'_>) -> Option<Said<bool>> {
+    fn checkpointing(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
         let disabled = keys.on(&["disable_gradient_checkpointing"]).map(|flag| flag.means(false));
-        disabled.or_else(|| keys.on(&["gradient_checkpointing"])).or(Some(Said::assumed(true)))
+        disabled.or_else(|| keys.on(&["gradient_checkpointing"])).or(Some(Stated::assumed(true)))
     }
 
     fn attention(&self, keys: &Keys<'_>) -> Found<Attention> {

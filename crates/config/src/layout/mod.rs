@@ -12,7 +12,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::document::excerpt;
-use crate::{BatchSize, ConfigError, Document, Key, Reading, Run};
+use crate::{BatchSize, ConfigError, Document, Key, Reading};
 use keys::Keys;
 use tool::Tool;
 
@@ -98,7 +98,7 @@ impl Document {
     }
 
     /// The run that the config describes. What is set in `given` overrides it, and is not read at all.
-    pub fn read(&self, sizes: &Sizes, given: &Run) -> Result<Reading, ConfigError> {
+    pub fn read(&self, sizes: &Sizes, given: &Reading) -> Result<Reading, ConfigError> {
         let tool = sizes.layout.tool().unwrap_or(&tool::Unknown);
         let tables = match sizes.layout {
             Layout::Transformers => transformers::tables(self, &sizes.home),

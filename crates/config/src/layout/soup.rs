@@ -1,8 +1,8 @@
 //! Soup CLI, with the defaults of 0.77: QLoRA of rank 64, at 2048 tokens.
 
-use batchfit_backend::Precision;
+use batchfit_run::Precision;
 
-use super::keys::{Found, Keys, Said};
+use super::keys::{Found, Keys, Stated};
 use super::tool::{Tool, count_or};
 use crate::document::excerpt;
 use crate::{ConfigError, Reading, Source, Strategy};
@@ -30,9 +30,10 @@ impl Tool for Soup {
         count_or(keys, &["training.lora.r", "lora.r"], 64)
     }
 
-    fn lora_targets(&self, keys: &Keys<'_>) -> Option<Said<Vec<String>>> {
+    fn lora_targets(&self, keys: &Keys<'_>) -> Option<Stated<Vec<String>>> {
         let is_left_to_peft = |targets: &[String]| targets.iter().all(|target| target.eq_ignore_ascii_case("auto"));
-        keys.list(&["training.lora.target_modules", "lora.target_modules"]).filter(|said| !is_left_to_peft(&said.value))
+        keys.list(&["training.lora.target_modules", "lora.target_modules"])
+            .filter(|stated| !is_left_to_peft(&stated.value))
     }
 
     fn precision(&self, keys: &Keys<'_>, has_adapters: bool) -> Found<Precision> {
@@ -48,18 +49,18 @@ impl Tool for Soup {
                 _ => return None,
             })
         })?;
-        let said = (keys.on(&["training.load_in_8bit"]).map(|flag| flag.means(Some(Precision::Int8))))
+        let stated = (keys.on(&["training.load_in_8bit"]).map(|flag| flag.means(Some(Precision::Int8))))
             .or_else(|| keys.on(&["training.load_in_16bit"]).map(|flag| flag.means(unquantised)))
             .or(quantization)
-            .unwrap_or(Said::assumed(if has_adapters { Some(Precision::Int4) } else { unquantised }));
-        Ok(said.value.map(|precision| said.means(precision)))
+            .unwrap_or(Stated::assumed(if has_adapters { Some(Precision::Int4) } else { unquantised }));
+        Ok(stated.value.map(|precision| stated.means(precision)))
     }
 
     fn optimizer(&self, keys: &Keys<'_>) -> Found<String> {
         keys.word(&["training.optimizer"])
     }
 
-    fn checkpointing(&self, keys: &Keys<'_>) -> Option<Said<bool>> {
+    fn checkpointing(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
         partial_checkpointing(keys).map(|tier| tier.means(false)).or_else(|| keys.flag(&[CHECKPOINTING]))
     }
 
@@ -106,6 +107,6 @@ impl Tool for Soup {
     }
 }
 
-fn partial_checkpointing(keys: &Keys<'_>) -> Option<Said<String>> {
+fn partial_checkpointing(keys: &Keys<'_>) -> Option<Stated<String>> {
     keys.word(&[CHECKPOINTING]).ok()?.filter(|tier| PARTIAL_CHECKPOINTING.contains(&tier.value.as_str()))
 }

@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 
-use batchfit_backend::{Optimizer, Precision};
-use batchfit_estimate::Attention;
+use batchfit_run::Attention;
+use batchfit_run::{Optimizer, Precision};
 
 use super::ACCUMULATION;
-use super::keys::{Found, Keys, Said};
+use super::keys::{Found, Keys, Stated};
 use crate::document::excerpt;
-use crate::{ConfigError, Reading, Run, Setting, Source, Strategy};
+use crate::{ConfigError, Reading, Setting, Source, Strategy};
 
 /// peft's word for every linear layer but the head.
 pub(super) const ALL_LINEAR: &str = "all-linear";
@@ -36,7 +36,7 @@ pub(super) trait Tool {
     fn lora_rank(&self, _keys: &Keys<'_>) -> Found<u64> {
         Ok(None)
     }
-    fn lora_targets(&self, _keys: &Keys<'_>) -> Option<Said<Vec<String>>> {
+    fn lora_targets(&self, _keys: &Keys<'_>) -> Option<Stated<Vec<String>>> {
         None
     }
     fn precision(&self, _keys: &Keys<'_>, _has_adapters: bool) -> Found<Precision> {
@@ -46,7 +46,7 @@ pub(super) trait Tool {
     fn optimizer(&self, _keys: &Keys<'_>) -> Found<String> {
         Ok(None)
     }
-    fn checkpointing(&self, _keys: &Keys<'_>) -> Option<Said<bool>> {
+    fn checkpointing(&self, _keys: &Keys<'_>) -> Option<Stated<bool>> {
         None
     }
     fn attention(&self, _keys: &Keys<'_>) -> Found<Attention> {
@@ -85,17 +85,19 @@ impl Tool for Unknown {
     }
 }
 
-pub(super) fn read(tool: &dyn Tool, keys: &Keys<'_>, given: &Run) -> Result<Reading, ConfigError> {
-    let mut reading = Reading::default();
+pub(super) fn read(tool: &dyn Tool, keys: &Keys<'_>, caller: &Reading) -> Result<Reading, ConfigError> {
+    let given = &caller.run;
+    let mut reading = Reading { run: given.clone(), ..Reading::default() };
     let (mut log, warnings) = (Log(&mut reading.settings), &mut reading.warnings);
     let run = &mut reading.run;
-    run.model = log.settle("model", given.model.clone(), || tool.model(keys), "none")?;
+    reading.model = log.settle("model", caller.model.clone(), || tool.model(keys), "none")?;
     run.seq_len = log.settle("seq_len", given.seq_len, || tool.seq_len(keys), "2048, or the model's limit")?;
     run.target_len = log.settle("target_len", given.target_len, || tool.target_len(keys), "")?;
     run.lora_rank = log.settle("lora_rank", given.lora_rank, || tool.lora_rank(keys), "0")?;
     let has_adapters = run.lora_rank > Some(0);
     if has_adapters || given.lora_targets.is_some() {
-        let read = || Ok(tool.lora_targets(keys).map(|said| Said { value: said.value.join(","), key: said.key }));
+        let read =
+            || Ok(tool.lora_targets(keys).map(|stated| Stated { value: stated.value.join(","), key: stated.key }));
         let given = given.lora_targets.as_ref().map(|targets| targets.join(","));
         let joined = log.settle("lora_targets", given, read, "queries and values")?;
         run.lora_targets = joined.map(|joined| joined.split_terminator(',').map(str::to_owned).collect());
@@ -107,15 +109,17 @@ pub(super) fn read(tool: &dyn Tool, keys: &Keys<'_>, given: &Run) -> Result<Read
     run.checkpointing = log.settle("checkpointing", given.checkpointing, || Ok(tool.checkpointing(keys)), "false")?;
     run.attention = log.settle("attention", given.attention, || tool.attention(keys), "sdpa")?;
     run.accumulation = log.settle("accumulation", given.accumulation, || tool.accumulation(keys), "1")?;
-    run.strategy = log.settle("strategy", given.strategy, || tool.strategy(keys), "auto")?;
+    reading.strategy = log.settle("strategy", caller.strategy, || tool.strategy(keys), "auto")?;
     if let Some(task) = log.settle("task", None, || tool.task(keys), "")? {
         apply_task(&task, has_adapters, &mut reading);
     }
     let savings = tool.savings().iter().filter_map(|name| keys.on(&[name])?.key);
     let uncounted = |key| format!("what `{key}` saves is not counted, so a larger batch may fit");
     reading.warnings.extend(savings.map(uncounted));
-    if let Some(key) =
-        keys.list(&TRAINED_WHOLE).filter(|said| has_adapters && !said.value.is_empty()).and_then(|said| said.key)
+    if let Some(key) = keys
+        .list(&TRAINED_WHOLE)
+        .filter(|stated| has_adapters && !stated.value.is_empty())
+        .and_then(|stated| stated.key)
     {
         reading.warnings.push(format!(
             "the layers of `{key}` are counted as frozen, so the batch may be too large; to measure it, probe the \
@@ -140,8 +144,8 @@ impl Log<'_> {
         let (value, source, key) = match given {
             Some(value) => (Some(value), Source::Given, None),
             None => match read()? {
-                Some(Said { value, key: Some(key) }) => (Some(value), Source::Read, Some(key.to_string())),
-                said => (said.map(|said| said.value), Source::Assumed, None),
+                Some(Stated { value, key: Some(key) }) => (Some(value), Source::Read, Some(key.to_string())),
+                stated => (stated.map(|stated| stated.value), Source::Assumed, None),
             },
         };
         let shown = value.as_ref().map_or(open.to_owned(), T::to_string);
@@ -151,15 +155,10 @@ impl Log<'_> {
 }
 
 /// The optimizer that holds as much as the one of this name, or more.
-fn optimizer(name: Said<String>, warnings: &mut Vec<String>) -> Said<Optimizer> {
+fn optimizer(name: Stated<String>, warnings: &mut Vec<String>) -> Stated<Optimizer> {
     let word = name.value.as_str();
-    let optimizer = word.parse().unwrap_or_else(|_| {
-        if word.contains("8bit") || word.contains("4bit") {
-            return Optimizer::AdamW8Bit;
-        }
-        if !word.starts_with("adamw") && !word.starts_with("paged_adamw") {
-            warnings.push(format!("the optimizer `{}` is counted as AdamW", excerpt(word)));
-        }
+    let optimizer = Optimizer::of_other_tool(word).unwrap_or_else(|| {
+        warnings.push(format!("the optimizer `{}` is counted as AdamW", excerpt(word)));
         Optimizer::AdamW
     });
     name.means(optimizer)
@@ -195,7 +194,7 @@ pub(super) fn model_at_revision(keys: &Keys<'_>, names: &[&str], revision: &str)
 }
 
 /// bitsandbytes' flags, which transformers, TRL and Axolotl share.
-pub(super) fn quantised_on_load(keys: &Keys<'_>) -> Option<Said<Precision>> {
+pub(super) fn quantised_on_load(keys: &Keys<'_>) -> Option<Stated<Precision>> {
     let four = keys.on(&["load_in_4bit", "quantization_config.load_in_4bit"]).map(|flag| flag.means(Precision::Int4));
     four.or_else(|| {
         keys.on(&["load_in_8bit", "quantization_config.load_in_8bit"]).map(|flag| flag.means(Precision::Int8))
@@ -203,10 +202,10 @@ pub(super) fn quantised_on_load(keys: &Keys<'_>) -> Option<Said<Precision>> {
 }
 
 /// The `bf16` and `fp16` flags of `TrainingArguments`, over fp32 weights.
-pub(super) fn autocast(keys: &Keys<'_>) -> Said<Precision> {
+pub(super) fn autocast(keys: &Keys<'_>) -> Stated<Precision> {
     let bf16 = keys.on(&["bf16"]).map(|flag| flag.means(Precision::AmpBf16));
     bf16.or_else(|| keys.on(&["fp16"]).map(|flag| flag.means(Precision::AmpFp16)))
-        .unwrap_or(Said::assumed(Precision::Fp32))
+        .unwrap_or(Stated::assumed(Precision::Fp32))
 }
 
 /// Every kernel but the eager one keeps no scores.
@@ -217,5 +216,5 @@ pub(super) fn attention(keys: &Keys<'_>, names: &[&str]) -> Found<Attention> {
 
 /// The value at the first of `names`, or else the tool's default.
 pub(super) fn count_or(keys: &Keys<'_>, names: &[&str], default: u64) -> Found<u64> {
-    Ok(keys.count(names)?.or(Some(Said::assumed(default))))
+    Ok(keys.count(names)?.or(Some(Stated::assumed(default))))
 }

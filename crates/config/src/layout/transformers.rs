@@ -1,10 +1,10 @@
 //! transformers' `TrainingArguments`, with the names that its example scripts and TRL add. Where the defaults of the
 //! two differ, the one that takes more memory is assumed.
 
-use batchfit_backend::Precision;
-use batchfit_estimate::Attention;
+use batchfit_run::Attention;
+use batchfit_run::Precision;
 
-use super::keys::{Found, Keys, Said};
+use super::keys::{Found, Keys, Stated};
 use super::tool::{Tool, attention, autocast, count_or, model_at_revision, quantised_on_load};
 use crate::{ConfigError, Document, Key, Reading};
 
@@ -44,9 +44,9 @@ impl Tool for Transformers {
         match (keys.count(&names)?, keys.count(&["max_completion_length"])?) {
             (None, Some(completion)) => {
                 let prompt = keys.count(&["max_prompt_length"])?.map_or(0, |prompt| prompt.value);
-                Ok(Some(Said { value: completion.value.saturating_add(prompt), key: completion.key }))
+                Ok(Some(Stated { value: completion.value.saturating_add(prompt), key: completion.key }))
             }
-            (length, _) => Ok(length.or(Some(Said::assumed(1024)))),
+            (length, _) => Ok(length.or(Some(Stated::assumed(1024)))),
         }
     }
 
@@ -62,7 +62,7 @@ impl Tool for Transformers {
         }
     }
 
-    fn lora_targets(&self, keys: &Keys<'_>) -> Option<Said<Vec<String>>> {
+    fn lora_targets(&self, keys: &Keys<'_>) -> Option<Stated<Vec<String>>> {
         keys.list(&["lora_target_modules", "target_modules"])
     }
 
@@ -76,8 +76,10 @@ impl Tool for Transformers {
             if text.eq_ignore_ascii_case("auto") { Some(None) } else { text.parse().ok().map(Some) }
         })?;
         Ok(match dtype {
-            Some(Said { value: None, .. }) => None,
-            Some(said @ Said { value: Some(half @ (Precision::Bf16 | Precision::Fp16)), .. }) => Some(said.means(half)),
+            Some(Stated { value: None, .. }) => None,
+            Some(stated @ Stated { value: Some(half @ (Precision::Bf16 | Precision::Fp16)), .. }) => {
+                Some(stated.means(half))
+            }
             _ => Some(autocast(keys)),
         })
     }
@@ -86,7 +88,7 @@ impl Tool for Transformers {
         keys.word(&["optim"])
     }
 
-    fn checkpointing(&self, keys: &Keys<'_>) -> Option<Said<bool>> {
+    fn checkpointing(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
         keys.flag(&["gradient_checkpointing"])
     }
 
@@ -99,7 +101,7 @@ impl Tool for Transformers {
         let is_set = |name: &str| keys.flag(&[name]);
         let grpo = is_set("num_generations").map(|key| key.means("grpo"));
         let task = grpo.or_else(|| is_set("beta").map(|key| key.means("dpo")));
-        Ok(task.map(|task| Said { value: task.value.to_owned(), key: task.key }))
+        Ok(task.map(|task| Stated { value: task.value.to_owned(), key: task.key }))
     }
 
     fn savings(&self) -> &'static [&'static str] {

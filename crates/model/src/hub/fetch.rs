@@ -1,8 +1,8 @@
 //! The requests for one file: tries again while the hub is busy, and tells an observer what is waited for.
 
+use std::sync::PoisonError;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
-use std::sync::{OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 use std::{panic, thread};
 
@@ -20,24 +20,6 @@ pub(super) const FIRST_PAUSE: Duration = Duration::from_secs(1);
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 pub(super) const SLOW_AFTER: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(50);
-
-pub(super) static OBSERVER: OnceLock<HubObserver> = OnceLock::new();
-
-/// How a program hears of waits for the hub. Both functions run on the thread that asked for the model.
-#[derive(Clone, Copy)]
-pub struct HubObserver {
-    /// Takes one line that says what is waited for. It holds no address and no token.
-    pub waiting: fn(&str),
-    /// Asked many times a second during a wait, which `true` ends.
-    pub is_interrupted: fn() -> bool,
-}
-
-impl HubObserver {
-    /// Makes this the observer of the whole process, unless it has one.
-    pub fn install(self) {
-        let _ = OBSERVER.set(self);
-    }
-}
 
 pub(super) struct Fetch<'a> {
     pub(super) hub: &'a Hub,
@@ -64,7 +46,7 @@ impl Hub {
         let (pauses, announced) = channel();
         let interrupted = &AtomicBool::new(false);
         let fetch = Fetch { hub: self, id, file, agent: self.agent(), is_cached, pauses, interrupted };
-        let Some(observer) = self.observer else { return work(&fetch) };
+        let Some(observer) = &self.observer else { return work(&fetch) };
         thread::scope(|scope| {
             let worker = thread::Builder::new().spawn_scoped(scope, move || work(&fetch));
             let worker = worker.map_err(|error| self.network_failure(id, error.into()))?;

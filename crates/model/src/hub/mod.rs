@@ -19,9 +19,9 @@ use ureq::{Agent, Body, Proxy};
 
 use self::cache::Cache;
 use self::fetch::Fetch;
-pub use self::fetch::HubObserver;
 pub(crate) use self::id::HubId;
 use self::range::Ranges;
+use crate::HubObserver;
 use crate::error::excerpt;
 use crate::source::CONFIG_FILE;
 use crate::{ModelError, json};

@@ -33,7 +33,7 @@ impl Hub {
     pub(crate) fn from_env() -> Self {
         let settings =
             Self::from_variables(|name| std::env::var(name).ok(), etcetera::home_dir().ok(), platform_cache());
-        Self { proxy: ureq::Proxy::try_from_env(), observer: fetch::OBSERVER.get().copied(), ..settings }
+        Self { proxy: ureq::Proxy::try_from_env(), observer: crate::HubObserver::current(), ..settings }
     }
 
     /// Sends no token. The usual caches do not record which files took one, so this keeps a cache of its own.

@@ -227,12 +227,16 @@ thread_local! {
     static LINES: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
-const RECORDER: HubObserver =
-    HubObserver { waiting: |line| LINES.with_borrow_mut(|lines| lines.push(line.into())), is_interrupted: || false };
+fn recorder(is_interrupted: fn() -> bool) -> Option<HubObserver> {
+    Some(HubObserver::new(
+        std::sync::Arc::new(|line| LINES.with_borrow_mut(|lines| lines.push(line.into()))),
+        is_interrupted,
+    ))
+}
 
 /// A hub whose pauses go to `LINES`, and that a busy machine cannot make slow.
 fn observed(world: &World) -> Hub {
-    Hub { observer: Some(RECORDER), slow_after: Duration::from_secs(3600), ..world.hub(&[]) }
+    Hub { observer: recorder(|| false), slow_after: Duration::from_secs(3600), ..world.hub(&[]) }
 }
 
 #[test]
@@ -284,8 +288,8 @@ fn a_long_wait_is_named_and_not_slept() {
 #[test]
 fn an_interrupt_ends_a_pause() {
     let world = World::serving(&[reply("429 Too Many Requests\r\nRetry-After: 100", "")]);
-    let observer = HubObserver { is_interrupted: || LINES.with_borrow(|lines| !lines.is_empty()), ..RECORDER };
-    let error = layers(&Hub { observer: Some(observer), ..observed(&world) }, "acme/net").unwrap_err();
+    let observer = recorder(|| LINES.with_borrow(|lines| !lines.is_empty()));
+    let error = layers(&Hub { observer, ..observed(&world) }, "acme/net").unwrap_err();
     assert!(matches!(error, ModelError::Interrupted { .. }), "{error}");
     assert_eq!(world.requests().len(), 1);
 }

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use batchfit_backend::{BackendError, Deadlines, Description, Outcome, Trial, TrialBackend};
+use batchfit_backend::{BackendError, Deadlines, Description, Outcome, Run, Trial, TrialBackend};
 
 use self::session::Session;
 use crate::budget::Budget;
@@ -29,11 +29,15 @@ pub struct Worker {
     session: Option<Session>,
 }
 
+/// Makes the first line for an interpreter that is to become a worker: its code, and its job in the given run.
+type JobLine = dyn Fn(&Run) -> String + Send + Sync;
+
 #[derive(Clone)]
 struct Settings {
     launch: Launch,
-    /// Sent first, to an interpreter that is to become a worker.
-    greeting: Option<Arc<str>>,
+    job_line: Option<Arc<JobLine>>,
+    /// What the search has told of the run.
+    run: Run,
     budget: Budget,
     patterns: Patterns,
     files: FileRules,
@@ -52,11 +56,15 @@ impl Worker {
         Self::launching(Launch::new(program, args))
     }
 
-    /// A worker of batchfit's own in another language. It reads `greeting` first, and is told its budget once ready.
+    /// A worker of batchfit's own in another language. It reads its `job_line` first, and is told its budget once ready.
     #[doc(hidden)]
-    pub fn interpreted(program: OsString, args: &[&str], greeting: &str) -> Self {
+    pub fn interpreted(
+        program: OsString,
+        args: &[&str],
+        job_line: impl Fn(&Run) -> String + Send + Sync + 'static,
+    ) -> Self {
         let worker = Self::own(Launch::new(program, args)).with_env(isolate::WORKER_NAME, "interpreted");
-        worker.with(|settings| settings.greeting = Some(greeting.into()))
+        worker.with(|settings| settings.job_line = Some(Arc::new(job_line)))
     }
 
     pub(crate) fn own(launch: Launch) -> Self {
@@ -65,7 +73,7 @@ impl Worker {
 
     fn launching(launch: Launch) -> Self {
         let (budget, patterns, files) = Default::default();
-        Self::of(Settings { launch, greeting: None, budget, patterns, files })
+        Self::of(Settings { launch, job_line: None, run: Run::new(), budget, patterns, files })
     }
 
     fn of(settings: Settings) -> Self {
@@ -120,6 +128,13 @@ impl Worker {
 }
 
 impl TrialBackend for Worker {
+    fn set_run(&mut self, run: &Run) {
+        // A warm interpreter has set its model up for the run before.
+        if self.settings.job_line.is_some() && self.settings.run != *run {
+            (self.settings.run, self.session) = (run.clone(), None);
+        }
+    }
+
     fn describe(&mut self) -> Result<Description, BackendError> {
         self.in_session(Session::describe).map_err(|error| Secrets::of(&self.settings.launch).hide_in_error(&error))
     }
@@ -136,10 +151,12 @@ impl TrialBackend for Worker {
     }
 
     fn identity(&self) -> Option<String> {
-        let Settings { launch, greeting, budget, patterns, files } = &self.settings;
+        let Settings { launch, job_line, run: _, budget, patterns, files } = &self.settings;
+        // The search has the rest of the run in its own identity.
+        let job = job_line.as_ref().map(|line| line(&Run::new()));
         // A copy of this program is told its workload apart from the arguments, which are this run's own flags.
         let args = if self.settings.is_own() { Vec::new() } else { launch.args.clone() };
-        Some(format!("{} {:?}", Launch { args, ..launch.clone() }.identity(), (budget, patterns, greeting, files)))
+        Some(format!("{} {:?}", Launch { args, ..launch.clone() }.identity(), (budget, patterns, job, files)))
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) enum Silence {
 
 pub(super) fn await_ready(process: &mut Process, deadlines: &Deadlines) -> Result<Description, BackendError> {
     let outcome = match next_reply(process, deadlines, Awaited::Ready) {
-        Ok(Reply::Ready { protocol: protocol::VERSION, description }) => return Ok(description),
+        Ok(Reply::Ready { protocol: protocol::VERSION, description }) => return Ok(*description),
         Ok(Reply::Ready { protocol, .. }) => {
             let version = protocol::VERSION;
             return Err(BackendError::workload(format!(

@@ -115,7 +115,7 @@ impl Session {
         let meter = Meter::new(allowance.host_while_loading()?, GpuMeter::new(allowance.gpus.visible(), deadlines));
         let mut process = Process::start(command, workspace.guard(), Kind::Worker, settings.patterns.clone(), meter)
             .map_err(|error| launch.cannot_start(&error))?;
-        settings.greeting.iter().for_each(|greeting| process.send(greeting));
+        settings.job_line.iter().for_each(|line| process.send(&line(&settings.run)));
         let mut description = await_ready(&mut process, deadlines)?;
         description.confirmations_fragment = settings.is_own();
         if let Some(launcher) = launcher_in(launch).filter(|_| description.memory.is_empty() && !process.showed_work())
@@ -135,7 +135,7 @@ impl Session {
                 return Err(BackendError::new(ErrorKind::WeightsTooLarge, message));
             }
         }
-        if settings.greeting.is_some() {
+        if settings.job_line.is_some() {
             let budget = Request::Budget { memory: description.memory.clone() };
             process.send(&serde_json::to_string(&budget).map_err(BackendError::workload)?);
         }

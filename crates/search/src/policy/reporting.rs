@@ -47,10 +47,11 @@ impl Policy {
             hint: (self.search_end().filter(|&end| end != Stopped::MaxTrials && is_worth_keeping))
                 .map(|_| Hint::of(&self.search, self.search_trials(), &self.guide())),
             accumulation: (recommended.zip(self.search.effective_batch))
-                .and_then(|(size, batch)| Accumulation::reaching(batch, size, self.search.gpus)),
+                .and_then(|(size, batch)| Accumulation::reaching(batch, size, self.search.gpus())),
             throughput: throughput::curve(self.timed_trials()),
             axis: self.shapes().and_then(ShapeSpec::axis).map(str::to_owned),
-            mode: self.search.mode,
+            run: self.search.used_run(self.description.signature.as_ref()),
+            mode: self.search.run.mode(),
             framework,
             device,
             model,
@@ -61,6 +62,7 @@ impl Policy {
             trials: self.log.clone(),
             controls: self.controls.clone(),
         };
+        report.run.accumulation = report.accumulation.map(|way| way.steps).or(report.run.accumulation);
         report.warnings.extend(match leak {
             Some(leak) => vec![warnings::leaking(&leak)],
             None if report.error.is_some() => Vec::new(),

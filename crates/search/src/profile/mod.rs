@@ -12,7 +12,7 @@ mod warnings;
 
 use std::collections::HashSet;
 
-use batchfit_backend::{ErrorKind, Purpose, Trial, TrialBackend};
+use batchfit_backend::{ErrorKind, Purpose, Run, Trial, TrialBackend};
 use batchfit_plan::{Fit, Profile};
 
 use self::anchor::{Anchor, Start};
@@ -154,7 +154,9 @@ fn fitted(session: &Session<'_>, anchors: &[Anchor], too_long: Option<Lengths>) 
     let mut profile = Profile::new(curve, SHORTEST, longest.source, longest.target);
     (profile.model, profile.framework) = (description.model.clone(), description.framework.clone());
     (profile.device, profile.mode, profile.pool) =
-        (description.device.clone(), search.mode, pool.map(|pool| pool.name));
+        (description.device.clone(), search.run.mode(), pool.map(|pool| pool.name));
+    let lengths = Run { seq_len: Some(longest.source.into()), target_len: longest.target.map(u64::from), ..Run::new() };
+    profile.run = Some(lengths.or(search.used_run(None)));
     (profile.max_seq_len, profile.max_target_len) = inputs.model_limits;
     profile.max_batch = anchors.iter().any(|anchor| anchor.reached_max).then(|| search.max());
     profile.warnings = [description.warnings.clone(), warnings::about(&profile, anchors, too_long)].concat();

@@ -28,6 +28,7 @@ impl<'a> Session<'a> {
     ) -> Result<Self, SearchError> {
         let began = Instant::now();
         backend.set_deadlines(search.deadlines(began, search.steps));
+        backend.set_run(&search.run_for_backend());
         let description = backend.describe()?;
         let inputs = Inputs::new(search, description.signature.as_ref())?;
         observe(Event::Ready { description: &description, shapes: None });
@@ -58,7 +59,7 @@ impl<'a> Session<'a> {
             return Err(cancelled(self.search));
         }
         let inputs = self.inputs.at(trial.size, lengths)?;
-        let trial = trial.with_mode(self.search.mode).with_inputs(inputs);
+        let trial = trial.with_mode(self.search.run.mode()).with_inputs(inputs);
         (self.observe)(Event::Trying(&trial));
         self.backend.set_deadlines(deadlines);
         let started = Instant::now();

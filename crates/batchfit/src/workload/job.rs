@@ -1,0 +1,181 @@
+//! What a worker is asked to run, and which backend can.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use batchfit_backend::{BackendError, StepSettings, TrialBackend};
+use batchfit_model::ModelConfig;
+use batchfit_run::{Device, IMAGE_SIZE, KvDtype, Mode, Run, Sharding, TRIAL_SEQ_LEN, Task};
+use batchfit_runner::Worker;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Backend;
+
+/// Kept apart from `Workload`, so that what is sent to a worker is not a format to keep.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub model: Model,
+    pub backend: Option<Backend>,
+    pub device: Device,
+    pub run: Run,
+    #[serde(skip)]
+    pub python: Option<OsString>,
+    pub trust_remote_code: bool,
+    /// What the Python package adds for the worker, such as pickled callables.
+    #[serde(skip)]
+    pub from_python: Option<Value>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Model {
+    Config(ModelConfig),
+    TorchScript(PathBuf),
+    /// `file.py:name`.
+    Factory(String),
+    /// An object that the Python package sends.
+    Pickled,
+}
+
+impl Job {
+    pub(crate) fn backend(&self) -> Backend {
+        let device = self.device;
+        match (self.backend, &self.model) {
+            (Some(backend), _) => backend,
+            (None, Model::Factory(_) | Model::Pickled) => Backend::PyTorch,
+            (None, _) if self.what_needs_pytorch().is_some() => Backend::PyTorch,
+            (None, _) if Backend::built_in().next().is_none() && device != Device::Wgpu => Backend::PyTorch,
+            (None, Model::TorchScript(_)) => Backend::Tch,
+            (None, _) if device == Device::Wgpu => Backend::Burn,
+            (None, _) => {
+                let able = Backend::built_in().find(|backend| backend.is_built_for(device));
+                able.or_else(|| Backend::built_in().next()).unwrap_or(Backend::PyTorch)
+            }
+        }
+    }
+
+    /// The first setting that only PyTorch can honour.
+    fn what_needs_pytorch(&self) -> Option<&'static str> {
+        // Every field is named, so that a new setting does not compile until it is honoured or refused here.
+        #[rustfmt::skip]
+        let Run {
+            // Every backend takes these.
+            mode: _, seq_len: _, target_len: _, image_size: _, precision: _, optimizer: _,
+            // These choose no backend, and `warnings` tells where they are not held.
+            accumulation: _, gpus: _,
+            // `check` refuses these for all.
+            prefill_chunk: _, kv_dtype: _,
+            attention, task, checkpointing, keep_outputs, lora_rank, lora_targets, sharding, new_tokens,
+        } = &self.run;
+        let settings = [
+            (*lora_rank > Some(0) || lora_targets.as_ref().is_some_and(|targets| !targets.is_empty()), "LoRA"),
+            (*checkpointing == Some(true), "checkpointing"),
+            (keep_outputs.is_some(), "choice of what backward holds"),
+            (task.is_some_and(|task| task != Task::Auto), "choice of task"),
+            (attention.is_some(), "choice of attention"),
+            (new_tokens.is_some(), "generation"),
+            (sharding.is_some_and(|sharding| sharding != Sharding::Ddp), "sharding"),
+            (self.trust_remote_code || self.python.is_some(), "Python"),
+        ];
+        settings.into_iter().find_map(|(is_set, name)| is_set.then_some(name))
+    }
+
+    /// Refuses a run that the backend's trials would not be.
+    pub(crate) fn check(&self) -> Result<(), BackendError> {
+        let (run, backend) = (&self.run, self.backend());
+        let problem = match self.what_needs_pytorch() {
+            _ if run.prefill_chunk.is_some() || run.kv_dtype.is_some_and(|dtype| dtype != KvDtype::Auto) => {
+                "trials read a prompt whole, and keep the cache in the model's type; prefill-chunk and kv-dtype can only \
+                 be estimated"
+                    .to_owned()
+            }
+            Some(setting) if backend != Backend::PyTorch => {
+                format!("{backend} trials have no {setting}; use the pytorch backend")
+            }
+            Some("LoRA") if run.lora_rank.unwrap_or(0) == 0 => "LoRA's targets need a LoRA rank too".to_owned(),
+            _ if run.gpus == Some(0) || run.accumulation == Some(0) => "gpus and accumulation start at 1".to_owned(),
+            _ => return Ok(()),
+        };
+        Err(BackendError::usage(problem))
+    }
+
+    /// The defaults of trials, without those that this model or backend decides for itself.
+    pub(crate) fn known_defaults(&self) -> Run {
+        let (defaults, is_from_config) = (Run::trial_defaults(), matches!(self.model, Model::Config(_)));
+        Run {
+            precision: defaults.precision.filter(|_| is_from_config),
+            optimizer: defaults.optimizer.filter(|_| self.from_python.is_none()),
+            keep_outputs: defaults.keep_outputs.filter(|_| self.backend() == Backend::PyTorch),
+            ..defaults
+        }
+    }
+
+    /// The fields of `Job` in the PyTorch worker's job.py. What the search says of the run comes first.
+    pub(crate) fn for_pytorch(&self, searched: &Run) -> Value {
+        let mut fields = match &self.model {
+            Model::Config(config) => json!({ "source": config.name(), "config": config.to_json() }),
+            Model::TorchScript(path) => json!({ "source": path.to_string_lossy(), "is_script": true }),
+            Model::Factory(source) => json!({ "source": source }),
+            Model::Pickled => json!({}),
+        };
+        let run = searched.clone().or(self.run.clone()).or(Run::trial_defaults());
+        let lengths = json!({ "seq_len": TRIAL_SEQ_LEN, "image_size": IMAGE_SIZE });
+        let own =
+            json!({ "device": self.device, "trust_remote_code": self.trust_remote_code, "default_lengths": lengths });
+        for (name, value) in [json!(run), own, json!(self.from_python)].iter().filter_map(Value::as_object).flatten() {
+            fields[name] = value.clone();
+        }
+        fields
+    }
+
+    pub(crate) fn pytorch_worker(&self) -> Worker {
+        // A model that is built from its config alone runs none of the user's code, and so needs no guard.
+        let is_plain = matches!(self.model, Model::Config(_)) && !self.trust_remote_code && self.from_python.is_none();
+        let job = self.clone();
+        batchfit_backend_pytorch::worker(self.python.clone(), move |run| job.for_pytorch(run)).with_unguarded(is_plain)
+    }
+
+    /// Builds the backend of a Rust framework, in the worker.
+    pub(crate) fn load(&self) -> Result<Box<dyn TrialBackend>, BackendError> {
+        let mode = self.run.mode();
+        #[allow(unused_variables, reason = "a build may have no backend")]
+        let settings = &StepSettings::new()
+            .with_device(self.device)
+            .with_precision(self.run.precision.unwrap_or_default())
+            .with_optimizer(self.run.optimizer.unwrap_or_default());
+        if !matches!(mode, Mode::Train | Mode::Infer) {
+            return Err(BackendError::usage(format!(
+                "{} trials cannot {mode}; use the mode train or infer, or the pytorch backend",
+                self.backend()
+            )));
+        }
+        match (self.backend(), &self.model) {
+            #[cfg(feature = "candle")]
+            (Backend::Candle, Model::Config(config)) => {
+                Ok(Box::new(crate::candle::CandleBackend::from_config(config, settings, mode)?))
+            }
+            #[cfg(feature = "tch")]
+            (Backend::Tch, Model::Config(config)) => {
+                Ok(Box::new(crate::tch::TchBackend::from_config(config, settings, mode)?))
+            }
+            #[cfg(feature = "tch")]
+            (Backend::Tch, Model::TorchScript(path)) => {
+                Ok(Box::new(crate::tch::TchBackend::from_torchscript(path, settings, mode)?))
+            }
+            #[cfg(feature = "burn")]
+            (Backend::Burn, Model::Config(config)) => {
+                Ok(Box::new(crate::burn::BurnBackend::from_config(config, settings, mode)?))
+            }
+            (backend @ (Backend::Candle | Backend::Burn), Model::TorchScript(path)) => {
+                Err(BackendError::usage(format!(
+                    "{} is a PyTorch file, which {backend} cannot run; use the tch or pytorch backend",
+                    path.display()
+                )))
+            }
+            (backend, Model::Factory(source)) => Err(BackendError::usage(format!(
+                "{source} is Python, which {backend} cannot run; use the pytorch backend"
+            ))),
+            (missing, _) => Err(missing.not_built_in()),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! `batchfit estimate`.
+
+use std::path::{Path, PathBuf};
+
+use batchfit::{
+    Backend, Budget, Cache, Card, Device, Estimate, Estimator, Given, HtmlReport, Mode, Model, ModelError,
+    PyTorchSettings, Report, RoughModel, Search, Workload,
+};
+use batchfit_calculator::CommandLine;
+use batchfit_report::units;
+use serde_json::json;
+
+use crate::context::Context;
+use crate::error::{Error, Status};
+use crate::flags::estimator::{CardFlags, DEVICE};
+use crate::flags::report::ReportFlag;
+use crate::flags::run::RunFlags;
+use crate::flags::values::{parse_count, parse_share, parse_whole, path_parser};
+use crate::output::json::{CheckedEstimate, versioned};
+use crate::output::progress::Progress;
+use crate::output::text::labelled;
+use crate::output::{Answer, estimate as summary};
+
+const BATCH: &str = "The batch";
+const CHECK: &str = "Checking it";
+const ROUGH: &str = "Without a config";
+const EXAMPLES: &str = "\
+Examples:
+  batchfit estimate llama-3.1-8b --seq-len 2048 --precision bf16 --lora-rank 16 --gpu a100-80gb
+  batchfit estimate Qwen/Qwen3-8B --mode serve --seq-len 8192 --gpu h100
+  batchfit estimate --params 7B --mode generate --precision int4 --memory 12GiB";
+
+/// Predict a model's memory and its largest batch, without running it
+#[derive(clap::Parser)]
+// A suggested change is a flag to add at the end, so the last of a kind wins.
+#[command(after_help = EXAMPLES, args_override_self = true)]
+pub(super) struct Args {
+    /// A preset, a config.json, a safetensors or GGUF file, a folder or a hub id
+    #[arg(required_unless_present_any = ["params", "list_gpus"], conflicts_with = "rough")]
+    model: Option<String>,
+    /// The batch on each GPU [default: 1]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = BATCH)]
+    batch: Option<u64>,
+    /// Check that this batch fits the device; the exit code is 1 if not
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, conflicts_with = "effective_batch", help_heading = BATCH)]
+    require: Option<u64>,
+    /// Give the micro-batch and the accumulation that make this batch
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = BATCH)]
+    effective_batch: Option<u64>,
+    /// Scale this learning rate linearly to the effective batch
+    #[arg(long, value_name = "RATE", requires = "base_batch", help_heading = BATCH)]
+    base_lr: Option<f64>,
+    /// The batch that --base-lr suits
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, requires = "base_lr", help_heading = BATCH)]
+    base_batch: Option<u64>,
+    #[command(flatten)]
+    pub run: RunFlags,
+    #[command(flatten)]
+    card: CardFlags,
+    /// The share of the device that a server takes [default: 90%]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = DEVICE)]
+    utilization: Option<f64>,
+    /// List the cards that --gpu knows; with a model, the largest batch on each
+    #[arg(long, conflicts_with = "report", help_heading = DEVICE)]
+    list_gpus: bool,
+    /// Then measure the same run in PyTorch, with the device's size as the budget, and show both
+    #[arg(long, requires = "model", conflicts_with = "list_gpus", help_heading = CHECK)]
+    pub check: bool,
+    /// auto, cpu, cuda:N or metal [default: auto]
+    #[arg(long, requires = "check", help_heading = CHECK)]
+    device: Option<Device>,
+    /// The interpreter that has torch [default: $BATCHFIT_PYTHON, or python3]
+    #[arg(long, value_name = "PATH", value_parser = path_parser(), requires = "check", help_heading = CHECK)]
+    python: Option<PathBuf>,
+    #[command(flatten)]
+    rough: RoughFlags,
+    #[command(flatten)]
+    page: ReportFlag,
+}
+
+#[derive(clap::Args)]
+#[group(id = "rough")]
+struct RoughFlags {
+    /// A rough answer for a Llama-like model of this many parameters, such as 7B
+    #[arg(long, value_name = "COUNT", value_parser = parse_count, help_heading = ROUGH)]
+    params: Option<u64>,
+    /// Its hidden size
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ROUGH)]
+    hidden_size: Option<u64>,
+    /// Its number of layers
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ROUGH)]
+    layers: Option<u64>,
+    /// The inner width of its MLPs
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ROUGH)]
+    intermediate_size: Option<u64>,
+    /// The size of its vocabulary
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ROUGH)]
+    vocabulary: Option<u64>,
+}
+
+impl CommandLine for Args {
+    fn model(&self, load: impl FnOnce(&str) -> Result<Model, ModelError>) -> Result<Model, ModelError> {
+        match &self.model {
+            Some(source) => load(source),
+            None => Model::rough(
+                &RoughModel::new(self.rough.params.unwrap_or_default())
+                    .given(self.rough.hidden_size, RoughModel::with_hidden_size)
+                    .given(self.rough.layers, RoughModel::with_layers)
+                    .given(self.rough.intermediate_size, RoughModel::with_intermediate_size)
+                    .given(self.rough.vocabulary, RoughModel::with_vocabulary),
+            ),
+        }
+    }
+
+    fn estimator(&self) -> Estimator {
+        self.card
+            .estimator(self.run.run())
+            .given(self.require.or(self.batch), Estimator::with_batch)
+            .given(self.effective_batch, Estimator::with_effective_batch)
+            .given(self.base_lr.zip(self.base_batch), |estimator, (rate, batch)| estimator.with_base_lr(rate, batch))
+            .given(self.utilization, Estimator::with_utilization)
+    }
+}
+
+pub(super) fn run(args: &Args, context: &Context<'_>) -> Result<Answer, Error> {
+    if args.model.is_none() && args.rough.params.is_none() {
+        let cards = Card::all().iter().map(|card| (card.name, units::bytes(card.usable_bytes)));
+        return Ok(Answer::new(context, &versioned(json!({ "cards": Card::all() })), labelled(cards.collect())));
+    }
+    args.page.check(&[("the model", args.model.as_deref().map(Path::new))])?;
+    let (model, estimator) = (args.model(Model::load)?, args.estimator());
+    if args.list_gpus {
+        let cards = estimator.compare_cards(&model)?;
+        return Ok(Answer::new(context, &versioned(json!({ "cards": cards })), summary::of_cards(&cards)));
+    }
+    let estimate = estimator.run(&model)?;
+    if args.require.is_some() && estimate.fits.is_none() {
+        return Err(Error::bad_input("--require needs a device to check against; give --gpu NAME or --memory SIZE"));
+    }
+    let measured = args.check.then(|| measure(args, &estimate, context)).transpose();
+    let check = measured.as_ref().ok().and_then(Option::as_ref);
+    let text =
+        summary::of(&estimate) + &check.map(|it| format!("\n\n{}", summary::beside(&estimate, it))).unwrap_or_default();
+    let status = match check {
+        _ if context.interrupt.is_raised() => Status::Interrupted,
+        Some(report) if report.largest.is_none() => Status::NoAnswer,
+        _ if estimate.fits == Some(false) => Status::NoAnswer,
+        _ => Status::Answer,
+    };
+    let answer = Answer::new(context, &CheckedEstimate { estimate: &estimate, check }, text).with_status(status);
+    let answer = answer.with_warnings(&estimate.warnings).given(check, |answer, it| answer.with_warnings(&it.warnings));
+    let answer = answer.given(measured.err(), Answer::with_error);
+    Ok(args.page.write(answer, context, || Ok(HtmlReport::estimate(&estimate, &estimator.compare_cards(&model)?))))
+}
+
+/// Searches the run that `estimate` is for, with the defaults that it has filled in.
+fn measure(args: &Args, estimate: &Estimate, context: &Context<'_>) -> Result<Report, Error> {
+    if estimate.mode != Mode::Train && estimate.gpus > 1 {
+        return Err(Error::bad_input("no trial splits a model's tensors among GPUs; check it without --gpus"));
+    }
+    let Some(capacity) = estimate.capacity_bytes else {
+        return Err(Error::bad_input("--check needs a device to compare on; give --gpu NAME or --memory SIZE"));
+    };
+    let workload = Workload::load(args.model.as_deref().unwrap_or_default())?
+        .with_pytorch(PyTorchSettings::new().given(args.python.as_ref(), PyTorchSettings::with_python))
+        .with_backend(Backend::PyTorch)
+        .with_run(estimate.run.clone())
+        .given(args.device, Workload::with_device);
+    let search =
+        Search::new().with_interrupt(context.interrupt.clone()).given(args.card.headroom, Search::with_headroom);
+    let mut worker = context.launcher.worker(&workload, Budget::new().with_memory(capacity))?;
+    let mut progress = Progress::start(context);
+    Ok(Cache::new().run_with(&workload.guide(search), &mut worker, |event| progress.show(&event))?)
+}

@@ -1,0 +1,91 @@
+//! The flags that describe a run, for every command that takes one.
+
+use batchfit::{Attention, KvDtype, Mode, Optimizer, Precision, Run, Sharding, Task};
+
+use super::values::{lora_targets, parse_whole};
+
+/// None has a default here, so that the library's stands in one place, and a config's value shows through.
+#[derive(clap::Args)]
+#[command(next_help_heading = "The run")]
+pub(crate) struct RunFlags {
+    /// train, infer (all logits), generate (the last position's), or for an estimate serve (as vLLM does) [default: train]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// The length of a sequence or a prompt [default: 128 in trials and 2048 in estimates, within the model's limit]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
+    seq_len: Option<u64>,
+    /// The length of an encoder-decoder's target [default: --seq-len]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
+    target_len: Option<u64>,
+    /// The side of a ResNet's images [default: 224]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
+    image_size: Option<u64>,
+    /// fp32, fp16, bf16, amp-bf16, amp-fp16, int8 or int4 [default: fp32 in trials, and the checkpoint's in estimates]
+    #[arg(long)]
+    precision: Option<Precision>,
+    /// sdpa or eager [default: the framework's choice in trials, and sdpa in estimates]
+    #[arg(long)]
+    attention: Option<Attention>,
+    /// The head in trials: causal-lm, masked-lm, classification, token-classification, question-answering, seq2seq,
+    /// image-classification, audio-classification, speech-seq2seq, ctc or base [default: the one that the config names]
+    #[arg(long)]
+    task: Option<Task>,
+    /// adamw, adamw-fused, adamw-8bit, adafactor or sgd [default: adamw]
+    #[arg(long)]
+    optimizer: Option<Optimizer>,
+    /// Compute each block again in backward
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    checkpointing: Option<bool>,
+    /// The loop holds the model's output, and so the logits, during backward [default: in trials, and not in estimates]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    keep_outputs: Option<bool>,
+    /// Train LoRA adapters of this rank, or at 0 all the weights; with --precision int4, QLoRA
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
+    lora_rank: Option<u64>,
+    /// The layers to adapt, as peft names them, or all-linear [default: peft's for the family]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    lora_targets: Option<Vec<String>>,
+    /// Accumulate gradients over this many micro-batches [default: 1]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
+    accumulation: Option<u64>,
+    /// How many GPUs share the work: data-parallel in training, and otherwise tensor-parallel in estimates [default: 1]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, visible_alias = "tensor-parallel")]
+    gpus: Option<u64>,
+    /// What training splits among them: ddp, zero1, zero2, or zero3 (fsdp) [default: ddp]
+    #[arg(long)]
+    sharding: Option<Sharding>,
+    /// Tokens generated after the prompt [default: 1 in trials, and 0 in estimates]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
+    new_tokens: Option<u64>,
+    /// In an estimate, read the prompt this many tokens at a time; in serving, the tokens of a step
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
+    prefill_chunk: Option<u64>,
+    /// The cache's type in an estimate: auto, fp32, fp16, bf16, fp8, int8 or int4 [default: auto]
+    #[arg(long, value_name = "TYPE")]
+    kv_dtype: Option<KvDtype>,
+}
+
+impl RunFlags {
+    pub(crate) fn run(&self) -> Run {
+        #[rustfmt::skip]
+        let Self {
+            mode, seq_len, target_len, image_size, precision, attention, task, optimizer, checkpointing, keep_outputs,
+            lora_rank, lora_targets: _, accumulation, gpus, sharding, new_tokens, prefill_chunk, kv_dtype,
+        } = *self;
+        let lora_targets = self.lora_targets.as_deref().map(|list| lora_targets(list).map(str::to_owned).collect());
+        #[rustfmt::skip]
+        let run = Run {
+            mode, seq_len, target_len, image_size, precision, attention, task, optimizer, checkpointing, keep_outputs,
+            lora_rank, lora_targets, accumulation, gpus, sharding, new_tokens, prefill_chunk, kv_dtype,
+        };
+        run
+    }
+
+    /// The first flag that is given and is not for one of the settings `allowed`.
+    pub(crate) fn first_besides(&self, allowed: &[&str]) -> Option<String> {
+        let (name, _) = self.run().given().into_iter().find(|(name, _)| !allowed.contains(name))?;
+        Some(format!("--{}", name.replace('_', "-")))
+    }
+}

@@ -1,0 +1,15 @@
+//! The description of a run: one type from the flag to the framework.
+//!
+//! This crate is internal to batchfit. Only what `batchfit` exports is stable.
+
+mod device;
+mod named;
+mod optimizers;
+mod run;
+mod words;
+
+pub use device::Device;
+pub use named::ParseSettingError;
+pub use optimizers::Optimizer;
+pub use run::{ESTIMATE_SEQ_LEN, IMAGE_SIZE, Run, TRIAL_SEQ_LEN};
+pub use words::{Attention, KvDtype, Mode, Precision, Sharding, Task};
