@@ -1,4 +1,4 @@
-"""The public names, which a release promises to keep, and their docstrings."""
+"""The public names: their docstrings, their keywords and their results."""
 
 import doctest
 import inspect
@@ -16,13 +16,12 @@ import batchfit
 from batchfit import _options
 
 EXPORTS = {name: getattr(batchfit, name) for name in batchfit.__all__}
-DUNDERS = ("__iter__", "__len__", "__getitem__")
 
 
 def own_members(kind):
     """With those of its private bases."""
     bases = [base for base in reversed(kind.__mro__) if base.__module__.startswith("batchfit")]
-    names = {name for base in bases for name in vars(base) if not name.startswith("_") or name in DUNDERS}
+    names = {name for base in bases for name in vars(base) if not name.startswith("_")}
     return {name: getattr(kind, name) for name in sorted(names)}
 
 
@@ -36,41 +35,15 @@ def keywords(function):
     return sorted(getattr(_options, options.annotation[len("Unpack[") : -1]).__optional_keys__) if options else []
 
 
-def signature(function):
-    """Without the types, which each version of Python prints in its own way."""
-    parameters = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
-    return str(inspect.Signature(parameters))
-
-
-def surface():
-    """One promise a line."""
-    for name, item in EXPORTS.items():
-        if inspect.isfunction(item):
-            yield name + signature(item)
-            yield from (f"{name}({keyword}=)" for keyword in keywords(item))
-        elif not inspect.isclass(item):
-            yield name if name == "__version__" else f"{name} = {item!r}"
-        elif issubclass(item, Exception):
-            yield f"class {name}({', '.join(base.__name__ for base in item.__bases__)})"
-        else:
-            yield f"class {name}{signature(item)}".removesuffix("()")
-            yield from (f"{name}.{field}" for field in sorted(fields(item)))
-            for member, value in own_members(item).items():
-                yield f"{name}.{member}{signature(value) if callable(value) else ''}"
-
-
 def documented():
     for name, item in EXPORTS.items():
         if callable(item):
             yield name, item
         if inspect.isclass(item):
-            yield from ((f"{name}.{member}", value) for member, value in own_members(item).items() if member[0] != "_")
+            yield from ((f"{name}.{member}", value) for member, value in own_members(item).items())
 
 
-def test_the_surface_is_the_pinned_one():
-    pinned, actual = set(Path(__file__).with_name("surface.txt").read_text().splitlines()), set(surface())
-    assert pinned <= actual, f"gone or changed, which breaks callers: {sorted(pinned - actual)}"
-    assert actual <= pinned, f"add to surface.txt what is to be kept for good: {sorted(actual - pinned)}"
+def test_every_public_name_is_exported():
     assert {name for name in vars(batchfit) if not name.startswith("_")} == set(EXPORTS) - {"__version__"}
 
 

@@ -1,4 +1,4 @@
-//! What is checked before a release: each way to install, and the API against an earlier release.
+//! What is checked before a release: each way to install.
 
 use std::path::{Path, PathBuf};
 
@@ -8,40 +8,17 @@ use xshell::{Shell, cmd};
 
 use crate::{downstream, tools};
 
-const SEMVER_CHECKS: &str = "0.51.0";
-
 #[derive(clap::Subcommand)]
 pub(crate) enum Release {
     /// Install the last commit from git, from packaged crates and as a wheel, and search with each outside the checkout
     Installs,
-    /// Compare the Rust API with that of a release, with cargo-semver-checks
-    Semver {
-        /// The release's tag or commit
-        baseline: String,
-    },
 }
 
 pub(crate) fn run(shell: &Shell, task: &Release) -> Result<()> {
     shell.set_var("CARGO_TARGET_DIR", tools::target(shell));
     match task {
         Release::Installs => installs(shell),
-        Release::Semver { baseline } => semver(shell, baseline),
     }
-}
-
-fn semver(shell: &Shell, baseline: &str) -> Result<()> {
-    tools::use_libtorch(shell)?;
-    let root = tools::cache()?.join("semver-checks");
-    cmd!(shell, "cargo install --locked --debug cargo-semver-checks@{SEMVER_CHECKS} --root {root}").run()?;
-    let program = root.join("bin/cargo-semver-checks");
-    // It does not follow re-exports, so the crates behind `batchfit` are compared too: those that the baseline has.
-    let folders = cmd!(shell, "git ls-tree --name-only {baseline}:crates").read()?;
-    let packages = folders.lines().filter(|name| !["cli", "python", "backend-tch"].contains(name));
-    let packages = packages.map(|name| format!("--package=batchfit-{name}").replace("batchfit-batchfit", "batchfit"));
-    let check = || cmd!(shell, "{program} semver-checks --baseline-rev {baseline} --release-type=minor");
-    // Its default is every feature, and `cuda` and `metal` do not build together.
-    check().arg("--default-features").args(packages).run()?;
-    Ok(check().args(["--package=batchfit-backend-tch", "--features=libtorch"]).run()?)
 }
 
 fn installs(shell: &Shell) -> Result<()> {

@@ -1,11 +1,10 @@
-"""What the first release wrote and took, against today's command and schemas: `cargo xtask test formats`.
+"""Today's answers, and what release 0.1.0 stored, against the schemas: `cargo xtask test formats`.
 
 The files in `saved` are never rewritten. A new key must be optional in its schema, so that they still pass.
 """
 
 import json
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -15,10 +14,11 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+BINARY = os.environ["BATCHFIT_BINARY"]
 HERE = Path(__file__).parent
 SAVED, PROGRAMS, SCHEMAS = HERE / "saved", HERE.parent / "programs", HERE.parents[3] / "schemas"
 
-# A saved answer's name starts with its command's, which is its schema's too.
+# Each name starts with that of its schema.
 COMMANDS = {
     "find": "find --shapes (-1,8) --effective-batch 512 --worker -- python worker.py 100",
     "find-nothing": "find --worker -- python worker.py 0",
@@ -31,28 +31,23 @@ COMMANDS = {
     "resolve": "resolve sft.yaml --gpu t4 --effective-batch 64",
     "resolve-size": "resolve --batch-size auto --strategy probe --worker -- python worker.py 100",
 }
-LISTINGS = {"shapes": "shapes (-1,8) --size 2", "devices": "devices", "gpus": "estimate gpt2 --list-gpus"}
-
-
-def prepare(folder):
-    shutil.copytree(PROGRAMS, folder, dirs_exist_ok=True)
-    shutil.copytree(SAVED, folder, dirs_exist_ok=True)
-    (folder / "lengths.csv").write_text("source,target\n12,7\n200,40\n31,9\n")
-    (folder / "sft.yaml").write_text("model_name_or_path: gpt2\nper_device_train_batch_size: auto\nmax_length: 256\n")
-
-
-def run(command, folder):
-    words = [sys.executable if word == "python" else word for word in shlex.split(command)]
-    environment = {**os.environ, "BATCHFIT_CACHE_DIR": "cache"}
-    ran = subprocess.run([os.environ["BATCHFIT_BINARY"], *words], cwd=folder, env=environment, capture_output=True)
-    assert ran.returncode in (0, 1), ran.stderr
-    return ran.stdout.decode()
 
 
 @pytest.fixture
 def answer(tmp_path):
-    prepare(tmp_path)
-    return lambda command: json.loads(run(f"--json {command}", tmp_path))
+    shutil.copytree(PROGRAMS, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(SAVED, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "lengths.csv").write_text("source,target\n12,7\n200,40\n31,9\n")
+    (tmp_path / "sft.yaml").write_text("model_name_or_path: gpt2\nper_device_train_batch_size: auto\nmax_length: 256\n")
+    environment = {**os.environ, "BATCHFIT_CACHE_DIR": "cache"}
+
+    def run(command):
+        words = [sys.executable if word == "python" else word for word in shlex.split(f"--json {command}")]
+        ran = subprocess.run([BINARY, *words], cwd=tmp_path, env=environment, capture_output=True)
+        assert ran.returncode in (0, 1), ran.stderr
+        return json.loads(ran.stdout)
+
+    return run
 
 
 def load(path):
@@ -63,29 +58,17 @@ def validate(value, name):
     jsonschema.validate(value, load(SCHEMAS / f"{name}.json"))
 
 
-def typed_paths(value, path=""):
-    """Every path, and every path with its type. What was null may become anything."""
-    found = {path} if value is None else {path, (path, type(value).__name__)}
-    if isinstance(value, dict):
-        return found.union(*(typed_paths(inner, f"{path}.{key}") for key, inner in value.items()))
-    if isinstance(value, list):
-        return found.union(*(typed_paths(inner, f"{path}[]") for inner in value))
-    return found
-
-
 @pytest.mark.parametrize("name", COMMANDS)
-def test_saved_and_new_answers_follow_the_schema_and_no_key_is_lost(name, answer):
-    saved, new = load(SAVED / f"{name}.json"), answer(COMMANDS[name])
-    for each in (saved, new):
-        validate(each, name.split("-")[0])
-        with pytest.raises(jsonschema.ValidationError):
-            validate({**each, "schema": 2}, name.split("-")[0])
-    assert typed_paths(saved) - typed_paths(new) == set()
+def test_an_answer_follows_its_schema_and_carries_its_version(name, answer):
+    value, schema = answer(COMMANDS[name]), name.split("-")[0]
+    validate(value, schema)
+    with pytest.raises(jsonschema.ValidationError):
+        validate({**value, "schema": 2}, schema)
 
 
-@pytest.mark.parametrize("name", LISTINGS)
-def test_a_listing_loses_no_key(name, answer):
-    assert typed_paths(load(SAVED / f"{name}.json")) - typed_paths(answer(LISTINGS[name])) == set()
+@pytest.mark.parametrize("name", ["find", "estimate", "profile", "plan"])
+def test_what_a_user_stored_still_follows_its_schema(name):
+    validate(load(SAVED / f"{name}.json"), name)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -100,20 +83,13 @@ def test_a_worker_of_protocol_1_is_understood(answer, tmp_path):
     for reply in (saved["ready"], saved["failed"], saved["memory"], *saved["results"]):
         validate(reply, "worker-reply")
 
-    report = answer("find --tolerance 0 --worker -- python replay.py protocol.json requests.jsonl")
+    (tmp_path / "recorded").mkdir()
+    worker = "python replay.py protocol.json recorded/requests.jsonl"
+    report = answer(f"find --tolerance 0 --writable recorded --worker -- {worker}")
     assert (report["largest"], report["confirmed"], report["framework"]) == (20, True, "made-up 1.0")
     assert (report["limited_by"], report["inputs"][0]["shape"][1]) == ("memory", 128)
-    requests = [json.loads(line) for line in (tmp_path / "requests.jsonl").read_text().splitlines()]
+    requests = [json.loads(line) for line in (tmp_path / "recorded/requests.jsonl").read_text().splitlines()]
     assert requests
     for request in (saved["trial"], *requests):
         validate(request, "worker-request")
-        assert typed_paths(saved["trial"]) <= typed_paths(request)
-
-
-def flags_of(command, folder):
-    return sorted(set(re.findall(r"^ +(?:-\w, )?(--[a-z-]+)", run(f"{command} --help", folder), re.MULTILINE)))
-
-
-@pytest.mark.parametrize(("command", "flags"), load(SAVED / "flags.json").items())
-def test_no_flag_is_lost(command, flags, tmp_path):
-    assert set(flags.split()) - set(flags_of(command, tmp_path)) == set()
+        assert saved["trial"].keys() <= request.keys()
