@@ -5,6 +5,7 @@ mod downstream;
 mod gpu_check;
 mod layers;
 mod release;
+mod system;
 mod test;
 mod tools;
 
@@ -16,7 +17,7 @@ use xshell::{Shell, cmd};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
-    /// Run every lint and every test, installing the tools they need into a cache folder
+    /// Run every lint and every test, installing what they need
     Test(test::Args),
     /// Run a benchmark
     #[command(subcommand)]

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::bench::{self, Bench};
+use crate::system::{CHROMIUM, Dependency, VULKAN};
 use crate::{downstream, layers, tools};
 
 /// One set for every row that needs the frameworks, because each change of features rebuilds them.
@@ -21,52 +22,67 @@ pub(crate) struct Args {
 struct Row {
     name: &'static str,
     check: fn(&Shell) -> Result<()>,
-    /// Why the row runs only when it is named.
-    on_request: Option<&'static str>,
+    runs: Runs,
+}
+
+enum Runs {
+    Always,
+    /// Where this is present or can be installed. Elsewhere the row is skipped, or in CI fails.
+    With(Dependency),
+    /// Only when it is named, for this reason.
+    OnRequest(&'static str),
 }
 
 const ROWS: &[Row] = &[
-    Row { name: "format", check: format, on_request: None },
-    Row { name: "layers", check: layers::check, on_request: None },
-    Row { name: "python-lint", check: python_lint, on_request: None },
-    Row { name: "clippy", check: clippy, on_request: None },
-    Row { name: "rustdoc", check: rustdoc, on_request: None },
-    Row { name: "default", check: default_features, on_request: None },
-    Row { name: "formats", check: |shell| pytest_on_binary(shell, "formats"), on_request: None },
-    Row { name: "browser", check: |shell| pytest_on_binary(shell, "browser"), on_request: None },
-    Row { name: "backends", check: every_backend, on_request: None },
-    Row { name: "python", check: python, on_request: None },
-    Row { name: "trial-counts", check: |_| bench::run(&Bench::Search { seed: 1 }), on_request: None },
-    Row { name: "downstream", check: downstream::check, on_request: None },
-    Row { name: "cuda", check: cuda, on_request: Some("needs nvcc, and a quarter of an hour of CPU") },
-    Row { name: "metal", check: metal, on_request: Some("needs macOS") },
+    Row { name: "format", check: format, runs: Runs::Always },
+    Row { name: "layers", check: layers::check, runs: Runs::Always },
+    Row { name: "python-lint", check: python_lint, runs: Runs::Always },
+    Row { name: "clippy", check: clippy, runs: Runs::Always },
+    Row { name: "rustdoc", check: rustdoc, runs: Runs::Always },
+    Row { name: "default", check: default_features, runs: Runs::Always },
+    Row { name: "formats", check: |shell| pytest_on_binary(shell, "formats"), runs: Runs::Always },
+    Row { name: "browser", check: |shell| pytest_on_binary(shell, "browser"), runs: Runs::With(CHROMIUM) },
+    Row { name: "backends", check: every_backend, runs: Runs::Always },
+    Row { name: "wgpu", check: wgpu, runs: Runs::With(VULKAN) },
+    Row { name: "python", check: python, runs: Runs::Always },
+    Row { name: "trial-counts", check: |_| bench::run(&Bench::Search { seed: 1 }), runs: Runs::Always },
+    Row { name: "downstream", check: downstream::check, runs: Runs::Always },
+    Row { name: "cuda", check: cuda, runs: Runs::OnRequest("needs nvcc, and a quarter of an hour of CPU") },
+    Row { name: "metal", check: metal, runs: Runs::OnRequest("needs macOS") },
 ];
 
 pub(crate) fn run(shell: &Shell, args: &Args) -> Result<()> {
     let mut summary = Vec::new();
     let mut all_passed = true;
-    for Row { name, check, on_request } in ROWS {
-        let began = Instant::now();
-        let skip = match args.rows.as_slice() {
-            [] => *on_request,
-            named => (!named.iter().any(|row| row == name)).then_some("not named"),
-        };
+    for row in ROWS {
         // A row's environment is its own, so it gets a copy of the shell.
-        let verdict = match skip {
-            Some(reason) => format!("skipped: {reason}"),
-            None => match check(&shell.clone()) {
-                Ok(()) => format!("passed in {} s", began.elapsed().as_secs()),
-                Err(error) => {
-                    all_passed = false;
-                    format!("FAILED: {error:#}")
-                }
-            },
-        };
-        summary.push(format!("{name:<14}{verdict}"));
+        let verdict = run_row(&shell.clone(), row, &args.rows).unwrap_or_else(|error| {
+            all_passed = false;
+            format!("FAILED: {error:#}")
+        });
+        summary.push(format!("{:<14}{verdict}", row.name));
     }
     println!("\n{}", summary.join("\n"));
     ensure!(all_passed, "some checks failed");
     Ok(())
+}
+
+/// Returns what the summary says of a row that passed or was skipped.
+fn run_row(shell: &Shell, row: &Row, named: &[String]) -> Result<String> {
+    if !named.is_empty() && !named.iter().any(|name| name == row.name) {
+        return Ok("skipped: not named".into());
+    }
+    match &row.runs {
+        Runs::OnRequest(reason) if named.is_empty() => return Ok(format!("skipped: {reason}")),
+        Runs::With(dependency) => match dependency.provide(shell) {
+            Err(error) if shell.var_os("CI").is_none() => return Ok(format!("skipped: {error:#}")),
+            provided => provided?,
+        },
+        _ => {}
+    }
+    let began = Instant::now();
+    (row.check)(shell)?;
+    Ok(format!("passed in {} s", began.elapsed().as_secs()))
 }
 
 fn format(shell: &Shell) -> Result<()> {
@@ -116,10 +132,17 @@ fn every_backend(shell: &Shell) -> Result<()> {
         &["--doc", "--"],
     ];
     for selection in selections {
-        cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {selection...} --skip candle_on_the_cpu")
-            .run()?;
+        let tests = cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {selection...}");
+        tests.args(["--skip=candle_on_the_cpu", "--skip=wgpu"]).run()?;
     }
     Ok(())
+}
+
+/// The tests that need an adapter, which all have `wgpu` in their names.
+fn wgpu(shell: &Shell) -> Result<()> {
+    tools::use_libtorch(shell)?;
+    let targets = ["--test=burn_backend", "--test=conformance", "--test=cli"];
+    Ok(cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {targets...} -- wgpu").run()?)
 }
 
 /// Tests the wheel as it is installed, not the source folder.

@@ -21,15 +21,11 @@ fn on_wgpu() -> StepSettings {
 }
 
 /// Gives one test at a time the adapter, so that each can read its memory.
-fn turn() -> Option<MutexGuard<'static, ()>> {
+fn turn() -> MutexGuard<'static, ()> {
     static ADAPTER: Mutex<()> = Mutex::new(());
     let turn = ADAPTER.lock().unwrap_or_else(PoisonError::into_inner);
-    if adapters().is_empty() {
-        assert!(std::env::var_os("CI").is_none(), "wgpu has no adapter; install lavapipe (mesa-vulkan-drivers)");
-        eprintln!("skipped: wgpu has no adapter");
-        return None;
-    }
-    Some(turn)
+    assert!(!adapters().is_empty(), "wgpu has no adapter; install lavapipe (mesa-vulkan-drivers)");
+    turn
 }
 
 /// Whether this process is for the calling test alone. If not, the test is run again in one that is.
@@ -56,7 +52,7 @@ fn forward(model: &Linear, inputs: &Inputs) -> Tensor<2> {
 
 #[test]
 fn a_transformer_trains_and_the_adapter_is_named() {
-    let Some(_turn) = turn() else { return };
+    let _turn = turn();
     let mut backend = BurnBackend::from_config(&tiny("llama", ""), &on_wgpu(), Mode::Train).unwrap();
     let (description, adapter) = (backend.describe().unwrap(), adapters().remove(0));
     assert_eq!(description.device.as_deref(), Some("wgpu"));
@@ -70,7 +66,7 @@ fn a_transformer_trains_and_the_adapter_is_named() {
 
 #[test]
 fn the_buffer_cap_is_a_size_limit_that_leaves_nothing_behind() {
-    let Some(_turn) = turn() else { return };
+    let _turn = turn();
     let device = Rc::new(OnceCell::new());
     let seen = Rc::clone(&device);
     let forward = move |model: &Linear, inputs: &Inputs| {
@@ -95,15 +91,18 @@ fn the_buffer_cap_is_a_size_limit_that_leaves_nothing_behind() {
 
 #[test]
 fn weights_past_the_buffer_cap_are_refused() {
+    let _turn = turn();
     // The device's thread goes on failing for a while, which the next test would hear of.
-    let Some(_turn) = turn().filter(|_| has_own_process(&[])) else { return };
+    if !has_own_process(&[]) {
+        return;
+    }
     let error = BurnBackend::new(&on_wgpu(), |device| LinearConfig::new(HUGE, HUGE).init(device), forward).unwrap_err();
     assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("maximum buffer size"), "{error}");
 }
 
 #[test]
 fn a_precision_that_the_adapter_lacks_is_refused() {
-    let Some(_turn) = turn() else { return };
+    let _turn = turn();
     // WGSL has no such type.
     let error = BurnBackend::new(&on_wgpu().with_precision(Precision::Bf16), layer, forward).unwrap_err();
     assert!(error.kind() == ErrorKind::Usage && error.to_string().contains("bf16"), "{error}");
@@ -111,14 +110,17 @@ fn a_precision_that_the_adapter_lacks_is_refused() {
 
 #[test]
 fn it_conforms() {
-    let Some(_turn) = turn() else { return };
+    let _turn = turn();
     let suite = Suite::new().with_shapes("(-1, 4)".parse().unwrap()).with_wrong_shapes("(-1, 5)".parse().unwrap());
     suite.with_too_large(1 << 40).run(&mut BurnBackend::new(&on_wgpu(), layer, forward).unwrap()).unwrap();
 }
 
 #[test]
 fn a_panic_in_the_device_thread_fails_the_trial_and_asks_for_a_restart() {
-    let Some(_turn) = turn().filter(|_| has_own_process(&[])) else { return };
+    let _turn = turn();
+    if !has_own_process(&[]) {
+        return;
+    }
     // wgpu's words for a full GPU, in a thread that the step never hears from.
     let forward = |model: &Linear, inputs: &Inputs| {
         std::thread::spawn(|| panic!("wgpu error: Out of Memory")).join().unwrap_err();
