@@ -6,21 +6,26 @@ writes it into a config. Only the names in `__all__` are public.
 Importing this package imports neither torch nor transformers.
 """
 
-from ._batch_finder import CONSTRAINTS_KEY, DEFAULT_FORWARD_PARAMS_CAUSAL_LM, FINDER_CONSTRAINTS_KEY, find_max_minibatch
+from ._api.batch_finder import (
+    CONSTRAINTS_KEY,
+    DEFAULT_FORWARD_PARAMS_CAUSAL_LM,
+    FINDER_CONSTRAINTS_KEY,
+    find_max_minibatch,
+)
+from ._api.estimate import estimate
+from ._api.find import find, find_command
+from ._api.launched import trial_step
+from ._api.profile import Profile, profile
+from ._api.resolve import Resolution, ResolvedConfig, resolve, resolve_file
+from ._batching.fallback import Fallback
+from ._batching.generate import generate
+from ._batching.plan import Plan, PlanSummary, plan
+from ._bridge.errors import BatchfitError, NothingFitsError, UsageError, WorkloadError
+from ._bridge.results import Estimate, Report, Trial
 from ._core import __version__
-from ._errors import BatchfitError, NothingFitsError, UsageError, WorkloadError
-from ._estimate import estimate
-from ._fallback import Fallback
-from ._find import find, find_command
-from ._generate import generate
-from ._launched import trial_step
-from ._lightning import fit_lightning
-from ._plan import Plan, PlanSummary, plan
-from ._plan_trainer import plan_trainer
-from ._profile import Profile, profile
-from ._resolve import Resolution, ResolvedConfig, resolve, resolve_file
-from ._results import Estimate, Report, Trial
-from ._trainer import fit_training_arguments
+from ._integrations.lightning import fit_lightning
+from ._integrations.plan_trainer import plan_trainer
+from ._integrations.trainer import fit_training_arguments
 
 __all__ = [
     "CONSTRAINTS_KEY",

@@ -2,9 +2,12 @@ from collections.abc import Callable
 
 __version__: str
 DEFAULT_HOST_SHARE: float
+RUN_SETTINGS: list[str]
 
 def main(args: list[str]) -> int: ...
 def parse_size(text: str) -> int: ...
+def optimizer_named(name: str) -> str: ...
+def read_profile(path: str) -> str: ...
 def call(
     args: list[str],
     progress: Callable[[str], object],
@@ -16,7 +19,12 @@ def profile_batch_size(profile: str, seq_len: int, target_len: int, threshold: f
 class Plan:
     warnings: list[str]
     def __init__(
-        self, flags: list[str], sources: list[int] | None, targets: list[int] | None, profile: str | None
+        self,
+        flags: list[str],
+        sources: list[int] | None,
+        targets: list[int] | None,
+        profile: str | None,
+        progress: Callable[[str], object],
     ) -> None: ...
     def steps(self) -> int: ...
     def too_long(self) -> str: ...

@@ -13,7 +13,8 @@ import pytest
 from planned import PROFILE
 
 import batchfit
-from batchfit import _options
+from batchfit import _core
+from batchfit._bridge import options as _options
 
 EXPORTS = {name: getattr(batchfit, name) for name in batchfit.__all__}
 
@@ -84,10 +85,23 @@ def test_keywords_are_the_commands_flags_and_no_others_are_taken(command, functi
             function(*required, help=True)
 
 
+def test_every_setting_of_a_run_is_a_keyword_of_each_function_that_takes_a_run():
+    assert _options.RunOptions.__optional_keys__ | {"optimizer"} == set(_core.RUN_SETTINGS)
+    for function in (batchfit.find, batchfit.estimate, batchfit.profile, batchfit.plan, batchfit.resolve):
+        assert set(_core.RUN_SETTINGS) <= {*keywords(function), *inspect.signature(function).parameters}
+
+
+def test_text_stays_text_in_every_keyword():
+    import torch
+
+    assert batchfit.estimate("gpt2", report="torch.html", precision=torch.bfloat16).precision == "bf16"
+    assert [path.name for path in Path().glob("*html")] == ["torch.html"]
+
+
 def test_results_have_the_keys_of_their_json_and_are_read_only():
     Path("run.toml").write_text('batch = "auto"')
     config = batchfit.resolve_file("run.toml", key="batch", model="gpt2", gpu="t4")
-    report = batchfit.find_command([sys.executable, "-c", "{batch}"], memory="1GiB", require=2)
+    report = batchfit.find_command([sys.executable, "-c", "print({batch})"], memory="1GiB", require=2, ok_pattern="2")
     summary, profile = batchfit.plan([3, 4], max_tokens=8).summary(), batchfit.Profile.load(PROFILE)
     for result in (config, config.training, config.training.estimate, report, report.trials[0], summary, profile):
         assert set(result) - {"schema"} == set(fields(type(result)))

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import batchfit
-from batchfit._find import search
-from batchfit._in_process import InProcess
+from batchfit._api.find import search
+from batchfit._bridge.in_process import InProcess
 
 LAYERS = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 TEXT = {**LAYERS, "vocab_size": 99, "max_position_embeddings": 40}

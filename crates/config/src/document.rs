@@ -27,9 +27,10 @@ impl Document {
         if bytes.len() > MAX_BYTES {
             return Err(refuse(&format!("is larger than {} MiB; give the training config", MAX_BYTES >> 20)));
         }
-        let (encoding, text) = Encoding::decode(bytes).ok_or_else(|| refuse("is not text; save it as UTF-8"))?;
+        let text =
+            batchfit_files::decode(bytes).ok_or_else(|| refuse("is not UTF-8 text; save it in that encoding"))?;
         let (syntax, tree) = Syntax::detect(name, &text).map_err(|problem| refuse(&problem))?;
-        Ok(Self { name: name.to_owned(), text, syntax, tree, encoding })
+        Ok(Self { name: name.to_owned(), text: text.into_owned(), syntax, tree, encoding: Encoding::of(bytes) })
     }
 
     /// The text, without a byte-order mark.

@@ -17,7 +17,7 @@ impl Document {
     /// This config with the string `text` at `key`, in double quotes, and every other byte as it was. A key that is
     /// missing is added in the style of a neighbour. A YAML value that has a tag, or is a block of text, is refused.
     pub fn with_text(&self, key: &Key, text: &str) -> Result<Self, ConfigError> {
-        self.with_scalar(key, text, &self.quoted(text), &Key::default())
+        self.with_scalar(key, text, &quoted(text), &Key::default())
     }
 
     /// Sets `key` to `value`, which this syntax spells as `literal`.
@@ -39,23 +39,6 @@ impl Document {
             return Err(self.unusual(key));
         }
         Ok(changed)
-    }
-
-    /// `text` in double quotes, where the three syntaxes share nearly all their escapes.
-    fn quoted(&self, text: &str) -> String {
-        let escaped = |character: char| {
-            // YAML 1.1 ends a line at the two separators, and forbids the other three.
-            let is_special = character.is_control() || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(character);
-            let can_be_encoded = character.is_ascii() || self.encoding.is_unicode();
-            match character {
-                '"' | '\\' => format!("\\{character}"),
-                _ if can_be_encoded && !is_special => character.to_string(),
-                // JSON has no escape for these, and writes each as two UTF-16 units.
-                '\u{10000}'.. if self.syntax != Syntax::Json => format!("\\U{:08X}", u32::from(character)),
-                _ => character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect(),
-            }
-        };
-        format!("\"{}\"", text.chars().map(escaped).collect::<String>())
     }
 
     fn replacement(&self, key: &Key, path: &[&Node], literal: &str) -> Result<(Range<usize>, String), ConfigError> {
@@ -228,4 +211,18 @@ impl Document {
              its own"
         ))
     }
+}
+
+/// `text` in double quotes, with escapes that all three syntaxes share.
+fn quoted(text: &str) -> String {
+    let escaped = |character: char| {
+        // YAML 1.1 ends a line at the two separators, and forbids the other three.
+        let is_special = character.is_control() || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(character);
+        match character {
+            '"' | '\\' => format!("\\{character}"),
+            _ if is_special => format!("\\u{:04X}", u32::from(character)),
+            _ => character.to_string(),
+        }
+    };
+    format!("\"{}\"", text.chars().map(escaped).collect::<String>())
 }

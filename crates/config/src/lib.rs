@@ -6,6 +6,7 @@ mod batch_size;
 mod document;
 mod edit;
 mod encoding;
+mod error;
 mod file;
 mod key;
 mod layout;
@@ -15,18 +16,8 @@ mod syntax;
 
 pub use batch_size::{BatchSize, Strategy};
 pub use document::Document;
+pub use error::ConfigError;
 pub use file::ConfigFile;
 pub use key::Key;
 pub use layout::{Layout, Sizes};
 pub use reading::{Reading, Setting, Source};
-
-/// A config that cannot be read, understood or changed. The message names the cause and the next step.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(String);
-
-impl ConfigError {
-    fn new(message: impl std::fmt::Display) -> Self {
-        Self(message.to_string())
-    }
-}

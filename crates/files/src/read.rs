@@ -1,4 +1,4 @@
-//! Reads what may be huge or endless, as any editor saved it.
+//! Reads files that may be huge or endless, and turns their bytes into text.
 
 use std::borrow::Cow;
 use std::fs::{self, File};
@@ -24,14 +24,14 @@ pub fn open_regular(path: &Path) -> io::Result<(File, u64)> {
     Ok((File::open(path)?, metadata.len()))
 }
 
-/// UTF-8 or UTF-16 as text, with any byte-order mark.
+/// UTF-8, or UTF-16 that starts with a byte-order mark, as text without the mark. `None` for anything else.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
-    // Without a byte-order mark, UTF-16 shows as a zero beside the first, ASCII, character.
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => return str::from_utf8(bytes).ok().map(Cow::Borrowed),
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16(&units).ok().map(Cow::Owned)
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // A zero byte is valid UTF-8, but text files have none.
+    (!is_malformed && !text.contains('\0')).then_some(text)
+}
+
+/// As [`decode`], for a stream. Invalid UTF-8 passes through, so that the caller can name the line that it is on.
+pub fn decoding(input: impl Read) -> impl Read {
+    encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
 }

@@ -4,12 +4,22 @@ use std::sync::Arc;
 
 use batchfit_plan::Lengths;
 
-use crate::{LengthsError, LengthsFile};
+use crate::LengthsError;
 
 /// Texts are counted so many at a time, which keeps every core busy and little text in memory.
 const TEXTS_AT_ONCE: usize = 1024;
 /// Planning so many takes about 4 GiB.
 const MAX_EXAMPLES: usize = 100_000_000;
+
+/// What a file held.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LengthsFile {
+    /// The examples' lengths, in the file's order.
+    pub lengths: Lengths,
+    /// What was passed over that may have been meant.
+    pub warnings: Vec<String>,
+}
 
 pub(crate) type CountTokens = Arc<dyn Fn(Vec<String>) -> Result<Vec<u32>, LengthsError> + Send + Sync>;
 

@@ -13,6 +13,7 @@
 mod collect;
 mod columns;
 mod error;
+mod format;
 mod header;
 mod json_lines;
 mod number;
@@ -25,31 +26,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use batchfit_plan::Lengths;
-use batchfit_run::named;
-
+pub use crate::collect::LengthsFile;
 use crate::collect::{Collector, CountTokens};
 pub use crate::error::LengthsError;
+pub use crate::format::LengthsFormat;
 
 /// How much of the start is looked at to tell the format, the separator and the header.
 const START_BYTES: u64 = 64 << 10;
-
-named! {
-    /// How a file holds its examples.
-    LengthsFormat, "format" {
-        /// Told from the content, and for text to tokenize from the file's extension too.
-        #[default]
-        Auto = "auto",
-        /// A table whose cells are separated by commas, semicolons, bars or spaces.
-        Csv = "csv",
-        /// A table whose cells are separated by tabs.
-        Tsv = "tsv",
-        /// One JSON value a line.
-        Jsonl = "jsonl" | "ndjson" | "json-lines",
-        /// One example a line.
-        Text = "text" | "txt" | "plain",
-    }
-}
 
 /// Reads one or two lengths for each example. Blank lines are no examples, and have no row number.
 #[derive(Clone, Default)]
@@ -58,16 +41,6 @@ pub struct LengthsReader {
     format: LengthsFormat,
     columns: Vec<String>,
     count_tokens: Option<CountTokens>,
-}
-
-/// What a file held.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LengthsFile {
-    /// The examples' lengths, in the file's order.
-    pub lengths: Lengths,
-    /// What was passed over that may have been meant.
-    pub warnings: Vec<String>,
 }
 
 impl LengthsReader {

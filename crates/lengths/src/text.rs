@@ -2,8 +2,6 @@
 
 use std::io::{self, BufRead, Read};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-
 use crate::LengthsError;
 use crate::collect::{Cell, Collector};
 
@@ -12,8 +10,7 @@ pub(crate) const LONGEST_LINE: usize = 64 << 20;
 
 /// UTF-8 without a byte-order mark, in which every line ends with `\n` alone.
 pub(crate) fn normalised(input: &mut dyn Read) -> impl Read {
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-    LineEnds { input: decoded.chain(&b"\n"[..]), after_return: false, line: 1, line_bytes: 0 }
+    LineEnds { input: batchfit_files::decoding(input).chain(&b"\n"[..]), after_return: false, line: 1, line_bytes: 0 }
 }
 
 struct LineEnds<R> {

@@ -8,14 +8,13 @@ use crate::LengthsError;
 use crate::collect::CountTokens;
 
 pub(crate) fn load(source: &str) -> Result<CountTokens, LengthsError> {
-    let bytes = batchfit_model::tokenizer_file(source).map_err(LengthsError::new)?;
+    let text = batchfit_model::tokenizer_file(source).map_err(LengthsError::new)?;
     let unusable = |error| {
         LengthsError::new(format!(
             "{source} is not a tokenizer: {error}. Give the tokenizer.json that transformers saved"
         ))
     };
-    let mut tokenizer =
-        Tokenizer::from_bytes(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(unusable)?;
+    let mut tokenizer = Tokenizer::from_bytes(text).map_err(unusable)?;
     // A saved tokenizer may pad or cut every text to one length.
     tokenizer.with_padding(None).with_truncation(None).map_err(unusable)?;
     Ok(Arc::new(move |texts| {

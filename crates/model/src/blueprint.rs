@@ -1,10 +1,10 @@
 //! The description from which a backend builds a trainable transformer.
 
-mod derive;
+pub(crate) mod derive;
 
 use batchfit_spec::Signature;
 
-use crate::{ModelConfig, ModelError, signature};
+use crate::signature;
 
 /// Everything a backend needs to build a GPT-2, BERT or Llama family transformer.
 ///
@@ -147,15 +147,6 @@ pub enum Head {
 }
 
 impl Blueprint {
-    /// Describes the model that transformers would build from `config`.
-    ///
-    /// # Errors
-    ///
-    /// When the family, its head or one of its options cannot be built, or a field makes no sense.
-    pub fn from_config(config: &ModelConfig) -> Result<Self, ModelError> {
-        derive::blueprint(config)
-    }
-
     /// The number of parameters, with tied weights counted once.
     pub fn parameters(&self) -> u64 {
         u64::try_from(self.count()).unwrap_or(u64::MAX)

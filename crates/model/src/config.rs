@@ -4,11 +4,12 @@ use batchfit_spec::Signature;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::blueprint::derive;
 use crate::fields::{Fields, HEADS, LAYERS, VOCABULARY, WIDTH};
-use crate::hub::Hub;
 use crate::json::{self, Object};
-use crate::source::{CONFIG_FILE, Source};
 use crate::{Blueprint, ModelError, normalize, presets, signature};
+
+pub(crate) const CONFIG_FILE: &str = "config.json";
 
 /// A model's config.json, in transformers 4's spelling and with its class's defaults filled in.
 ///
@@ -20,23 +21,6 @@ pub struct ModelConfig {
 }
 
 impl ModelConfig {
-    /// Reads a preset, a config.json, a folder that holds one, or a hub id (`owner/name`, with an
-    /// optional `@revision`). Only a hub id uses the network, and only for its config.
-    ///
-    /// # Errors
-    ///
-    /// When the source cannot be found or read, or its config is malformed or makes no sense.
-    pub fn load(source: &str) -> Result<Self, ModelError> {
-        match Source::locate(source)? {
-            Source::Preset { name, text } => Self::from_json(name, text),
-            Source::File(path) => match json::read_file(&path) {
-                Ok(bytes) => Self::from_bytes(source, &bytes),
-                Err(cause) => Err(ModelError::Read { path, cause }),
-            },
-            Source::Hub(id) => Hub::from_env().read(&id, CONFIG_FILE, |bytes| Self::from_bytes(source, bytes)),
-        }
-    }
-
     /// Reads the text of a config.json. `name` stands for the model in reports and errors.
     ///
     /// # Errors
@@ -115,5 +99,16 @@ impl ModelConfig {
             Ok(_) | Err(ModelError::Unsupported { .. }) => Ok(()),
             Err(error) => Err(error),
         }
+    }
+}
+
+impl Blueprint {
+    /// Describes the model that transformers would build from `config`.
+    ///
+    /// # Errors
+    ///
+    /// When the family, its head or one of its options cannot be built, or a field makes no sense.
+    pub fn from_config(config: &ModelConfig) -> Result<Self, ModelError> {
+        derive::blueprint(config.fields())
     }
 }

@@ -57,7 +57,6 @@ pub enum ModelError {
     Unreachable { model: String, problem: String },
 
     /// The user ended a wait for the hub.
-    #[doc(hidden)]
     #[error("{model}: the wait for the hub was interrupted")]
     #[non_exhaustive]
     Interrupted { model: String },

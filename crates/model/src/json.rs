@@ -1,6 +1,6 @@
 //! Reads JSON as Python and Windows editors write it, within limits of size and depth.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use serde_json::{Map, Value};
@@ -16,9 +16,10 @@ const MAX_VALUES: usize = 250_000;
 const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
 /// Stops one byte past the limit: enough for [`parse`] to refuse an endless input.
-pub(crate) fn read_capped(reader: impl Read) -> io::Result<Vec<u8>> {
+#[cfg(feature = "hub")]
+pub(crate) fn read_capped(reader: impl io::Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    io::copy(&mut reader.take(MAX_BYTES as u64 + 1), &mut bytes)?;
     Ok(bytes)
 }
 
@@ -31,8 +32,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Object, String> {
     if bytes.len() > MAX_BYTES {
         return Err(format!("is larger than {} MiB", MAX_BYTES >> 20));
     }
-    let text = batchfit_files::decode(bytes).ok_or("is not UTF-8 or UTF-16 text")?;
-    let text = text.trim_start_matches('\u{feff}');
+    let text = batchfit_files::decode(bytes).ok_or("is not UTF-8 text")?;
     if text.trim().is_empty() {
         return Err("is empty".into());
     }

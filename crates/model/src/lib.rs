@@ -19,17 +19,20 @@
 #[allow(missing_docs)]
 pub mod architecture;
 mod blueprint;
+mod cache_folder;
 mod config;
 mod error;
 mod family;
 mod fields;
 mod header;
+#[cfg_attr(not(feature = "hub"), path = "hub/disabled.rs")]
 mod hub;
 mod json;
 mod load;
 mod model;
 mod named;
 mod normalize;
+#[cfg(feature = "hub")]
 mod observer;
 mod parameters;
 mod presets;
@@ -40,15 +43,11 @@ mod stored;
 mod tokenizer;
 
 pub use blueprint::{Activation, Blueprint, Head, Norm, Positions};
+pub use cache_folder::cache_folder;
 pub use config::ModelConfig;
 pub use error::ModelError;
-#[doc(hidden)]
-pub use hub::settings::cache_folder;
 pub use model::Model;
-#[doc(hidden)]
-pub use model::Stored;
-#[doc(hidden)]
+#[cfg(feature = "hub")]
 pub use observer::HubObserver;
 pub use rough::RoughModel;
-#[doc(hidden)]
 pub use tokenizer::tokenizer_file;

@@ -1,11 +1,32 @@
 //! Reads a model from wherever its name points.
 
+use crate::config::CONFIG_FILE;
 use crate::header::{Checkpoint, Format, Store};
-use crate::source::{CONFIG_FILE, Files};
+use crate::hub::Hub;
+use crate::source::{Files, Source};
 use crate::{Model, ModelConfig, ModelError, json};
 
 /// Beside a config, more shards than this are not worth their requests.
 const MAX_EXTRA_REQUESTS: usize = 32;
+
+impl ModelConfig {
+    /// Reads a preset, a config.json, a folder that holds one, or a hub id (`owner/name`, with an
+    /// optional `@revision`). Only a hub id uses the network, and only for its config.
+    ///
+    /// # Errors
+    ///
+    /// When the source cannot be found or read, or its config is malformed or makes no sense.
+    pub fn load(source: &str) -> Result<Self, ModelError> {
+        match Source::locate(source)? {
+            Source::Preset { name, text } => Self::from_json(name, text),
+            Source::File(path) => match json::read_file(&path) {
+                Ok(bytes) => Self::from_bytes(source, &bytes),
+                Err(cause) => Err(ModelError::Read { path, cause }),
+            },
+            Source::Hub(id) => Hub::from_env().read(&id, CONFIG_FILE, |bytes| Self::from_bytes(source, bytes)),
+        }
+    }
+}
 
 impl Model {
     /// Reads a model's config or its weights' headers, and never the weights.

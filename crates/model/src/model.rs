@@ -17,7 +17,6 @@ pub struct Model {
 }
 
 /// What the files say about the weights.
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stored {
     /// The config's `dtype`, such as `bfloat16`.

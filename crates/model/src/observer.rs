@@ -10,7 +10,6 @@ thread_local! {
 
 /// Both of its functions run on the thread that asked for the model.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "hub"), allow(dead_code))]
 pub struct HubObserver {
     pub(crate) waiting: Arc<dyn Fn(&str) + Send + Sync>,
     pub(crate) is_interrupted: Arc<dyn Fn() -> bool + Send + Sync>,
@@ -34,7 +33,6 @@ impl HubObserver {
         result
     }
 
-    #[cfg_attr(not(feature = "hub"), allow(dead_code))]
     pub(crate) fn current() -> Option<Self> {
         CURRENT.with_borrow(Clone::clone)
     }

@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use crate::architecture::{Activation, Architecture, Body, Gate, Output, Positions};
 use crate::family::parts::{self, LLAMA_NORM};
 use crate::fields::{LAYERS, VOCABULARY, WIDTH};
-use crate::{Model, ModelError, Stored};
+use crate::model::Stored;
+use crate::{Model, ModelError};
 
 const PARAMETERS: RangeInclusive<u64> = 1_000_000..=10_000_000_000_000;
 /// Recent open models have from 32 000 to 262 000 tokens.

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use batchfit_files::expand_home;
 
+use crate::config::CONFIG_FILE;
 use crate::header::{Format, Store};
 use crate::hub::{Hub, HubId};
 use crate::{ModelError, presets};
 
-pub(crate) const CONFIG_FILE: &str = "config.json";
 const ADAPTER_FILE: &str = "adapter_config.json";
 const WEIGHT_EXTENSIONS: [&str; 7] = ["safetensors", "gguf", "bin", "pt", "pth", "ckpt", "onnx"];
 

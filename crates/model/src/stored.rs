@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::Stored;
 use crate::error::excerpt;
 use crate::fields::Fields;
+use crate::model::Stored;
 
 impl Stored {
     /// Quantisers write all sorts here, so what cannot be read is left unknown rather than refused.

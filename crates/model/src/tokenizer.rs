@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use batchfit_files::expand_home;
+use batchfit_files::{decode, expand_home};
 
 use crate::ModelError;
 use crate::hub::{Hub, HubId};
@@ -11,9 +11,8 @@ const FILE: &str = "tokenizer.json";
 /// Several times the largest in use.
 const MAX_BYTES: u64 = 128 << 20;
 
-/// The content of a tokenizer.json, given its path, its folder or a hub id.
-#[doc(hidden)]
-pub fn tokenizer_file(source: &str) -> Result<Vec<u8>, ModelError> {
+/// The text of a tokenizer.json, given its path, its folder or a hub id.
+pub fn tokenizer_file(source: &str) -> Result<String, ModelError> {
     let path = expand_home(source);
     let id = HubId::parse(source).filter(|_| !path.exists() && !source.ends_with(".json"));
     let path = if path.is_dir() { path.join(FILE) } else { path };
@@ -27,11 +26,11 @@ pub fn tokenizer_file(source: &str) -> Result<Vec<u8>, ModelError> {
 }
 
 /// `size` is `u64::MAX` where a server does not tell it.
-fn read_whole(file: &mut dyn Read, size: u64) -> io::Result<Vec<u8>> {
+fn read_whole(file: &mut dyn Read, size: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     match file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 {
         read if read > MAX_BYTES => Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20))),
         read if read < size && size < u64::MAX => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ => Ok(bytes),
+        _ => decode(&bytes).map(String::from).ok_or_else(|| io::Error::other("it is not UTF-8 text")),
     }
 }

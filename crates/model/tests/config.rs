@@ -37,12 +37,11 @@ fn a_file_and_its_folder_read_alike() {
 fn encodings_and_line_endings_do_not_matter() {
     let text = "{\r\n\"model_type\": \"gpt2\",\r\n\"note\": \"größe\"\r\n}\r\n";
     let clean = fields(&read(json!({"model_type": "gpt2", "note": "größe"})));
-    for text in [text.to_owned(), format!("\u{feff}{text}")] {
-        let little: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let big: Vec<u8> = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [text.as_bytes(), &little, &big] {
-            assert_eq!(fields(&load_bytes(bytes).unwrap()), clean);
-        }
+    let marked = format!("\u{feff}{text}");
+    let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for bytes in [text.as_bytes(), marked.as_bytes(), &little, &big] {
+        assert_eq!(fields(&load_bytes(bytes).unwrap()), clean);
     }
 }
 
@@ -185,5 +184,14 @@ fn weights_and_adapters_point_to_the_config() {
     for (path, hint) in [(weights.as_path(), "holds weights"), (folder.path(), "base model")] {
         let error = ModelConfig::load(path.to_str().unwrap()).unwrap_err();
         assert!(error.to_string().contains(hint), "{error}");
+    }
+}
+
+#[test]
+#[cfg(not(feature = "hub"))]
+fn a_hub_id_names_the_feature_that_it_needs() {
+    for id in ["owner/name", "owner/name/net.gguf", "owner/name/model.safetensors@v2"] {
+        let error = batchfit_model::Model::load(id).unwrap_err().to_string();
+        assert!(error.contains("cargo feature `hub`"), "{error}");
     }
 }

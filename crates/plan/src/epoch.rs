@@ -8,9 +8,11 @@ use fastrand::Rng;
 use serde::Serialize;
 
 use crate::capacity::Capacity;
-use crate::lengths::{Example, Shape};
-use crate::mix::{ranges, shuffle};
+use crate::group::Groups;
+use crate::lengths::{Example, Shape, Slot};
+use crate::mix::{mix, ranges, shuffle};
 use crate::pack::Packs;
+use crate::plan::Layout;
 use crate::{Plan, PlanError, PlanSummary};
 
 /// Loads that differ by less are equal, whatever rounding made of them.
@@ -27,22 +29,6 @@ pub struct Epoch {
     loss_tokens: Vec<u32>,
     slots: Vec<Slot>,
     summary: PlanSummary,
-}
-
-/// A batch's place in its epoch's lists.
-#[derive(Clone, Debug)]
-pub(crate) struct Slot {
-    pub rows: Range<usize>,
-    packs: Range<usize>,
-    /// With padding.
-    pub shape: Shape,
-}
-
-impl Slot {
-    /// The first dimension of the tensors.
-    pub(crate) fn size(&self) -> usize {
-        if self.packs.is_empty() { self.rows.len() } else { self.packs.len() }
-    }
 }
 
 /// The examples of one step on one rank.
@@ -135,15 +121,35 @@ impl<'a> Iterator for Batches<'a> {
 
 impl ExactSizeIterator for Batches<'_> {}
 
+impl Plan {
+    /// The batches of one epoch, counted from 0. They depend on nothing but the lengths, the settings and this number.
+    pub fn epoch(&self, epoch: u64) -> Epoch {
+        // The two are scrambled, because with `seed + epoch`, seed 1 would repeat the order of seed 0's next epoch.
+        let seed = Rng::with_seed(self.planner.seed).u64(..) ^ Rng::with_seed(!epoch).u64(..).rotate_left(32);
+        let mut rng = self.planner.shuffle.then(|| Rng::with_seed(seed));
+        let draft = match self.layout.clone() {
+            Layout::Padded(Groups { mut examples, sizes }) => {
+                rng.iter_mut().for_each(|rng| mix(&mut examples, &sizes, &self.capacity, rng));
+                Draft::padded(examples, &sizes, &self.capacity)
+            }
+            Layout::Packed { mut packs, sizes } => {
+                rng.iter_mut().for_each(|rng| packs.mix(rng));
+                Draft::packed(packs, &sizes, &self.capacity)
+            }
+        };
+        draft.finish(self, epoch, rng)
+    }
+}
+
 /// An epoch whose batches are made, but not yet in order.
-pub(crate) struct Draft {
+struct Draft {
     examples: Vec<Example>,
     packs: Vec<usize>,
     slots: Vec<Slot>,
 }
 
 impl Draft {
-    pub(crate) fn padded(examples: Vec<Example>, sizes: &[usize], capacity: &Capacity) -> Self {
+    fn padded(examples: Vec<Example>, sizes: &[usize], capacity: &Capacity) -> Self {
         let slot = |rows: Range<usize>| Slot {
             shape: capacity.padded(Shape::around(&examples[rows.clone()])),
             rows,
@@ -152,7 +158,7 @@ impl Draft {
         Self { slots: ranges(sizes).map(slot).collect(), examples, packs: Vec::new() }
     }
 
-    pub(crate) fn packed(packs: Packs, sizes: &[usize], capacity: &Capacity) -> Self {
+    fn packed(packs: Packs, sizes: &[usize], capacity: &Capacity) -> Self {
         let shape = capacity.padded(Shape { source: packs.length(), target: 0 });
         let (examples, packs) = packs.into_order();
         let counts: Vec<usize> = ranges(sizes).map(|range| packs[range].iter().sum()).collect();
@@ -160,7 +166,7 @@ impl Draft {
         Self { examples, packs, slots }
     }
 
-    pub(crate) fn finish(self, plan: &Plan, epoch: u64, rng: Option<Rng>) -> Epoch {
+    fn finish(self, plan: &Plan, epoch: u64, rng: Option<Rng>) -> Epoch {
         let Self { examples, packs, mut slots } = self;
         match rng {
             Some(mut rng) => shuffle(&mut slots, &mut rng),

@@ -1,6 +1,6 @@
 //! Why there is no plan.
 
-use crate::LongExample;
+use serde::Serialize;
 
 const LISTED: usize = 10;
 
@@ -17,6 +17,23 @@ pub enum PlanError {
     /// These examples do not fit even alone.
     #[error("{}", too_long(.0))]
     TooLong(Vec<LongExample>),
+}
+
+/// An example that does not fit even alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct LongExample {
+    /// Its row in the data, from 0.
+    pub row: usize,
+    /// The length of its source.
+    pub source: u32,
+    /// The length of its target, if it has one.
+    pub target: Option<u32>,
+    /// The length to cut its source to, if it is truncated. In one sequence, that is of source and target together.
+    pub seq_len: Option<u32>,
+    /// The length to cut its target to, if it is truncated and the target stands apart.
+    pub target_len: Option<u32>,
 }
 
 fn too_long(examples: &[LongExample]) -> String {

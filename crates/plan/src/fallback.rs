@@ -8,9 +8,9 @@ use std::sync::Arc;
 use batchfit_backend::Outcome;
 use batchfit_backend::shared::panic_message;
 
-use crate::Batch;
 use crate::capacity::Capacity;
 use crate::lengths::Shape;
+use crate::{Batch, Plan};
 
 /// After a failure, no part takes more than this share of what failed.
 const TIGHTENING: f64 = 0.75;
@@ -67,6 +67,13 @@ impl Default for Fallback {
     fn default() -> Self {
         let examples = Arc::new(|source, target| 1.0 / Shape { source, target }.tokens() as f64);
         Self::within(Capacity { examples, max_batch: usize::MAX, multiple_of: 1, pad_to: 1 })
+    }
+}
+
+impl Plan {
+    /// What splits this plan's batches if they run out of memory.
+    pub fn fallback(&self) -> Fallback {
+        Fallback::within(self.capacity.clone())
     }
 }
 

@@ -1,5 +1,7 @@
 //! The lengths of a data set's examples.
 
+use std::ops::Range;
+
 use crate::PlanError;
 
 /// The length in tokens of each example, and of its target if it has one. An example is known by its row, from 0.
@@ -71,4 +73,20 @@ impl Shape {
 pub(crate) struct Example {
     pub row: u32,
     pub shape: Shape,
+}
+
+/// A batch's place in its epoch's lists.
+#[derive(Clone, Debug)]
+pub(crate) struct Slot {
+    pub rows: Range<usize>,
+    pub packs: Range<usize>,
+    /// With padding.
+    pub shape: Shape,
+}
+
+impl Slot {
+    /// The first dimension of the tensors.
+    pub(crate) fn size(&self) -> usize {
+        if self.packs.is_empty() { self.rows.len() } else { self.packs.len() }
+    }
 }

@@ -35,7 +35,7 @@ mod summary;
 mod table;
 
 pub use epoch::{Batch, Batches, Epoch, PlanDocument};
-pub use error::PlanError;
+pub use error::{LongExample, PlanError};
 pub use fallback::{Fallback, Part};
 pub use fit::Fit;
 pub use lengths::Lengths;
@@ -43,4 +43,4 @@ pub use limit::Limit;
 pub use plan::Plan;
 pub use planner::{Planner, TooLong};
 pub use profile::{Profile, ProfileDocument, ProfilePoint, ProfileTrial};
-pub use summary::{FixedBatch, HistogramBar, LongExample, PlanSummary};
+pub use summary::{FixedBatch, HistogramBar, PlanSummary};

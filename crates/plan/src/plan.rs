@@ -1,15 +1,11 @@
 //! What all epochs share.
 
-use fastrand::Rng;
-
 use crate::capacity::Capacity;
-use crate::epoch::Draft;
 use crate::group::{Groups, group};
 use crate::lengths::{Example, Shape};
-use crate::mix::mix;
 use crate::pack::Packs;
 use crate::ranks::equalise;
-use crate::{Epoch, Fallback, LongExample, PlanError, Planner};
+use crate::{Lengths, LongExample, PlanError, Planner};
 
 /// The batches for a data set. Their number and sizes are the same in every epoch; their members and order are not.
 #[derive(Clone, Debug)]
@@ -33,17 +29,12 @@ pub(crate) enum Layout {
 }
 
 impl Layout {
-    pub(crate) fn padded(examples: Vec<Example>, capacity: &Capacity, world_size: usize) -> Result<Self, PlanError> {
+    fn padded(examples: Vec<Example>, capacity: &Capacity, world_size: usize) -> Result<Self, PlanError> {
         let Groups { examples, sizes } = group(examples, capacity);
         Ok(Self::Padded(Groups { examples, sizes: equalise(sizes, world_size, capacity.multiple_of)? }))
     }
 
-    pub(crate) fn packed(
-        examples: Vec<Example>,
-        length: u32,
-        capacity: &Capacity,
-        world_size: usize,
-    ) -> Result<Self, PlanError> {
+    fn packed(examples: Vec<Example>, length: u32, capacity: &Capacity, world_size: usize) -> Result<Self, PlanError> {
         let full = capacity.rounded(capacity.most(Shape { source: length, target: 0 }));
         let batches = |count: usize| {
             let (rest, rounded) = (count % full, capacity.rounded(count % full));
@@ -54,6 +45,35 @@ impl Layout {
         packs.spread_to(batches(packs.count()).len().next_multiple_of(world_size));
         Ok(Self::Packed { sizes: equalise(batches(packs.count()), world_size, capacity.multiple_of)?, packs })
     }
+}
+
+impl Planner {
+    /// Plans every epoch for `lengths`.
+    pub fn plan(&self, lengths: &Lengths) -> Result<Plan, PlanError> {
+        self.check(lengths)?;
+        let has_target = lengths.target().is_some() && !self.pack && self.limit.has_target != Some(false);
+        let mut examples = examples(lengths, has_target);
+        let capacity = self.capacity(Shape::around(&examples));
+        let too_long = self.settle_long_examples(&mut examples, &capacity, lengths)?;
+        let longest = Shape::around(&examples);
+        let warnings = self.warnings(&too_long, longest, &capacity);
+        let layout = match self.pack {
+            true => Layout::packed(examples, self.row_length(longest, &capacity)?, &capacity, self.world_size)?,
+            false => Layout::padded(examples, &capacity, self.world_size)?,
+        };
+        Ok(Plan { planner: self.clone(), capacity, layout, has_target, too_long, warnings })
+    }
+}
+
+/// Unless they are kept `apart`, a source and its target are one sequence.
+fn examples(lengths: &Lengths, apart: bool) -> Vec<Example> {
+    let example = |(row, &source): (usize, &u32)| {
+        let target = lengths.target().map_or(0, |targets| targets[row]);
+        let shape =
+            if apart { Shape { source, target } } else { Shape { source: source.saturating_add(target), target: 0 } };
+        Example { row: row as u32, shape }
+    };
+    lengths.source().iter().enumerate().map(example).collect()
 }
 
 impl Plan {
@@ -71,28 +91,5 @@ impl Plan {
     /// What to know before relying on the plan.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
-    }
-
-    /// The batches of one epoch, counted from 0. They depend on nothing but the lengths, the settings and this number.
-    pub fn epoch(&self, epoch: u64) -> Epoch {
-        // Drawn rather than added, so that seed 1 is not seed 0 an epoch later.
-        let seed = Rng::with_seed(self.planner.seed).u64(..) ^ Rng::with_seed(!epoch).u64(..).rotate_left(32);
-        let mut rng = self.planner.shuffle.then(|| Rng::with_seed(seed));
-        let draft = match self.layout.clone() {
-            Layout::Padded(Groups { mut examples, sizes }) => {
-                rng.iter_mut().for_each(|rng| mix(&mut examples, &sizes, &self.capacity, rng));
-                Draft::padded(examples, &sizes, &self.capacity)
-            }
-            Layout::Packed { mut packs, sizes } => {
-                rng.iter_mut().for_each(|rng| packs.mix(rng));
-                Draft::packed(packs, &sizes, &self.capacity)
-            }
-        };
-        draft.finish(self, epoch, rng)
-    }
-
-    /// What splits this plan's batches if they run out of memory.
-    pub fn fallback(&self) -> Fallback {
-        Fallback::within(self.capacity.clone())
     }
 }

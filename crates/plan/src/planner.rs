@@ -1,4 +1,4 @@
-//! The settings of a plan, and the steps from lengths to it.
+//! The settings of a plan, and the limits and warnings that follow from them.
 
 use std::sync::Arc;
 
@@ -6,8 +6,7 @@ use batchfit_run::named;
 
 use crate::capacity::{Capacity, pad};
 use crate::lengths::{Example, Shape};
-use crate::plan::Layout;
-use crate::{Lengths, Limit, LongExample, Plan, PlanError, Profile, error};
+use crate::{Lengths, Limit, LongExample, PlanError, Profile, error};
 
 const MOST_RANKS: usize = 1 << 20;
 
@@ -37,7 +36,7 @@ pub struct Planner {
     pub(crate) seed: u64,
     pub(crate) shuffle: bool,
     too_long: TooLong,
-    pack: bool,
+    pub(crate) pack: bool,
     seq_len: Option<u32>,
 }
 
@@ -111,22 +110,6 @@ impl Planner {
         Self { seq_len: Some(seq_len), ..self }
     }
 
-    /// Plans every epoch for `lengths`.
-    pub fn plan(&self, lengths: &Lengths) -> Result<Plan, PlanError> {
-        self.check(lengths)?;
-        let has_target = lengths.target().is_some() && !self.pack && self.limit.has_target != Some(false);
-        let mut examples = examples(lengths, has_target);
-        let capacity = self.capacity(Shape::around(&examples));
-        let too_long = self.settle_long_examples(&mut examples, &capacity, lengths)?;
-        let longest = Shape::around(&examples);
-        let warnings = self.warnings(&too_long, longest, &capacity);
-        let layout = match self.pack {
-            true => Layout::packed(examples, self.row_length(longest, &capacity)?, &capacity, self.world_size)?,
-            false => Layout::padded(examples, &capacity, self.world_size)?,
-        };
-        Ok(Plan { planner: self.clone(), capacity, layout, has_target, too_long, warnings })
-    }
-
     pub(crate) fn describe_limit(&self) -> String {
         match self.limit.as_profile() {
             Some(_) => format!("{:.0}% of {}", self.threshold * 100.0, self.limit),
@@ -134,7 +117,7 @@ impl Planner {
         }
     }
 
-    fn check(&self, lengths: &Lengths) -> Result<(), PlanError> {
+    pub(crate) fn check(&self, lengths: &Lengths) -> Result<(), PlanError> {
         let (count, wants_target) = (lengths.source().len(), self.limit.has_target == Some(true));
         let rules = [
             (count > 0, "there are no examples; give the length of at least one"),
@@ -155,7 +138,7 @@ impl Planner {
         rules.into_iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(PlanError::Settings(rule.into())))
     }
 
-    fn capacity(&self, longest: Shape) -> Capacity {
+    pub(crate) fn capacity(&self, longest: Shape) -> Capacity {
         let allowed =
             pad(Shape { source: self.seq_len.unwrap_or(u32::MAX), target: 0 }, self.pad_to_multiple_of).source;
         let longest = Shape { source: longest.source.min(allowed), ..longest };
@@ -170,7 +153,7 @@ impl Planner {
     }
 
     /// Leaves only examples that fit alone, and lists the others.
-    fn settle_long_examples(
+    pub(crate) fn settle_long_examples(
         &self,
         examples: &mut Vec<Example>,
         capacity: &Capacity,
@@ -202,7 +185,7 @@ impl Planner {
         Ok(long)
     }
 
-    fn row_length(&self, longest: Shape, capacity: &Capacity) -> Result<u32, PlanError> {
+    pub(crate) fn row_length(&self, longest: Shape, capacity: &Capacity) -> Result<u32, PlanError> {
         let length = match (self.seq_len, self.limit.as_max_tokens()) {
             (Some(length), _) => length,
             (None, Some(tokens)) if capacity.most(longest) < capacity.max_batch => {
@@ -220,7 +203,7 @@ impl Planner {
         Ok(length)
     }
 
-    fn warnings(&self, too_long: &[LongExample], longest: Shape, capacity: &Capacity) -> Vec<String> {
+    pub(crate) fn warnings(&self, too_long: &[LongExample], longest: Shape, capacity: &Capacity) -> Vec<String> {
         let fate = if self.too_long == TooLong::Skip { "will be left out" } else { "must be truncated" };
         let long = (!too_long.is_empty()).then(|| error::list(too_long, fate));
         let below_multiple = (capacity.most(longest) < self.multiple_of && self.multiple_of > 1).then(|| {
@@ -231,13 +214,14 @@ impl Planner {
     }
 }
 
-/// Unless they are kept `apart`, a source and its target are one sequence.
-fn examples(lengths: &Lengths, apart: bool) -> Vec<Example> {
-    let example = |(row, &source): (usize, &u32)| {
-        let target = lengths.target().map_or(0, |targets| targets[row]);
-        let shape =
-            if apart { Shape { source, target } } else { Shape { source: source.saturating_add(target), target: 0 } };
-        Example { row: row as u32, shape }
-    };
-    lengths.source().iter().enumerate().map(example).collect()
+impl LongExample {
+    fn new(row: usize, lengths: &Lengths, cut: Option<Shape>) -> Self {
+        Self {
+            row,
+            source: lengths.source()[row],
+            target: lengths.target().map(|targets| targets[row]),
+            seq_len: cut.map(|shape| shape.source),
+            target_len: cut.map(|shape| shape.target).filter(|&length| length > 0),
+        }
+    }
 }

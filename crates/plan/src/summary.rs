@@ -6,10 +6,9 @@ use batchfit_run::Run;
 use fastrand::Rng;
 use serde::Serialize;
 
-use crate::epoch::Slot;
-use crate::lengths::{Example, Shape};
+use crate::lengths::{Example, Shape, Slot};
 use crate::mix::shuffle;
-use crate::{Lengths, Plan};
+use crate::{LongExample, Plan};
 
 /// Of more examples than this, a sample shows the fixed batch's padding.
 const SAMPLE: usize = 1 << 19;
@@ -78,35 +77,6 @@ pub struct HistogramBar {
     pub seq_len: u32,
     /// The same for their targets, if there are any.
     pub target_len: Option<u32>,
-}
-
-/// An example that does not fit even alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
-#[non_exhaustive]
-pub struct LongExample {
-    /// Its row in the data, from 0.
-    pub row: usize,
-    /// The length of its source.
-    pub source: u32,
-    /// The length of its target, if it has one.
-    pub target: Option<u32>,
-    /// The length to cut its source to, if it is truncated. In one sequence, that is of source and target together.
-    pub seq_len: Option<u32>,
-    /// The length to cut its target to, if it is truncated and the target stands apart.
-    pub target_len: Option<u32>,
-}
-
-impl LongExample {
-    pub(crate) fn new(row: usize, lengths: &Lengths, cut: Option<Shape>) -> Self {
-        Self {
-            row,
-            source: lengths.source()[row],
-            target: lengths.target().map(|targets| targets[row]),
-            seq_len: cut.map(|shape| shape.source),
-            target_len: cut.map(|shape| shape.target).filter(|&length| length > 0),
-        }
-    }
 }
 
 impl PlanSummary {

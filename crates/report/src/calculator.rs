@@ -3,11 +3,9 @@
 use batchfit_estimate::{CardFit, Estimate};
 use maud::{Markup, html};
 
+pub use crate::document::STYLE;
 use crate::estimate::View;
 use crate::{command, parts};
-
-/// The colours, the type, and the styles of every part of a result.
-pub const STYLE: &str = include_str!("style.css");
 
 /// An estimate whose changes and cards are buttons. Each holds its flags in `data-flags`.
 pub fn result(estimate: &Estimate, cards: &[CardFit], command: &[String]) -> Markup {

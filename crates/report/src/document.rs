@@ -6,12 +6,13 @@ use std::fmt;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::calculator::STYLE;
 use crate::command;
 use crate::parts::{self, Fact};
 use crate::text::printable;
 
-/// Were any text ever to escape its quoting, it could still neither run nor load anything.
+/// The colours, the type, and the styles of every part of a result.
+pub const STYLE: &str = include_str!("style.css");
+/// Forbids scripts and requests, in case some text from a trial is not escaped.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 /// A result as one self-contained page. [`save`](Self::save) writes it, and `to_string` gives its text.

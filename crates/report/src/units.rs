@@ -14,7 +14,11 @@ pub fn bytes(bytes: u64) -> String {
 
 /// What a pool may hold, to stand before "of NAME".
 pub fn capacity(pool: &Pool) -> String {
-    if pool.capacity_bytes == Pool::UNKNOWN_CAPACITY { "all".to_owned() } else { bytes(pool.capacity_bytes) }
+    known_capacity(pool).map_or("all".to_owned(), bytes)
+}
+
+pub(crate) fn known_capacity(pool: &Pool) -> Option<u64> {
+    Some(pool.capacity_bytes).filter(|&bytes| bytes != Pool::UNKNOWN_CAPACITY)
 }
 
 /// `4 GiB of host, 20 MiB once loaded`.

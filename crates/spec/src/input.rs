@@ -4,30 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, role};
-
-/// How a backend writes a valid input.
-///
-/// In JSON it is `"random"`, `{"ids":{"below":50257}}`, `"ones"`, `"zeros"` or `"positions"`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Fill {
-    /// Floats spread evenly from 0 up to 1; for other dtypes, zeros and ones.
-    Random,
-    /// Whole numbers from 0 up to a bound.
-    Ids {
-        /// The size of the vocabulary, or the number of classes.
-        below: u64,
-    },
-    /// All ones, as in an attention mask.
-    Ones,
-    /// All zeros, as in token types.
-    Zeros,
-    /// 0, 1, 2… along the last dimension.
-    Positions,
-}
+use crate::{DType, Fill, role};
 
 /// One tensor of a trial, with every dimension known.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

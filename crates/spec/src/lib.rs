@@ -33,6 +33,7 @@ mod spec;
 pub use builder::{Dim, Shape, ShapeSpecBuilder};
 pub use dtype::DType;
 pub use error::SpecError;
-pub use input::{Fill, Input};
+pub use input::Input;
+pub use role::Fill;
 pub use signature::Signature;
 pub use spec::ShapeSpec;

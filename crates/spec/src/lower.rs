@@ -1,15 +1,48 @@
-//! Syntax to a checked [`ShapeSpec`]: one searched size, every name bound, rules in an order that can be evaluated.
+//! Text to a checked [`ShapeSpec`]: one searched size, every name bound, rules in an order that can be evaluated.
 
 use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
+use std::str::FromStr;
 
+use crate::dict;
 use crate::error::{SpecError, quoted, suggest};
 use crate::expr::{Bindings, Expr, Kind, Op, Span};
+use crate::grammar::{Piece, is_space};
 use crate::spec::{Rule, ShapeSpec, Tensor};
 
+const MAX_TEXT_BYTES: usize = 64 * 1024;
 const SEARCH_HELP: &str = "write `-1` for it, as in `(-1, 64)`, or name it, as in `(b, 64), b=-1`";
 
-pub(crate) fn lower(text: &str, mut tensors: Vec<Tensor>, rules: Vec<Rule>) -> Result<ShapeSpec, SpecError> {
+impl ShapeSpec {
+    /// Reads a tuple, a list of tuples, shapes with symbols and rules, or a JSON object of named inputs.
+    ///
+    /// # Errors
+    ///
+    /// If the text is malformed, longer than 64 KiB or nested more than 32 deep; if it does not search exactly one
+    /// size; or if a name is unbound, has two rules or depends on itself.
+    pub fn parse(text: &str) -> Result<Self, SpecError> {
+        if text.len() > MAX_TEXT_BYTES {
+            let cause = format!("the spec is {} bytes long, and the limit is {MAX_TEXT_BYTES}", text.len());
+            return Err(SpecError::new(cause, "pass only the shapes and their rules"));
+        }
+        let syntax = if text.trim_start_matches(is_space).starts_with('{') {
+            dict::parse(text)
+        } else {
+            Piece { text, place: 0..text.len() }.spec()
+        };
+        syntax.and_then(|(tensors, rules)| lower(text, tensors, rules)).map_err(|error| error.within(text))
+    }
+}
+
+impl FromStr for ShapeSpec {
+    type Err = SpecError;
+
+    fn from_str(text: &str) -> Result<Self, SpecError> {
+        Self::parse(text)
+    }
+}
+
+fn lower(text: &str, mut tensors: Vec<Tensor>, rules: Vec<Rule>) -> Result<ShapeSpec, SpecError> {
     if tensors.is_empty() {
         return Err(SpecError::new("the spec has no inputs", r#"add one, such as "x": "(b, 64)""#).all_of(text));
     }

@@ -1,6 +1,8 @@
 //! What an input's name says about its dtype and contents.
 
-use crate::{DType, Fill};
+use serde::{Deserialize, Serialize};
+
+use crate::DType;
 
 /// Index 0 is the only one that every embedding table and every classifier has.
 const SAFE_BOUND: u64 = 1;
@@ -10,6 +12,29 @@ const TOKEN_WORDS: &[&str] = &[
     "id", "ids", "idx", "token", "tokens", "input", "inputs", "text", "prompt", "encoder", "decoder", "src", "source",
     "tgt", "chosen", "rejected", "x",
 ];
+
+/// How a backend writes a valid input.
+///
+/// In JSON it is `"random"`, `{"ids":{"below":50257}}`, `"ones"`, `"zeros"` or `"positions"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Fill {
+    /// Floats spread evenly from 0 up to 1; for other dtypes, zeros and ones.
+    Random,
+    /// Whole numbers from 0 up to a bound.
+    Ids {
+        /// The size of the vocabulary, or the number of classes.
+        below: u64,
+    },
+    /// All ones, as in an attention mask.
+    Ones,
+    /// All zeros, as in token types.
+    Zeros,
+    /// 0, 1, 2… along the last dimension.
+    Positions,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {

@@ -2,14 +2,10 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::str::FromStr;
 
 use crate::error::SpecError;
 use crate::expr::{Bindings, Expr, Kind, MAX_LENGTH, Span};
-use crate::grammar::{Piece, is_space};
-use crate::{DType, Fill, Input, dict, lower, role};
-
-const MAX_TEXT_BYTES: usize = 64 * 1024;
+use crate::{DType, Fill, Input, role};
 
 /// A model's inputs as a function of one searched size.
 ///
@@ -48,25 +44,6 @@ pub(crate) struct Rule {
 pub(crate) struct Varying<'a>(HashSet<&'a str>);
 
 impl ShapeSpec {
-    /// Reads a tuple, a list of tuples, shapes with symbols and rules, or a JSON object of named inputs.
-    ///
-    /// # Errors
-    ///
-    /// If the text is malformed, longer than 64 KiB or nested more than 32 deep; if it does not search exactly one
-    /// size; or if a name is unbound, has two rules or depends on itself.
-    pub fn parse(text: &str) -> Result<Self, SpecError> {
-        if text.len() > MAX_TEXT_BYTES {
-            let cause = format!("the spec is {} bytes long, and the limit is {MAX_TEXT_BYTES}", text.len());
-            return Err(SpecError::new(cause, "pass only the shapes and their rules"));
-        }
-        let syntax = if text.trim_start_matches(is_space).starts_with('{') {
-            dict::parse(text)
-        } else {
-            Piece { text, place: 0..text.len() }.spec()
-        };
-        syntax.and_then(|(tensors, rules)| lower::lower(text, tensors, rules)).map_err(|error| error.within(text))
-    }
-
     /// The inputs at one size. Halves round to even, and a derived dimension is at least 1.
     ///
     /// # Errors
@@ -142,14 +119,6 @@ impl Varying<'_> {
     /// Whether `value` depends on the searched size.
     pub(crate) fn feed(&self, value: &Expr) -> bool {
         value.mentions_size() || value.symbols().iter().any(|(name, _)| self.0.contains(name))
-    }
-}
-
-impl FromStr for ShapeSpec {
-    type Err = SpecError;
-
-    fn from_str(text: &str) -> Result<Self, SpecError> {
-        Self::parse(text)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::context;
 use super::matcher::Candidates;
 use super::text::{Pattern, any_of, without_colours};
-use super::traceback::{Part, Tracebacks};
+use super::traceback::{LineKind, Tracebacks};
 
 #[rustfmt::skip]
 static ILLEGAL_ACCESS: Pattern = Pattern::new(any_of!(
@@ -23,7 +23,9 @@ pub(super) fn first_line(text: &str) -> Option<&str> {
     text.split(['\n', '\r']).find_map(|raw| {
         let line = without_colours(raw);
         let line = line.trim_end();
-        if line.is_empty() || matches!(tracebacks.follow(line, Candidates::of(line).may_be_exception()), Part::Frame) {
+        if line.is_empty()
+            || matches!(tracebacks.follow(line, Candidates::of(line).may_be_exception()), LineKind::Frame)
+        {
             return None;
         }
         let starts = ILLEGAL_ACCESS.regex().find_iter(line.as_bytes()).map(|found| found.start());

@@ -2,7 +2,7 @@
 
 use super::context::{PROGRESS, RECOVERY};
 use super::text::{Pattern, any_of};
-use super::traceback::{Fate, Origin, Part};
+use super::traceback::{Fate, LineKind, Origin};
 
 /// How many lines after its first may belong to an exception's message. More are taken for ordinary output.
 const MESSAGE_LINES: u8 = 20;
@@ -86,14 +86,14 @@ impl Ending {
     }
 
     /// Takes any other line.
-    pub(super) fn follow(&mut self, line: &str, part: &Part, may_be_exception: bool) {
+    pub(super) fn follow(&mut self, line: &str, kind: &LineKind, may_be_exception: bool) {
         let message = |uncaught| Stage::Message { uncaught, lines_left: MESSAGE_LINES };
-        let is_frame = matches!(part, Part::Frame);
-        self.stage = match (self.stage, part) {
-            (Stage::Frames, Part::Exception(origin)) => {
+        let is_frame = matches!(kind, LineKind::Frame);
+        self.stage = match (self.stage, kind) {
+            (Stage::Frames, LineKind::Exception(origin)) => {
                 message(!self.announced && (self.shortened || origin.fate >= Fate::LikelyFatal))
             }
-            (Stage::Carried { uncaught }, Part::Exception(_)) => message(uncaught),
+            (Stage::Carried { uncaught }, LineKind::Exception(_)) => message(uncaught),
             _ if may_be_exception && ANY_THREAD.is_in(line) => match (MAIN_THREAD.is_in(line), is_frame) {
                 (true, true) => Stage::Panic,
                 (true, false) => message(true),
@@ -102,7 +102,7 @@ impl Ending {
             (Stage::Panic, _) => message(true),
             (Stage::Message { uncaught, lines_left }, _) if !is_frame && !STACK_FRAME.is_in(line) => {
                 // Ranks that fail together interleave their lines, so an exception's own line is no sign of life.
-                let is_alive = matches!(part, Part::Other)
+                let is_alive = matches!(kind, LineKind::Other)
                     && [&PROGRESS, &RECOVERY, &ACTIVITY].iter().any(|sign| sign.is_in(line));
                 match lines_left.checked_sub(1) {
                     Some(lines_left) if !is_alive => Stage::Message { uncaught, lines_left },

@@ -5,7 +5,7 @@ use super::ending::Ending;
 use super::matcher::Candidates;
 use super::rules::Meaning;
 use super::text::{excerpt, without_colours};
-use super::traceback::{Fate, Link, Origin, Part, Tracebacks};
+use super::traceback::{Fate, LineKind, Link, Origin, Tracebacks};
 use super::{Cause, Verdict};
 
 /// How many lines after its first an exception's message may still name its cause.
@@ -87,22 +87,22 @@ impl Reader {
         let previous = self.tracebacks.previous();
         let guesses_follow = previous.ends_with(':') && GUESSES_FOLLOW.is_in(previous);
         self.in_guesses = (self.in_guesses || guesses_follow) && LIST_ITEM.is_in(line);
-        let part = self.tracebacks.follow(line, candidates.may_be_exception());
-        match part {
-            Part::Heading(origin) => self.ending.start_traceback(line, self.tracebacks.previous(), origin),
-            _ => self.ending.follow(line, &part, candidates.may_be_exception()),
+        let kind = self.tracebacks.follow(line, candidates.may_be_exception());
+        match kind {
+            LineKind::Heading(origin) => self.ending.start_traceback(line, self.tracebacks.previous(), origin),
+            _ => self.ending.follow(line, &kind, candidates.may_be_exception()),
         }
         if self.definite.is_none() {
-            self.weigh(line, part, candidates);
+            self.weigh(line, kind, candidates);
         }
     }
 
-    fn weigh(&mut self, line: &str, part: Part, candidates: Candidates) {
-        let exception = match part {
-            Part::Heading(origin) => return self.start_traceback(origin.link),
-            Part::Frame => return,
-            Part::Exception(origin) => Some(origin),
-            Part::Other => None,
+    fn weigh(&mut self, line: &str, kind: LineKind, candidates: Candidates) {
+        let exception = match kind {
+            LineKind::Heading(origin) => return self.start_traceback(origin.link),
+            LineKind::Frame => return,
+            LineKind::Exception(origin) => Some(origin),
+            LineKind::Other => None,
         };
         let found = if self.in_guesses { None } else { candidates.meaning(line) };
         if self.survivable.is_some() && found.is_none() && outlives_shortage(line) {

@@ -45,8 +45,8 @@ pub(super) enum Fate {
     Fatal,
 }
 
-/// The part that a line plays.
-pub(super) enum Part {
+/// What a line of output is, within a traceback or outside one.
+pub(super) enum LineKind {
     Heading(Origin),
     /// A frame or the source it quotes.
     Frame,
@@ -71,19 +71,19 @@ impl Tracebacks {
         &self.previous
     }
 
-    pub(super) fn follow(&mut self, line: &str, may_be_exception: bool) -> Part {
+    pub(super) fn follow(&mut self, line: &str, may_be_exception: bool) -> LineKind {
         if may_be_exception && line.ends_with("Traceback (most recent call last):") {
             let origin = self.origin(line);
             (self.open, self.seen_frame, self.frame_column) = (Some(origin), false, None);
-            return Part::Heading(origin);
+            return LineKind::Heading(origin);
         }
         if self.is_frame(line) {
-            return Part::Frame;
+            return LineKind::Frame;
         }
         let is_panic_message = std::mem::take(&mut self.after_panic);
         if may_be_exception && line.ends_with(':') && line.contains(" panicked at ") {
             self.after_panic = true;
-            return Part::Frame;
+            return LineKind::Frame;
         }
         let ends_frames = self.frame_column.take().is_some() && self.open.is_some();
         self.previous.clear();
@@ -91,9 +91,9 @@ impl Tracebacks {
         let is_named = may_be_exception && (EXCEPTION.is_in(line) || line.contains(" panicked at "));
         // Other processes write between the frames, so a line without a known name must at least look like one.
         if is_named || is_panic_message || (ends_frames && !context::PROGRESS.is_in(line)) {
-            Part::Exception(self.open.take().unwrap_or_default())
+            LineKind::Exception(self.open.take().unwrap_or_default())
         } else {
-            Part::Other
+            LineKind::Other
         }
     }
 

@@ -23,7 +23,6 @@ pub(crate) struct CheckedEstimate<'a> {
     #[serde(flatten)]
     pub estimate: &'a Estimate,
     /// What `--check` measured, as `find` reports it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(test, schemars(with = "Option<serde_json::Map<String, serde_json::Value>>"))]
     pub check: Option<&'a Report>,
 }

@@ -164,18 +164,6 @@ fn a_string_is_quoted_for_each_syntax() {
 }
 
 #[test]
-fn a_file_in_an_unknown_code_page_gets_only_ascii() {
-    let cases: [(_, &[u8], &[u8]); 3] = [
-        ("a.yaml", b"v: 1 # \xf6", b"v: \"\\u00E9\\U0001F642\" # \xf6"),
-        ("a.toml", b"v = 1 # \xf6", b"v = \"\\u00E9\\U0001F642\" # \xf6"),
-        ("a.json", b"{\"v\": 1} // \xf6", b"{\"v\": \"\\u00E9\\uD83D\\uDE42\"} // \xf6"),
-    ];
-    for (name, old, new) in cases {
-        assert_eq!(Document::parse(name, old).unwrap().with_text(&Key::new("v"), "é🙂").unwrap().to_bytes(), new);
-    }
-}
-
-#[test]
 fn a_string_is_refused_where_more_than_one_value_would_change() {
     for text in
         ["v: |\n  runs\nz: 1\n", "v: >-\nz: 1\n", "v: !!str runs\n", "v: [1]\n", "v: {a: 1}\n", "v: &a runs\nz: *a\n"]
@@ -187,12 +175,10 @@ fn a_string_is_refused_where_more_than_one_value_would_change() {
 
 #[test]
 fn the_encoding_and_its_mark_stay() {
-    let encodings: [fn(&str) -> Vec<u8>; 5] = [
+    let encodings: [fn(&str) -> Vec<u8>; 3] = [
         |text| format!("\u{feff}{text}").into_bytes(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        |text| text.chars().map(|latin1| latin1 as u8).collect(),
     ];
     for (encode, (name, text)) in encodings.iter().flat_map(|encode| {
         [("a.yaml", "batch: 'auto' # größe\r\n"), ("a.toml", "batch = 'auto' # größe\n")].map(|case| (encode, case))

@@ -62,7 +62,9 @@ fn broken_files_say_where() {
     check("a.yaml", "# nothing yet\n", "is empty");
     check("a.yaml", "- 1\n", "holds no table");
     check("a.yaml", "a: 1\n---\nb: 2\n", "several YAML documents");
-    check("a.yaml", "\0\0\0", "is not text");
+    check("a.yaml", "\0\0\0", "is not UTF-8 text");
+    let latin1 = batchfit_config::Document::parse("a.yaml", b"batch: 1 # gr\xf6\xdfe");
+    assert!(latin1.unwrap_err().to_string().contains("is not UTF-8 text"));
 }
 
 #[test]

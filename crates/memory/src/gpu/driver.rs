@@ -8,7 +8,6 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::MemoryInfo;
 use nvml_wrapper::{Device, Nvml};
 
-use super::usage::Snapshot;
 use super::visible::Card;
 
 /// An NVIDIA driver is installed, but does not answer.
@@ -64,6 +63,13 @@ pub(super) fn memory(uuid: &str) -> Result<Option<MemoryInfo>, GpuError> {
         Err(NvmlError::NotSupported) => Ok(None),
         memory => memory.map(Some).map_err(failed),
     }
+}
+
+/// A GPU at one moment.
+#[derive(Debug)]
+pub(super) struct Snapshot {
+    pub used_bytes: u64,
+    pub processes: BTreeMap<u32, Option<u64>>,
 }
 
 /// One GPU, ready to be read again and again.

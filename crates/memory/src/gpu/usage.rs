@@ -1,9 +1,9 @@
 //! Tells what some processes hold of a GPU from what others do.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::Gpu;
-use super::driver::Handle;
+use super::driver::{Handle, Snapshot};
 use crate::ProcessMemory;
 
 /// A GPU's total wanders by this much on its own, and any CUDA context is larger.
@@ -36,13 +36,6 @@ impl GpuUsage {
     pub fn is_held(&mut self) -> bool {
         self.handle.snapshot().is_some_and(|now| self.ledger.is_held(&now))
     }
-}
-
-/// A GPU at one moment.
-#[derive(Debug)]
-pub(super) struct Snapshot {
-    pub used_bytes: u64,
-    pub processes: BTreeMap<u32, Option<u64>>,
 }
 
 #[derive(Debug)]

@@ -1,26 +1,26 @@
 //! Narrows an architecture to what the backends can build.
 
 use super::{Activation, Blueprint, Head, Norm, Positions};
+use crate::ModelError;
 use crate::architecture::{self, Body, Gate, Layout, NormKind, Output, Projection, Source, Stack};
 use crate::error::excerpt;
 use crate::family;
 use crate::fields::Fields;
-use crate::{ModelConfig, ModelError};
 
 /// The families whose blocks are all alike, and have nothing that a blueprint cannot express.
 const TRAINABLE: [&str; 9] =
     ["gpt2", "bert", "roberta", "xlm-roberta", "camembert", "distilbert", "llama", "mistral", "qwen2"];
 
-pub(super) fn blueprint(config: &ModelConfig) -> Result<Blueprint, ModelError> {
-    let fields = config.fields();
+pub(crate) fn blueprint(fields: Fields) -> Result<Blueprint, ModelError> {
+    let model_type = fields.text("model_type")?;
     let untrainable = || {
         fields.unsupported(format!(
             "a `{}` model cannot be built from its config; the trainable families are {}",
-            excerpt(config.family()),
+            excerpt(model_type),
             TRAINABLE.join(", ")
         ))
     };
-    if !TRAINABLE.contains(&config.family()) {
+    if !TRAINABLE.contains(&model_type) {
         return Err(untrainable());
     }
     let model = family::describe(fields)?;

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
+use super::inputs::usable_positions;
 use super::{Described, Family, Reader, overlay, parts, task};
 use crate::ModelError;
 use crate::architecture::{Attention, Block, Layout, Mlp, Output, Positions, Source, Stack};
 use crate::error::excerpt;
 use crate::fields::{LAYERS, POSITIONS, VOCABULARY, WIDTH, or_zero};
-use crate::signature::usable_positions;
 
 pub(super) const BERT: Family = Family::new("bert", defaults, describe_bert);
 

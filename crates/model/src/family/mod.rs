@@ -7,6 +7,7 @@ mod falcon;
 mod gemma;
 mod gpt2;
 mod gpt_neox;
+pub(crate) mod inputs;
 mod llama;
 mod mixtral;
 mod opt;
@@ -44,7 +45,7 @@ pub(crate) struct Family {
     /// Pairs of a nested config and the `model_type` that it need not state.
     pub(crate) parts: Pairs,
     /// Whether positions are numbered from `pad_token_id + 1`, as in RoBERTa.
-    pub(crate) positions_follow_padding: bool,
+    positions_follow_padding: bool,
     describe: fn(Reader) -> Described,
 }
 
@@ -81,7 +82,8 @@ const FAMILIES: &[Family] = &[
     bart::M2M_100,
     bart::WHISPER,
     vit::VIT,
-    vit::SIGLIP_VISION,
+    // Only its size is known exactly.
+    Family::new("siglip_vision_model", vit::siglip_defaults, unknown::describe),
     resnet::RESNET,
     Family { positions_follow_padding: true, ..Family::new("mpnet", || json!({"pad_token_id": 1}), unknown::describe) },
 ];

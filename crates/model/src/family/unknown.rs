@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::Value;
 
+use super::inputs::{AUDIO_FIELDS, VOCABULARY_FIELDS, position_limit};
 use super::{Described, Family, Reader, activation_named, deepseek, parts, task, vit};
 use crate::ModelError;
 use crate::architecture::{
@@ -11,7 +12,6 @@ use crate::architecture::{
 };
 use crate::error::excerpt;
 use crate::fields::{HEAD_DIM, HEADS, LAYERS, POSITIONS, VOCABULARY, WIDTH, or_zero};
-use crate::signature::{AUDIO_FIELDS, VOCABULARY_FIELDS, position_limit};
 
 type Names = &'static [&'static str];
 

@@ -2,15 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Described, Family, Reader, overlay, parts, task, unknown};
+use super::{Described, Family, Reader, overlay, parts, task};
 use crate::ModelError;
 use crate::architecture::{Attention, Body, Mlp, Positions, Source, Stack};
 use crate::fields::{CHANNELS, LAYERS, PIXELS, WIDTH};
 
 pub(super) const VIT: Family = Family::new("vit", defaults, describe);
-
-/// Only its size is known exactly.
-pub(super) const SIGLIP_VISION: Family = Family::new("siglip_vision_model", siglip_defaults, unknown::describe);
 
 fn defaults() -> Value {
     json!({
@@ -20,7 +17,7 @@ fn defaults() -> Value {
     })
 }
 
-fn siglip_defaults() -> Value {
+pub(super) fn siglip_defaults() -> Value {
     overlay(defaults(), json!({"hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6, "vision_use_head": true}))
 }
 

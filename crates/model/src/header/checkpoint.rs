@@ -2,50 +2,18 @@
 
 use std::{panic, thread};
 
-use super::gguf::Metadata;
-use super::tensor::{MAX_ELEMENTS, MAX_TENSORS, Tensor, too_many_tensors};
-use super::{Input, Problem, Store, gguf, safetensors};
+use super::contents::{Header, Metadata};
+use super::format::is_index;
+use super::tensor::{MAX_ELEMENTS, MAX_FILES, MAX_TENSORS, Tensor, too_many_tensors};
+use super::{Format, Problem, Store, safetensors};
 use crate::ModelError;
 use crate::error::excerpt;
 
-pub(super) const MAX_FILES: usize = 1024;
 const MAX_TOTAL_HEADER_BYTES: u64 = 128 << 20;
 const PARALLEL_REQUESTS: usize = 4;
 const SHOWN_CHOICES: usize = 8;
 const SINGLE_FILE: &str = "model.safetensors";
 const INDEX_FILE: &str = "model.safetensors.index.json";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Format {
-    Safetensors,
-    Gguf,
-}
-
-impl Format {
-    pub(crate) fn from_name(file: &str) -> Option<Self> {
-        let file = file.to_ascii_lowercase();
-        if file.ends_with(".safetensors") || is_index(&file) {
-            return Some(Self::Safetensors);
-        }
-        file.ends_with(".gguf").then_some(Self::Gguf)
-    }
-
-    pub(super) fn read(self, input: &mut Input) -> Result<Header, Problem> {
-        match self {
-            Self::Safetensors => safetensors::read(input),
-            Self::Gguf => gguf::read(input),
-        }
-    }
-}
-
-/// The header of one file.
-pub(super) struct Header {
-    pub(super) metadata: Metadata,
-    pub(super) tensors: Vec<Tensor>,
-    pub(super) length: u64,
-    /// Whether the file is long enough for the tensors that it lists.
-    pub(super) is_whole: bool,
-}
 
 /// The headers of all of a model's files.
 pub(crate) struct Checkpoint {
@@ -144,11 +112,6 @@ fn each_at_once<T: Send>(files: &[String], read: impl Fn(&String) -> T + Sync) -
         let threads: Vec<_> = files.iter().map(|file| scope.spawn(|| read(file))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
     })
-}
-
-fn is_index(file: &str) -> bool {
-    let file = file.to_ascii_lowercase();
-    file.contains(".safetensors.index.") && file.ends_with(".json")
 }
 
 /// The files that make one model with `file`.

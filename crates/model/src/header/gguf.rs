@@ -1,8 +1,6 @@
 //! The header of a GGUF file: metadata, then a list of tensors.
 
-use std::collections::BTreeMap;
-
-use super::checkpoint::Header;
+use super::contents::{Header, Metadata, Value};
 use super::tensor::{MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS, Tensor, name_too_long, too_many_tensors};
 use super::{Input, Problem, ggml};
 use crate::error::excerpt;
@@ -16,44 +14,6 @@ const DEFAULT_ALIGNMENT: u64 = 32;
 
 const STRING: u32 = 8;
 const ARRAY: u32 = 9;
-
-enum Value {
-    Whole(u64),
-    Real(f64),
-    Text(String),
-    List {
-        length: u64,
-        largest: Option<u64>,
-    },
-    /// A long text, such as a chat template, or a negative number.
-    Unused,
-}
-
-#[derive(Default)]
-pub(super) struct Metadata(BTreeMap<String, Value>);
-
-impl Metadata {
-    /// A whole number; of a list with one for each layer, the largest.
-    pub(super) fn whole(&self, key: &str) -> Option<u64> {
-        match *self.0.get(key)? {
-            Value::Whole(number) => Some(number),
-            Value::List { largest, .. } => largest,
-            _ => None,
-        }
-    }
-
-    pub(super) fn real(&self, key: &str) -> Option<f64> {
-        if let Value::Real(number) = *self.0.get(key)? { Some(number) } else { None }
-    }
-
-    pub(super) fn text(&self, key: &str) -> Option<&str> {
-        if let Value::Text(text) = self.0.get(key)? { Some(text) } else { None }
-    }
-
-    pub(super) fn length(&self, key: &str) -> Option<u64> {
-        if let Value::List { length, .. } = *self.0.get(key)? { Some(length) } else { None }
-    }
-}
 
 pub(super) fn read(input: &mut Input) -> Result<Header, Problem> {
     check_version(input.opening()?)?;

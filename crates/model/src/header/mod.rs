@@ -1,7 +1,9 @@
 //! Reads the headers of safetensors and GGUF files, and describes a model from them.
 
 mod checkpoint;
+mod contents;
 mod describe;
+mod format;
 pub(crate) mod fuzzing;
 mod ggml;
 mod gguf;
@@ -14,6 +16,7 @@ mod tensor;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::checkpoint::{Checkpoint, Format};
+pub(crate) use self::checkpoint::Checkpoint;
+pub(crate) use self::format::Format;
 pub(crate) use self::input::{Input, Problem};
 pub(crate) use self::store::Store;

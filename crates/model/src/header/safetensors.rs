@@ -8,8 +8,10 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::checkpoint::{Header, MAX_FILES};
-use super::tensor::{Encoding, MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS, Tensor, name_too_long, too_many_tensors};
+use super::contents::Header;
+use super::tensor::{
+    Encoding, MAX_FILES, MAX_NAME_BYTES, MAX_RANK, MAX_TENSORS, Tensor, name_too_long, too_many_tensors,
+};
 use super::{Input, Problem};
 use crate::error::excerpt;
 use crate::json::check_depth;
@@ -75,10 +77,10 @@ pub(super) fn read_index(input: &mut Input) -> Result<Vec<String>, Problem> {
     }
 
     let bytes = input.whole()?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    check_depth(text)?;
+    let text = batchfit_files::decode(&bytes).ok_or("is not UTF-8 text")?;
+    check_depth(text.as_bytes())?;
     let Index { weight_map: Shards(shards) } =
-        serde_json::from_slice(text).map_err(|error| format!("is not an index ({})", excerpt(&error.to_string())))?;
+        serde_json::from_str(&text).map_err(|error| format!("is not an index ({})", excerpt(&error.to_string())))?;
     if shards.is_empty() {
         return Err("names no shards".into());
     }

@@ -3,6 +3,7 @@
 use super::Problem;
 use crate::error::excerpt;
 
+pub(super) const MAX_FILES: usize = 1024;
 pub(super) const MAX_TENSORS: usize = 1_000_000;
 pub(super) const MAX_NAME_BYTES: usize = 1024;
 pub(super) const MAX_RANK: usize = 8;

@@ -5,7 +5,7 @@ mod fetch;
 mod id;
 mod range;
 mod redirect;
-pub(crate) mod settings;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -22,8 +22,8 @@ use self::fetch::Fetch;
 pub(crate) use self::id::HubId;
 use self::range::Ranges;
 use crate::HubObserver;
+use crate::config::CONFIG_FILE;
 use crate::error::excerpt;
-use crate::source::CONFIG_FILE;
 use crate::{ModelError, json};
 
 /// The name under which the list of a model's files is cached. No file that is fetched starts with a dot.

@@ -4,30 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use batchfit_files::expand_home;
-use etcetera::BaseStrategy;
 
 use super::cache::Cache;
 use super::{Hub, fetch};
+use crate::cache_folder::{own_cache, platform_cache};
 use crate::json;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_TIMEOUT_SECONDS: f64 = 3600.0;
-const CACHE_VARIABLE: &str = "BATCHFIT_CACHE_DIR";
-
-/// The folder of all that batchfit caches.
-#[doc(hidden)]
-pub fn cache_folder() -> Option<PathBuf> {
-    own_cache(std::env::var(CACHE_VARIABLE).ok().and_then(|value| non_blank(&value)), platform_cache())
-}
-
-fn own_cache(chosen: Option<String>, platform_cache: Option<PathBuf>) -> Option<PathBuf> {
-    chosen.map(|folder| expand_home(&folder)).or_else(|| Some(platform_cache?.join("batchfit")))
-}
-
-fn platform_cache() -> Option<PathBuf> {
-    etcetera::base_strategy::choose_native_strategy().ok().map(|folders| folders.cache_dir())
-}
 
 impl Hub {
     pub(crate) fn from_env() -> Self {
@@ -63,9 +48,9 @@ impl Hub {
         let in_hf_home = |name: &str| hf_home.as_ref().map(|folder| folder.join(name));
         let saved_token = || {
             let file = path("HF_TOKEN_PATH").or_else(|| in_hf_home("token"))?;
-            non_blank(&String::from_utf8_lossy(&json::read_file(&file).ok()?))
+            non_blank(&batchfit_files::decode(&json::read_file(&file).ok()?)?)
         };
-        let own_cache = own_cache(variable(CACHE_VARIABLE), platform_cache);
+        let own_cache = own_cache(&lookup, platform_cache);
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| DEFAULT_ENDPOINT.into());
         Self {
             endpoint: endpoint.trim_end_matches('/').to_owned(),
@@ -93,6 +78,6 @@ impl Hub {
 }
 
 fn non_blank(text: &str) -> Option<String> {
-    let text = text.trim_start_matches('\u{feff}').trim();
+    let text = text.trim();
     (!text.is_empty()).then(|| text.to_owned())
 }

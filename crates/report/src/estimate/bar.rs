@@ -9,36 +9,37 @@ use crate::chart::percentage;
 use crate::parts::size;
 use crate::units::{bytes, percent};
 
-struct Part {
+/// One kind of memory, as a stretch of the bar and a row of the list below it.
+struct Segment {
     /// Its key in the JSON, and the class of its colour.
     key: &'static str,
     name: &'static str,
-    /// A path in a tile of 8 × 8, which tells it from the others without its colour.
+    /// An SVG path in a tile of 8 × 8, so that segments can be told apart without their colours.
     texture: &'static str,
     bytes: u64,
 }
 
 pub(super) fn section(estimate: &Estimate) -> Markup {
-    let (parts, total) = (parts(estimate), total_bytes(estimate));
+    let (segments, total) = (segments(estimate), total_bytes(estimate));
     let full = total.max(estimate.capacity_bytes.unwrap_or(0)).max(1) as f64;
     let place = |bytes: f64| bytes / full * 100.0;
-    let starts = parts.iter().scan(0.0, |end, part| Some(std::mem::replace(end, *end + part.bytes as f64)));
+    let starts = segments.iter().scan(0.0, |end, segment| Some(std::mem::replace(end, *end + segment.bytes as f64)));
     html! {
         section {
             h2 { "Memory at the peak" }
             svg .bar role="img" aria-label={ (bytes(total)) " in all, itemised in the list that follows" } {
-                defs { @for part in &parts {
-                    pattern id={ "fill-" (part.key) } width="8" height="8" patternUnits="userSpaceOnUse" {
-                        rect class=(part.key) width="8" height="8" {}
-                        path .texture d=(part.texture) {}
+                defs { @for segment in &segments {
+                    pattern id={ "fill-" (segment.key) } width="8" height="8" patternUnits="userSpaceOnUse" {
+                        rect class=(segment.key) width="8" height="8" {}
+                        path .texture d=(segment.texture) {}
                     }
                 } }
                 @if let Some(capacity) = estimate.capacity_bytes {
                     rect .track y="24" height="40" width=(percentage(place(capacity as f64))) {}
                 }
-                @for (part, start) in parts.iter().zip(starts) {
-                    rect .part x=(percentage(place(start))) y="24" height="40" fill=(part.fill())
-                        width=(percentage(place(part.bytes as f64))) { title { (part.name) ": " (bytes(part.bytes)) } }
+                @for (segment, start) in segments.iter().zip(starts) {
+                    rect .part x=(percentage(place(start))) y="24" height="40" fill=(segment.fill())
+                        width=(percentage(place(segment.bytes as f64))) { title { (segment.name) ": " (bytes(segment.bytes)) } }
                 }
                 @if let Some((capacity, headroom)) = estimate.capacity_bytes.zip(estimate.headroom) {
                     @let limit = capacity as f64 * (1.0 - headroom);
@@ -46,13 +47,13 @@ pub(super) fn section(estimate: &Estimate) -> Markup {
                     (flag("frame strong", place(capacity as f64), (2, 64), 14, &format!("device {}", bytes(capacity))))
                 }
             }
-            ul .parts { @for part in &parts {
+            ul .parts { @for segment in &segments {
                 li {
-                    svg .key aria-hidden="true" { rect width="100%" height="100%" rx="3" fill=(part.fill()) {} }
-                    span { (part.name) }
-                    (size(&format!("breakdown.{}", part.key), part.bytes))
+                    svg .key aria-hidden="true" { rect width="100%" height="100%" rx="3" fill=(segment.fill()) {} }
+                    span { (segment.name) }
+                    (size(&format!("breakdown.{}", segment.key), segment.bytes))
                     span .muted {
-                        @if part.bytes < total / 100 { "<1%" } @else { (percent(part.bytes as f64 / total as f64)) }
+                        @if segment.bytes < total / 100 { "<1%" } @else { (percent(segment.bytes as f64 / total as f64)) }
                     }
                 }
             } }
@@ -70,7 +71,7 @@ fn flag(class: &str, place: f64, (top, bottom): (u32, u32), baseline: u32, label
     }
 }
 
-fn parts(estimate: &Estimate) -> Vec<Part> {
+fn segments(estimate: &Estimate) -> Vec<Segment> {
     let held = estimate.breakdown;
     let all = [
         ("weights", "Weights", "", held.weights),
@@ -81,12 +82,12 @@ fn parts(estimate: &Estimate) -> Vec<Part> {
         ("kv_cache", "KV cache", "M0,4 8,4", held.kv_cache),
         ("overhead", "Overhead", "M0,0 8,8 M0,8 8,0", held.overhead),
     ];
-    let parts = all.map(|(key, name, texture, bytes)| Part { key, name, texture, bytes });
+    let segments = all.map(|(key, name, texture, bytes)| Segment { key, name, texture, bytes });
     // A few stray bytes, such as the loss's own gradient, are not worth a row.
-    parts.into_iter().filter(|part| part.bytes > total_bytes(estimate) / 100_000).collect()
+    segments.into_iter().filter(|segment| segment.bytes > total_bytes(estimate) / 100_000).collect()
 }
 
-impl Part {
+impl Segment {
     fn fill(&self) -> String {
         format!("url(#fill-{})", self.key)
     }

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::fit::Line;
 use super::{axis_name, outcome};
 use crate::chart::{Axis, Chart, Mark, Stroke};
-use crate::units::bytes;
+use crate::units::{bytes, known_capacity};
 
 /// A failure this many times the largest pass would crowd every pass into a corner of a linear axis.
 const FAR_FAILURE: u64 = 5;
@@ -53,20 +53,23 @@ fn peak(trial: &TrialRecord, pool: &Pool) -> Option<f64> {
 }
 
 fn peaks(report: &Report, trials: &[&TrialRecord], pool: &Pool, sizes: Axis, widest: u64) -> Markup {
-    let capacity = pool.capacity_bytes as f64;
+    let capacity = known_capacity(pool).map(|bytes| bytes as f64);
     let mut passes: Vec<_> = trials.iter().filter_map(|trial| Some((trial.size as f64, peak(trial, pool)?))).collect();
     passes.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let highest = passes.iter().map(|pass| pass.1).fold(capacity, f64::max);
+    let highest = passes.iter().map(|pass| pass.1).fold(capacity.unwrap_or(1.0), f64::max);
     let mut chart = Chart::new(sizes, Axis::bytes(&format!("Peak in {}", pool.name), highest));
-    chart.level(&format!("Capacity: {}", bytes(pool.capacity_bytes)), capacity);
-    let stays_low = passes.iter().all(|pass| pass.1 < capacity * LOW_SHARE);
+    if let Some(capacity) = capacity {
+        chart.level(&format!("Capacity: {}", bytes(pool.capacity_bytes)), capacity);
+    }
+    let stays_low = capacity.is_some_and(|capacity| passes.iter().all(|pass| pass.1 < capacity * LOW_SHARE));
     let fit = Line::through(&passes);
     if let Some(line) = fit {
         let growth = line.size_at(highest).min(widest as f64).max(line.from) / line.from;
         let sizes = (0..=LINE_SEGMENTS).map(|step| line.from * growth.powf(f64::from(step) / f64::from(LINE_SEGMENTS)));
         chart.line(Stroke::Dashed, "Fit", &sizes.map(|size| (size, line.at(size))).collect::<Vec<_>>());
     }
-    mark_trials(&mut chart, report, trials, |trial| if trial.fits() { peak(trial, pool) } else { Some(capacity) });
+    let (failed_at, place) = capacity.map_or((highest, "highest peak"), |capacity| (capacity, "capacity"));
+    mark_trials(&mut chart, report, trials, |trial| if trial.fits() { peak(trial, pool) } else { Some(failed_at) });
     html! {
         (chart.draw("The peak of each trial against its size; the table of trials has the figures"))
         p .muted {
@@ -76,7 +79,7 @@ fn peaks(report: &Report, trials: &[&TrialRecord], pool: &Pool, sizes: Axis, wid
             @if stays_low && report.limited_by == Some(LimitedBy::Memory) {
                 "These readings stay far below the capacity, so some other memory may have run out. "
             }
-            @if trials.iter().any(|trial| !trial.fits()) { "A failed trial has no peak, and stands at the capacity." }
+            @if trials.iter().any(|trial| !trial.fits()) { "A failed trial has no peak, and stands at the " (place) "." }
         }
     }
 }

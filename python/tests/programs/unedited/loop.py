@@ -19,7 +19,9 @@ model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 16, stride=16), torch.nn.Flatt
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
 os.makedirs("out", exist_ok=True)
 with open("out/log.txt", "w") as log:
-    for _, (images, labels) in zip(range(steps), torch.utils.data.DataLoader(Images(), batch, num_workers=2)):
+    for _, (images, labels) in zip(
+        range(steps), torch.utils.data.DataLoader(Images(), batch, num_workers=2), strict=False
+    ):
         loss = torch.nn.functional.cross_entropy(model(images), labels)
         loss.backward()
         optimizer.step()

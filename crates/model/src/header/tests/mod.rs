@@ -1,6 +1,7 @@
 //! Small models in both formats, written byte by byte.
 
 mod gguf;
+#[cfg(feature = "hub")]
 mod hub;
 mod safetensors;
 

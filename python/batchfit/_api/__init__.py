@@ -1,0 +1,1 @@
+"""The functions that measure, predict and resolve."""

@@ -1,0 +1,1 @@
+"""Batches that vary with the length, and what runs them."""

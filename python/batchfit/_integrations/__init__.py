@@ -1,0 +1,1 @@
+"""What sets other libraries' batch sizes: transformers' Trainer and Lightning."""
