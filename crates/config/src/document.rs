@@ -50,6 +50,14 @@ impl Document {
         })
     }
 
+    /// Every value that is neither a table, a list, a number nor a truth value.
+    pub fn texts(&self) -> Vec<String> {
+        let mut texts = Vec::new();
+        self.tree.root.walk(&mut Vec::new(), &mut |_, node| texts.extend(node.scalar().map(str::to_owned)));
+        texts.retain(|text| text.parse::<f64>().is_err() && text.to_lowercase().parse::<bool>().is_err());
+        texts
+    }
+
     /// Refuses a key that is not there, and names those that may have been meant.
     pub fn require(&self, key: &Key) -> Result<(), ConfigError> {
         if !key.0.is_empty() && self.tree.root.path_to(key).is_some() {

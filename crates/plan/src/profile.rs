@@ -139,7 +139,8 @@ impl Profile {
     pub fn from_json(text: &str) -> Result<Self, PlanError> {
         let refuse = |problem: String| PlanError::Profile(format!("this is not a profile: {problem}; {MAKE_ONE}"));
         let value: serde_json::Value =
-            serde_json::from_str(text).map_err(|error| refuse(error.to_string()))?;
+            serde_json::from_str(&batchfit_files::decode(text.as_bytes()).unwrap_or_default())
+                .map_err(|error| refuse(error.to_string()))?;
         if let Some(schema) = value["schema"].as_u64().filter(|&schema| schema != SCHEMA) {
             return Err(PlanError::Profile(format!(
                 "the profile has schema {schema}, and this version reads {SCHEMA}. Upgrade batchfit, or {MAKE_ONE}"

@@ -51,7 +51,7 @@ fn is_flag(arg: &str) -> bool {
 
 /// One argument may hold many settings, as a shell's line or a list does.
 fn size_in(arg: &str) -> String {
-    let pieces = arg.split(|letter: char| letter.is_whitespace() || ",;&?@".contains(letter));
+    let pieces = arg.split(|letter: char| letter.is_whitespace() || ",;:&?@".contains(letter));
     let mut shown: Vec<_> = pieces.map(|piece| if carries_size(piece) { piece } else { LEFT_OUT }).collect();
     shown.dedup_by(|piece, before| *piece == LEFT_OUT && *before == LEFT_OUT);
     shown.join(" ")

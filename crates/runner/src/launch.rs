@@ -1,7 +1,7 @@
 //! A program to start, with its arguments and environment.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
@@ -42,20 +42,20 @@ impl Launch {
         self.rewrite(|arg| arg.replace(placeholder, value));
     }
 
-    /// Points the arguments that name `folder`, or something in it, at `stand_in`.
-    pub(crate) fn replace_folder(&mut self, folder: &Path, stand_in: &Path) {
-        let (folder, stand_in) = (folder.to_string_lossy(), stand_in.to_string_lossy());
+    /// Replaces each absolute path in the program and its arguments for which `stand_in` has another.
+    pub(crate) fn rename_paths(&mut self, stand_in: impl Fn(&Path) -> Option<PathBuf>) {
+        let renamed =
+            |text: &str| Some(stand_in(Some(Path::new(text)).filter(|path| path.is_absolute())?)?.to_str()?.to_owned());
         let ends_name = |letter: char| letter.is_whitespace() || "=,;'\"".contains(letter);
-        self.rewrite(|arg| {
-            let mut changed = arg.to_owned();
-            for (at, _) in arg.rmatch_indices(&*folder) {
-                let (before, after) = (arg[..at].chars().next_back(), arg[at + folder.len()..].chars().next());
-                if before.is_none_or(ends_name) && after.is_none_or(|letter| letter == '/' || ends_name(letter)) {
-                    changed.replace_range(at..at + folder.len(), &stand_in);
-                }
-            }
-            changed
-        });
+        let piece = |piece: &str| {
+            let name = piece.trim_end_matches(ends_name);
+            renamed(name).map_or_else(|| piece.to_owned(), |new| new + &piece[name.len()..])
+        };
+        // A path may hold spaces, so a whole argument is tried before its pieces.
+        self.rewrite(|arg| renamed(arg).unwrap_or_else(|| arg.split_inclusive(ends_name).map(piece).collect()));
+        if let Some(program) = self.program.to_str().and_then(renamed) {
+            self.program = program.into();
+        }
     }
 
     fn rewrite(&mut self, change: impl Fn(&str) -> String) {

@@ -48,6 +48,12 @@ impl Secrets {
         Self { all: [unseen.clone(), others].concat(), unseen }
     }
 
+    /// Adds the `values` of a config that the program reads, and may print.
+    pub(crate) fn with_values(mut self, values: impl Iterator<Item = String>) -> Self {
+        self.all.extend(values.filter(|value| value.len() >= SHORTEST_PART).flat_map(|value| parts_of(&value)));
+        self
+    }
+
     /// A trial's failure goes into the report.
     pub(crate) fn hide_in(&self, result: Result<Outcome, BackendError>) -> Result<Outcome, BackendError> {
         let hidden = result.map(|outcome| outcome.with_message(|message| hide(message, &self.all)));
@@ -80,6 +86,8 @@ fn parts_of(arg: &str) -> Vec<String> {
     let mut parts: Vec<&str> = Vec::new();
     for word in words.filter(|word| batchfit_backend::verdict::read(word).is_none()) {
         parts.extend([Some(word), word.split_once('=').map(|pair| pair.1), password_in(word)].into_iter().flatten());
+        // In `-phush`, the value follows the flag's one letter.
+        parts.extend(word.get(2..).filter(|rest| word.starts_with('-') && !word.starts_with("--") && !rest.is_empty()));
         let pieces = word.split(|letter: char| letter.is_whitespace() || "=,;&?'\"[]()".contains(letter));
         parts.extend(pieces.filter(|piece| piece.len() >= SHORTEST_PART));
     }

@@ -40,7 +40,7 @@ impl<'a> Evidence<'a> {
         }
         let stepped = self.passes.iter().all(|(_, pass)| !pass.no_step_seen);
         if self.is_bounded {
-            return !(self.grew() || (stepped && self.constant_batch().is_none()));
+            return !(self.grew() || (stepped && self.batch_follows_size()));
         }
         // At millions of samples, anything that takes them is still growing.
         let is_unread = self.passes.iter().all(|(_, pass)| pass.memory.is_empty());
@@ -113,8 +113,14 @@ impl<'a> Evidence<'a> {
         })
     }
 
+    /// Where the batch that the model saw is known, it has to be the size, or at least change with it.
+    fn batch_follows_size(&self) -> bool {
+        let is_size = |(size, pass): &(u64, &Measurement)| pass.batch_seen.is_none_or(|batch| batch == *size);
+        self.passes.iter().all(is_size) || (self.smaller().next().is_some() && self.constant_batch().is_none())
+    }
+
     /// The batch that the model saw, if that was the same at several sizes.
-    fn constant_batch(&self) -> Option<u64> {
+    pub(crate) fn constant_batch(&self) -> Option<u64> {
         let batch = self.smaller().next()?.1.batch_seen?;
         self.passes.iter().all(|(_, pass)| pass.batch_seen == Some(batch)).then_some(batch)
     }

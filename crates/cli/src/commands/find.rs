@@ -17,7 +17,7 @@ Examples:
   batchfit find                                     a built-in model under a small budget
   batchfit find --model gpt2 --seq-len 128          a preset, a config.json, a folder or a hub id
   batchfit find -- python train.py --bs {batch}     any command; the size is also in $BATCHFIT_SIZE
-  batchfit find --ok-steps 3 --config c.yaml --key train.bs -- python train.py {config}
+  batchfit find --ok-steps 3 --config c.yaml --key train.bs -- python train.py
   batchfit find --worker -- PROGRAM ARGS            a program that speaks the worker protocol";
 
 /// Measure the largest size that fits, in isolated trials
@@ -30,7 +30,7 @@ pub(super) struct Args {
     config: ConfigFlags,
     #[command(flatten)]
     search: SearchFlags,
-    /// Only check, in one trial, that this size still fits; the exit code is 1 if not
+    /// Only check, in one confirmation, that this size still fits; the exit code is 1 if not
     #[arg(long, value_name = "N", value_parser = parse_positive, help_heading = "The answer")]
     require: Option<u64>,
     #[command(flatten)]

@@ -113,8 +113,8 @@ fn cause(trial: &TrialRecord) -> String {
 }
 
 fn peak(trial: &TrialRecord) -> String {
-    let peak = trial.peak_bytes.zip(trial.peak_share);
-    peak.map(|(bytes, share)| format!("; peak {}, {}", units::bytes(bytes), units::percent(share))).unwrap_or_default()
+    let share = trial.peak_share.map(|share| format!(", {}", units::percent(share))).unwrap_or_default();
+    trial.peak_bytes.map(|bytes| format!("; peak {}{share}", units::bytes(bytes))).unwrap_or_default()
 }
 
 fn stopped(report: &Report) -> &'static str {

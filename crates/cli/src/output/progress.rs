@@ -102,7 +102,7 @@ fn setting(description: &Description, shapes: Option<&ShapeSpec>) -> String {
 
 fn search_row(trial: &TrialRecord, bounds: &str) -> String {
     let purpose = if trial.purpose == Purpose::Confirm { "confirm" } else { "try" };
-    let result = result_cells(trial.outcome.name(), trial.peak_bytes.zip(trial.peak_share), trial.seconds);
+    let result = result_cells(trial.outcome.name(), trial.peak_bytes, trial.peak_share, trial.seconds);
     format!("{purpose:<7}{:>8}  {result}  {bounds}", trial.size)
 }
 
@@ -110,11 +110,12 @@ fn profile_row(trial: &ProfileTrial) -> String {
     let purpose = if trial.purpose == Purpose::Confirm { "check" } else { "try" };
     let lengths =
         format!("{}{}", trial.seq_len, trial.target_len.map(|length| format!(" + {length}")).unwrap_or_default());
-    let result = result_cells(&trial.outcome, trial.peak_bytes.zip(trial.peak_share), trial.seconds);
+    let result = result_cells(&trial.outcome, trial.peak_bytes, trial.peak_share, trial.seconds);
     format!("{purpose:<7}{:>8}  {lengths:>13}  {result}", trial.size)
 }
 
-fn result_cells(outcome: &str, peak: Option<(u64, f64)>, seconds: f64) -> String {
-    let peak = peak.map(|(bytes, share)| format!("{} {:>4}", units::bytes(bytes), units::percent(share)));
+fn result_cells(outcome: &str, peak_bytes: Option<u64>, share: Option<f64>, seconds: f64) -> String {
+    let share = share.map(units::percent).unwrap_or_default();
+    let peak = peak_bytes.map(|bytes| format!("{} {share:>4}", units::bytes(bytes)));
     format!("{:<13}  {:>16}  {seconds:>5.1} s", outcome.replace('_', " "), peak.unwrap_or_default())
 }

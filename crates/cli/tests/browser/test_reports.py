@@ -16,7 +16,9 @@ def report(page, batchfit, tmp_path):
     def run(name, *words):
         printed = batchfit(name, "--json", "--report", "r.html", *words)
         page.goto((tmp_path / "r.html").as_uri())
-        assert command(page) == ["batchfit", name, "--json", "--report", "r.html", *words]
+        # A program's own arguments are left out.
+        own = words[: words.index("--") + 2] if "--" in words else words
+        assert command(page)[: 5 + len(own)] == ["batchfit", name, "--json", "--report", "r.html", *own]
         assert page.locator("script, link, img, [src], [href]").count() == 0
         assert_legible(page)
         return printed

@@ -142,7 +142,7 @@ fn only_a_request_with_the_key_reads_a_private_model_even_once_it_is_cached() {
 
 #[cfg(unix)]
 #[test]
-fn a_wait_for_the_hub_is_announced_on_stderr_and_ctrl_c_ends_it() {
+fn a_wait_for_the_hub_is_announced_on_stderr_and_a_signal_ends_it() {
     use std::os::unix::process::ExitStatusExt;
 
     let ((hub, requests), folder) = (mock_hub(), TempDir::new().unwrap());
@@ -152,9 +152,10 @@ fn a_wait_for_the_hub_is_announced_on_stderr_and_ctrl_c_ends_it() {
         // A busy machine may add a line about a slow request.
         let line = lines.find(|line| !line.starts_with("Waiting for")).unwrap();
         assert_eq!(line, "Waiting 100 s for config.json of busy/net: the hub answered with HTTP 429 (retry 1 of 3).");
-        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
+        // Not INT, which a job in the background of a script ignores.
+        Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]).status().unwrap();
         let ran = child.wait_with_output().unwrap();
-        assert!(ran.status.code() == Some(130) || ran.status.signal() == Some(2), "{words}: {}", ran.status);
+        assert!(ran.status.code() == Some(130) || ran.status.signal() == Some(15), "{words}: {}", ran.status);
         assert_eq!((ran.stdout.len(), requests.try_iter().count()), (0, 1), "{words}");
     }
 }

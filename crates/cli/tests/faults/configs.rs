@@ -42,3 +42,33 @@ fn what_cannot_carry_the_size_is_refused_before_any_trial() {
         stage.find(flags, &[arg]).failed_saying(2, words);
     }
 }
+
+#[test]
+fn the_real_config_is_never_written_even_where_trials_may_write() {
+    for flags in ["--writable .", "--writable conf", "--writable conf/c.json", "--empty conf"] {
+        let stage = Stage::new();
+        stage.write("conf/c.json", r#"{"bs": 7}"#).script("step(json.load(open(sys.argv[1]))['bs'])");
+        assert_eq!(stage.find(&format!("{flags} --config conf/c.json --key bs"), &["{config}"]).json(0)["largest"], 20);
+    }
+}
+
+#[test]
+fn a_config_that_is_named_by_its_absolute_path_is_the_copy_too_and_one_that_is_not_read_is_an_error() {
+    let stage = Stage::new();
+    let path = stage.write("conf/c.json", r#"{"bs": 7, "token": "hush"}"#).path("conf/c.json");
+    let flags = "--max 400 --ok-pattern bs --config conf/c.json --key bs";
+    stage.script("config = json.load(open(sys.argv[1]))\nprint(config, end=' ')\nstep(config['bs'])");
+    let report = stage.find(flags, &[path.to_str().unwrap()]).json(0);
+    assert!(report["largest"] == 20 && !report.to_string().contains("hush"), "{report}");
+
+    // Not every file system tells of reading.
+    let probe = stage.write("../probe", "x").path("../probe");
+    let long_ago = std::fs::FileTimes::new().set_accessed(std::time::UNIX_EPOCH);
+    std::fs::File::open(&probe).unwrap().set_times(long_ago).unwrap();
+    if std::fs::read(&probe).is_ok() && probe.metadata().unwrap().accessed().unwrap() > std::time::UNIX_EPOCH {
+        stage
+            .script(&format!("print(json.load(open({path:?})))"))
+            .find(flags, &[])
+            .failed_saying(3, "never read the copy");
+    }
+}

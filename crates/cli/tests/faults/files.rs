@@ -17,11 +17,13 @@ fn each_trial_finds_the_folder_as_it_is_whatever_the_last_one_did() {
     let stage = Stage::new();
     stage.write("run/1.ckpt", "one").write("run/log", "old\n").write("données/a b", "rows").write("../up/there", "up");
     symlink("run/1.ckpt", stage.path("last")).unwrap();
-    File::open(stage.path("run/1.ckpt")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    for name in ["run/1.ckpt", "run"] {
+        File::open(stage.path(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
     stage.script(
         "assert sorted(os.listdir('run')) == ['1.ckpt', 'log'] and not os.path.exists('new')
 assert [Path(p).read_text() for p in ('last', 'run/log', 'données/a b', '../up/there')] == ['one', 'old\\n', 'rows', 'up']
-assert os.path.getmtime('run/1.ckpt') == 0 and os.environ['PWD'] == os.getcwd()
+assert os.path.getmtime('run/1.ckpt') == os.path.getmtime('run') == 0 and os.environ['PWD'] == os.getcwd()
 open('run/log', 'a').write('more')
 Path('last').write_text('two')
 os.rename('run/1.ckpt', 'moved')
@@ -58,6 +60,16 @@ fn a_write_elsewhere_is_refused_with_its_path_and_the_ways_out() {
 }
 
 #[test]
+fn a_script_that_is_named_by_its_absolute_path_writes_beside_its_shadow() {
+    let stage = Stage::new();
+    let (script, before) =
+        (stage.script("Path(__file__).with_name('log').touch()\nstep()").path("train.py"), stage.files());
+    let mut search = stage.command("find --json --memory 1GiB --start 20 --", &[&PYTHON, script.to_str().unwrap()]);
+    assert_finds_20(&search.output().unwrap().into());
+    assert_eq!(stage.files(), before);
+}
+
+#[test]
 fn a_refusal_that_names_no_path_gets_the_likely_one() {
     let stage = Stage::new();
     let script =
@@ -83,6 +95,8 @@ except OSError: sys.exit('open file failed with strerror: Permission denied')
 step()",
     );
     assert_finds_20(&stage.find("--start 20 --max 21", &[]));
+    stage.script("assert len(list(Path('.').rglob('2000?'))) == 1\nstep()");
+    assert_finds_20(&stage.find("--start 20 --max 21", &[]));
 }
 
 #[test]
@@ -98,6 +112,7 @@ step()",
     assert_finds_20(&stage.find("--empty runs/a", &["{tmp}", "runs/a"]));
     let absolute = stage.path("runs/a").display().to_string();
     assert_finds_20(&stage.find(&format!("--empty {absolute}"), &[&absolute]));
+    assert_finds_20(&stage.find("--empty runs/a", &[&absolute]));
     stage.find("--empty .", &[]).failed_saying(2, "--empty cannot be");
 }
 
@@ -119,6 +134,11 @@ fn caches_are_open_unless_they_hold_the_users_own_folders() {
     assert_finds_20(&with_hub_in(stage.beside("hub")));
     assert!(stage.beside("hub").join("model").exists() && stage.beside("home").join(".cache/model").exists());
     with_hub_in(stage.beside("work")).failed_saying(3, "was refused");
+
+    stage
+        .write("../disk/runs/1.ckpt", "kept")
+        .script("Path(os.environ['HF_HOME'], 'hub/model').touch()\nos.remove('../disk/runs/1.ckpt')");
+    with_hub_in(stage.beside("disk")).failed_saying(3, "1.ckpt was refused");
 }
 
 #[test]

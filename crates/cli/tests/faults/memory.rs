@@ -55,6 +55,19 @@ fn shared_memory_counts_once_whether_it_is_mapped_or_not() {
 }
 
 #[test]
+fn files_that_a_trial_writes_to_shared_memory_and_closes_count() {
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let script = format!(
+        "folder = Path({:?})
+for old in folder.iterdir(): old.unlink()
+for row in range(SIZE): (folder / str(row)).write_bytes(b'x' * (1 << 20))
+time.sleep(0.4)",
+        folder.path()
+    );
+    assert!((60..100).contains(&largest(&Stage::new(), &script)));
+}
+
+#[test]
 fn shared_memory_that_a_trial_made_is_removed_and_no_other() {
     let stage = Stage::new();
     let name = |whose: &str| format!("/dev/shm/batchfit_test_{}_{whose}", std::process::id());
@@ -66,7 +79,8 @@ libc = ctypes.CDLL(None)
 libc.shmat.restype = ctypes.c_void_p
 segment = libc.shmget(0, 1 << 20, 0o600)
 ctypes.memset(libc.shmat(segment, None, 0), 1, 1 << 20)
-held = [open({older:?}), open({own:?}, 'x')]
+held = [open({older:?} + '.new', 'x'), open({own:?}, 'x')]
+os.replace({older:?} + '.new', {older:?})
 Path('../notes/began').write_text(str(segment))
 while not os.path.exists({neighbours:?}): time.sleep(0.01)
 print('step')

@@ -11,7 +11,7 @@ use maud::{Markup, html};
 use crate::HtmlReport;
 use crate::parts::{self, Fact, number, tile};
 use crate::text::printable;
-use crate::units::{bytes, count, known_capacity, percent, pool};
+use crate::units::{bytes, count, percent, pool};
 
 impl HtmlReport {
     /// The answer, the peak against the size, the throughput if it was measured, and every trial.
@@ -64,7 +64,7 @@ fn verdict(report: &Report) -> Markup {
 fn tiles(report: &Report) -> Markup {
     let bound = |label, key, size: Option<u64>, fits| {
         let trial = report.trials.iter().rfind(|trial| Some(trial.size) == size && trial.fits() == fits);
-        let note = trial.map(|trial| peak(report, trial).map_or_else(|| outcome(trial), |peak| format!("peak {peak}")));
+        let note = trial.map(|trial| peak(trial).map_or_else(|| outcome(trial), |peak| format!("peak {peak}")));
         html! { @if let Some(size) = size { (tile(label, number(key, size), note.unwrap_or_default())) } }
     };
     let seconds: f64 = report.trials.iter().map(|trial| trial.seconds).sum();
@@ -93,7 +93,7 @@ fn trials(report: &Report) -> Markup {
                     @if trial.purpose == Purpose::Confirm { span .muted { " confirmation" } }
                     @if let Some(failure) = trial.outcome.failure() { p .message.muted { (printable(&failure.message)) } }
                 }
-                td .figure { (peak(report, trial).unwrap_or("–".to_owned())) }
+                td .figure { (peak(trial).unwrap_or("–".to_owned())) }
                 td .figure { (format!("{:.1} s", trial.seconds)) }
             }
         }
@@ -130,13 +130,7 @@ fn outcome(trial: &TrialRecord) -> String {
 }
 
 /// The peak, with its share of the pool if the pool's size is known.
-fn peak(report: &Report, trial: &TrialRecord) -> Option<String> {
-    let peak = trial.peak_bytes?;
-    let mut unknown = report.memory.iter().filter(|pool| known_capacity(pool).is_none());
-    let is_of_unknown =
-        unknown.any(|pool| trial.outcome.measurement().is_some_and(|read| read.peak_bytes(&pool.name) == Some(peak)));
-    Some(match trial.peak_share {
-        Some(share) if !is_of_unknown => format!("{}, {}", bytes(peak), percent(share)),
-        _ => bytes(peak),
-    })
+fn peak(trial: &TrialRecord) -> Option<String> {
+    let share = trial.peak_share.map(|share| format!(", {}", percent(share))).unwrap_or_default();
+    Some(bytes(trial.peak_bytes?) + &share)
 }

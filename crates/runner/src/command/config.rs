@@ -1,13 +1,14 @@
 //! Gives a trial a copy of the program's config, with the size in it.
 
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
 use batchfit_backend::BackendError;
 use batchfit_config::{ConfigFile, Document, Key};
 
 use crate::platform;
-use crate::workspace::{Workspace, absolute};
+use crate::workspace::{Workspace, real_parent};
 
 /// Which file holds the size, and where.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +38,7 @@ impl ConfigRules {
         };
         let document = ConfigFile::read(file).map_err(BackendError::usage)?.document().clone();
         let keys = |paths: &[String]| paths.iter().map(|path| Key::new(path)).collect::<Vec<_>>();
-        let path = absolute(&std::env::current_dir().unwrap_or_default(), file);
+        let path = real_parent(&std::env::current_dir().unwrap_or_default(), file);
         let copy = ConfigCopy { path, document, size_keys: keys(&self.size_keys), tmp_keys: keys(&self.tmp_keys) };
         // A misspelt key would be added, and the program would go on with the value that it had.
         for key in copy.size_keys.iter().chain(&copy.tmp_keys) {
@@ -48,7 +49,28 @@ impl ConfigRules {
     }
 }
 
+/// Sets the time of the last access far back, so that a later one shows. Where reading leaves no trace, it is set to now.
+fn mark_unread(path: &Path) {
+    let set = |time| fs::File::open(path)?.set_times(fs::FileTimes::new().set_accessed(time));
+    let shows_reading = set(UNIX_EPOCH).and_then(|()| fs::read(path)).is_ok() && was_read(path);
+    let _ = set(if shows_reading { UNIX_EPOCH } else { SystemTime::now() });
+}
+
+/// Whether the copy at `path` has been read, as far as the file system tells.
+pub(super) fn was_read(path: &Path) -> bool {
+    path.metadata().and_then(|copy| copy.accessed()).ok() != Some(UNIX_EPOCH)
+}
+
 impl ConfigCopy {
+    /// The config's own text values, any of which may be a secret.
+    pub(super) fn texts(&self) -> Vec<String> {
+        self.document.texts()
+    }
+
+    pub(super) fn holds_size(&self) -> bool {
+        !self.size_keys.is_empty()
+    }
+
     /// Writes the copy for a trial of `size`, and returns its path. In a shadow it takes the real file's place, so that a
     /// program that finds its config by itself gets it too.
     pub(super) fn write(&self, size: u64, workspace: &Workspace) -> Result<PathBuf, BackendError> {
@@ -58,7 +80,8 @@ impl ConfigCopy {
                 // What is there may be a link to the real file.
                 fs::remove_file(&path)
                     .or_else(|error| if path.symlink_metadata().is_ok() { Err(error) } else { Ok(()) })?;
-                fs::File::create_new(&path).and_then(|mut file| io::Write::write_all(&mut file, &bytes))?;
+                fs::write(&path, &bytes)?;
+                mark_unread(&path);
                 Ok(path)
             });
         written.map_err(|error| {

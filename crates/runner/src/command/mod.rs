@@ -18,7 +18,6 @@ use self::session::Session;
 use crate::budget::Budget;
 use crate::launch::Launch;
 use crate::log::{Patterns, compile};
-use crate::secrets::Secrets;
 use crate::workspace::FileRules;
 
 /// A program that is started once for each trial. It passes by exiting with 0, unless its output tells of running out
@@ -139,7 +138,8 @@ impl TrialBackend for Command {
             Some(session) => session,
             none => none.insert(Session::open(&self.settings)?),
         };
-        Secrets::of(&self.settings.launch).hide_in(session.run(&self.settings, trial, &self.deadlines))
+        let result = session.run(&self.settings, trial, &self.deadlines);
+        session.secrets.hide_in(result)
     }
 
     fn set_deadlines(&mut self, deadlines: Deadlines) {

@@ -1,11 +1,13 @@
 //! What the trials of a command share during one search.
 
+use std::path::PathBuf;
+
 use batchfit_backend::command_line::{CONFIG_PLACEHOLDER, SIZE_PLACEHOLDERS};
 use batchfit_backend::{BackendError, Deadlines, Description, Outcome, Purpose, Trial};
 use batchfit_memory::Gpu;
 
 use super::Settings;
-use super::config::ConfigCopy;
+use super::config::{ConfigCopy, was_read};
 use super::passes::Passes;
 use super::passing::Terms;
 use super::steps::{PROGRESS_VARIABLE, Steps};
@@ -13,6 +15,7 @@ use super::trial::Run;
 use crate::meter::{GpuMeter, Limits, Meter};
 use crate::pipes::Kind;
 use crate::process::Process;
+use crate::secrets::Secrets;
 use crate::workspace::{TMP_PLACEHOLDER, Workspace, launcher_in};
 
 const MOST_TIMES_LONGER: u32 = 4;
@@ -24,7 +27,10 @@ pub(super) struct Session {
     gpus: Vec<Gpu>,
     workspace: Workspace,
     config: Option<ConfigCopy>,
+    /// Where the last trial's copy of it lies.
+    config_copy: Option<PathBuf>,
     passes: Passes,
+    pub secrets: Secrets,
 }
 
 impl Session {
@@ -45,14 +51,19 @@ impl Session {
             ));
         }
         let uses_tmp = launch.holds(TMP_PLACEHOLDER) || !settings.config.tmp_keys.is_empty();
-        let workspace = Workspace::open(files, launch, uses_tmp, config.as_ref().map(|config| config.path.as_path()))?;
-        if config.is_some() && !names_config && workspace.guard().is_none() {
+        let mut workspace =
+            Workspace::open(files, launch, uses_tmp, config.as_ref().map(|config| config.path.as_path()))?;
+        if config.is_some() {
+            workspace.reset()?;
+        }
+        if config.as_ref().is_some_and(|config| !names_config && workspace.shadow_of(&config.path).is_none()) {
             return Err(BackendError::usage(
-                "these trials have no shadow, so the command would read the real config; pass it {config} instead",
+                "the config is in no shadow, so the command would read the real one; pass it {config} instead",
             ));
         }
+        let secrets = Secrets::of(launch).with_values(config.iter().flat_map(ConfigCopy::texts));
         let gpus = allowance.gpus.visible().to_vec();
-        Ok(Self { description, limits, gpus, workspace, config, passes: Passes::default() })
+        Ok(Self { description, limits, gpus, workspace, config, config_copy: None, passes: Passes::default(), secrets })
     }
 
     pub(super) fn run(
@@ -78,6 +89,7 @@ impl Session {
             if run.process.spoiled_timing(&pass) && std::mem::take(&mut may_repeat_for_timing) {
                 continue;
             }
+            self.check_config_was_read()?;
             settings.budget.lower_declared(&mut pass.memory);
             if let Some(launcher) = launcher_in(&settings.launch).filter(|_| !run.process.showed_work()) {
                 settings.budget.require_declared(&pass.memory, launcher)?;
@@ -86,12 +98,26 @@ impl Session {
         }
     }
 
+    fn check_config_was_read(&self) -> Result<(), BackendError> {
+        match (&self.config, &self.config_copy) {
+            (Some(config), Some(copy)) if config.holds_size() && !was_read(copy) => {
+                Err(BackendError::workload(format!(
+                    "the command never read the copy of {}, so the size did not reach it. It may read the real file by an \
+                 absolute path, or may still have been loading; pass it {{config}}, or a path from the working folder",
+                    config.path.display()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn start(&mut self, settings: &Settings, trial: &Trial, deadlines: &Deadlines) -> Result<Run, BackendError> {
         self.workspace.reset()?;
         let (mut launch, size) = (settings.launch.clone(), trial.size.to_string());
         SIZE_PLACEHOLDERS.iter().for_each(|placeholder| launch.fill(placeholder, &size));
         if let Some(config) = &self.config {
-            launch.fill(CONFIG_PLACEHOLDER, &config.write(trial.size, &self.workspace)?.to_string_lossy());
+            let copy = self.config_copy.insert(config.write(trial.size, &self.workspace)?);
+            launch.fill(CONFIG_PLACEHOLDER, &copy.to_string_lossy());
         }
         let mut command = self.workspace.command(&launch);
         command.env("BATCHFIT_SIZE", size).env_remove(PROGRESS_VARIABLE);

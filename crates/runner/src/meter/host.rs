@@ -80,6 +80,9 @@ impl HostMeter {
                 self.read_shares(&readings);
             }
         }
+        if self.shared.counts_unmapped() && held(self) > self.capacity_bytes {
+            self.shared.look(pids);
+        }
         let spike = readings.iter().filter_map(|reading| reading.spike_bytes).max();
         self.peak_bytes =
             self.peak_bytes.max(held(self)).max(spike.filter(|_| self.kernel_peaks_are_fresh).unwrap_or(0));

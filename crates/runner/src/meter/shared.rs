@@ -6,23 +6,30 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use walkdir::WalkDir;
+
 use crate::pace::Pace;
 use crate::platform::{self, file_use};
 
 /// Where `shm_open` and `sem_open` keep their objects.
 const FOLDER: &str = "/dev/shm";
 const UNNAMED: &str = "/memfd:";
+/// A data set that someone keeps there is not read to its end.
+const DEEPEST_FILE: usize = 3;
+const MOST_FILES: usize = 10_000;
 const SEGMENTS: &str = "/proc/sysvipc/shm";
 
 #[derive(Debug)]
 pub(crate) struct SharedMemory {
-    inodes_before: BTreeSet<u64>,
+    began: SystemTime,
+    named_before: BTreeMap<u64, PathBuf>,
     segments_before: BTreeSet<i32>,
     folder_changed_at: Option<SystemTime>,
-    /// Every process that has belonged to the trial.
-    pids: BTreeSet<u32>,
+    /// Every process that has belonged to the trial, with the bytes that it has written to any file.
+    written: BTreeMap<u32, u64>,
     /// The objects that are new, and that the trial was seen to hold. Another program's are new too.
     named: BTreeMap<u64, PathBuf>,
+    mapped_at_last_look: BTreeSet<u64>,
     mapped_bytes: u64,
     unmapped_bytes: u64,
     pace: Pace,
@@ -40,11 +47,13 @@ impl SharedMemory {
     /// Made before the trial starts.
     pub(super) fn begin() -> Self {
         Self {
-            inodes_before: named_objects().into_keys().collect(),
+            began: SystemTime::now(),
+            named_before: named_objects(),
             segments_before: segments().iter().map(|segment| segment.id).collect(),
             folder_changed_at: folder_changed_at(),
-            pids: BTreeSet::new(),
+            written: BTreeMap::new(),
             named: BTreeMap::new(),
+            mapped_at_last_look: BTreeSet::new(),
             mapped_bytes: 0,
             unmapped_bytes: 0,
             pace: Pace::leisurely(),
@@ -56,12 +65,17 @@ impl SharedMemory {
         self.unmapped_bytes + self.mapped_bytes.saturating_sub(resident_bytes)
     }
 
+    /// Whether some object is counted apart from the resident sizes, and so twice if it has been mapped since.
+    pub(super) fn counts_unmapped(&self) -> bool {
+        self.unmapped_bytes > 0
+    }
+
     pub(crate) fn names(&self) -> impl Iterator<Item = &Path> {
         self.named.values().map(PathBuf::as_path)
     }
 
     pub(super) fn sample(&mut self, pids: &BTreeSet<u32>) {
-        self.pids.extend(pids);
+        pids.iter().for_each(|&pid| _ = self.written.entry(pid).or_default());
         // A new object is looked at at once, while its maker still holds it.
         let changed_at = folder_changed_at();
         if std::mem::replace(&mut self.folder_changed_at, changed_at) != changed_at || self.pace.is_due() {
@@ -73,20 +87,39 @@ impl SharedMemory {
 
     /// Finds what the processes `pids` hold now.
     pub(crate) fn look(&mut self, pids: &BTreeSet<u32>) {
+        for &pid in pids {
+            let written = self.written.entry(pid).or_default();
+            *written = written_bytes(pid).unwrap_or(*written);
+        }
         let mut new = named_objects();
-        new.retain(|inode, _| !self.inodes_before.contains(inode));
+        // A name that was there is the user's, even if the trial has put another file under it.
+        new.retain(|inode, path| !self.named_before.iter().any(|before| before.0 == inode || before.1 == path));
         let mut sizes: BTreeMap<u64, u64> = pids.iter().flat_map(|&pid| open_objects(pid)).collect();
-        sizes.retain(|inode, _| !self.inodes_before.contains(inode));
+        sizes.retain(|inode, _| !self.named_before.contains_key(inode));
         let has_objects = !(new.is_empty() && sizes.is_empty());
         let mapped: BTreeSet<u64> = pids.iter().filter(|_| has_objects).flat_map(|&pid| mapped_objects(pid)).collect();
 
         new.retain(|inode, _| self.named.contains_key(inode) || sizes.contains_key(inode) || mapped.contains(inode));
         self.named = new;
         sizes.extend(self.named.values().filter_map(|path| file_use(path)).map(|file| (file.inode, file.bytes)));
-        let files = sizes.iter().map(|(inode, &bytes)| (mapped.contains(inode), bytes));
+        // The pages of a mapping that is being torn down are still in the resident size.
+        let is_mapped = |inode| mapped.contains(inode) || self.mapped_at_last_look.contains(inode);
+        let files = sizes.iter().map(|(inode, &bytes)| (is_mapped(inode), bytes));
         let objects: Vec<_> = files.chain(self.own_segments().map(|it| (it.is_attached, it.bytes))).collect();
-        let total = |is_mapped: bool| objects.iter().filter(|it| it.0 == is_mapped).map(|it| it.1).sum();
-        (self.mapped_bytes, self.unmapped_bytes) = (total(true), total(false));
+        let total = |is_mapped: bool| objects.iter().filter(|it| it.0 == is_mapped).map(|it| it.1).sum::<u64>();
+        (self.mapped_bytes, self.unmapped_bytes) = (total(true), total(false) + self.closed_bytes(&sizes));
+        self.mapped_at_last_look = mapped;
+    }
+
+    /// A file that is written and closed between two looks cannot be told from another program's. It is never removed,
+    /// but it counts as far as the trial has written that much.
+    fn closed_bytes(&self, counted: &BTreeMap<u64, u64>) -> u64 {
+        let files = WalkDir::new(FOLDER).max_depth(DEEPEST_FILE).into_iter().flatten().take(MOST_FILES);
+        let is_recent =
+            |file: &walkdir::DirEntry| file.metadata().ok().and_then(|it| it.modified().ok()) >= Some(self.began);
+        let recent = files.filter(is_recent).filter_map(|file| file_use(file.path()));
+        let bytes: u64 = recent.filter(|file| !counted.contains_key(&file.inode)).map(|file| file.bytes).sum();
+        bytes.min(self.written.values().sum())
     }
 
     /// Removes what the trial has left, once its processes are dead. What a living process holds is that one's.
@@ -105,7 +138,9 @@ impl SharedMemory {
     }
 
     fn own_segments(&self) -> impl Iterator<Item = Segment> {
-        segments().into_iter().filter(|it| self.pids.contains(&it.creator) && !self.segments_before.contains(&it.id))
+        segments()
+            .into_iter()
+            .filter(|it| self.written.contains_key(&it.creator) && !self.segments_before.contains(&it.id))
     }
 }
 
@@ -119,6 +154,11 @@ fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
 
 fn named_objects() -> BTreeMap<u64, PathBuf> {
     entries(FOLDER).map(|entry| entry.path()).filter_map(|path| Some((file_use(&path)?.inode, path))).collect()
+}
+
+fn written_bytes(pid: u32) -> Option<u64> {
+    let counts = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+    counts.lines().find_map(|line| line.strip_prefix("wchar: "))?.parse().ok()
 }
 
 fn living_processes() -> impl Iterator<Item = u32> {

@@ -40,8 +40,13 @@ const NOWHERE: &str = "";
 /// Caches that no variable moves, or that are of no use unless they are there already.
 const IN_HOME: [&str; 5] = ["Library/Caches", "nltk_data", "tensorflow_datasets", ".cargo/registry", ".cargo/git"];
 
-/// What libraries make inside a cache. They stay open where the cache itself holds the user's own folders.
-const LIBRARY_FOLDERS: [&str; 6] = ["huggingface", "hub", "xet", "torch", "torch_extensions", "triton"];
+/// What libraries make inside a cache. Only these stay open where the cache also holds the user's own files.
+const LIBRARY_FOLDERS: [&str; 10] =
+    ["huggingface", "torch", "torch_extensions", "triton", "hub", "datasets", "modules", "xet", "assets", "metrics"];
+/// These are often pointed at a whole disk, which then holds anything.
+const HOMES: [&str; 2] = ["HF_HOME", "TORCH_HOME"];
+/// What else their libraries keep there.
+const LIBRARY_FILES: [&str; 6] = ["token", "stored_tokens", "accelerate", "evaluate", "transformers", "kernels"];
 
 #[derive(Debug)]
 pub(super) struct Caches {
@@ -64,7 +69,11 @@ impl Caches {
             // A relative one is in the shadow.
             if let Some(folder) = wanted.filter(|folder| folder.is_absolute()) {
                 let _ = fs::create_dir_all(&folder);
-                caches.folders.push(folder);
+                if HOMES.contains(&variable) && holds_other_files(&folder) {
+                    caches.folders.extend(library_folders(&folder));
+                } else {
+                    caches.folders.push(folder);
+                }
             }
             if named.is_none() && default.is_some() && !usual.as_ref().is_some_and(|folder| folder.is_dir()) {
                 let _ = fs::create_dir_all(spare.join(variable));
@@ -72,8 +81,11 @@ impl Caches {
             }
             caches.folders.extend(usual);
         }
-        let own: Vec<_> =
-            [Some(working_folder), home.as_deref()].into_iter().flatten().flat_map(fs::canonicalize).collect();
+        let linked = fs::read_dir(working_folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let named = launch.args.iter().filter_map(|arg| arg.to_str()?.rsplit('=').next()).map(PathBuf::from);
+        let places =
+            linked.filter(|path| path.is_symlink()).chain(named).chain([working_folder.to_owned()]).chain(home);
+        let own: Vec<_> = places.flat_map(fs::canonicalize).collect();
         caches.folders = caches.folders.iter().flat_map(|cache| safe_parts(cache, &own)).collect();
         caches
     }
@@ -87,11 +99,26 @@ impl Caches {
     }
 }
 
-/// A cache that was pointed at one of the user's `own` folders, or above it, must not open that.
+/// A cache must not open one of the user's `own` places: their home, their working folder, and what that links to or the
+/// command names. A model or a data set that the command names inside a library's folder is that library's.
 fn safe_parts(cache: &Path, own: &[PathBuf]) -> Vec<PathBuf> {
-    let is_safe = |folder: &PathBuf| folder.canonicalize().is_ok_and(|it| !own.iter().any(|own| own.starts_with(&it)));
-    match cache.to_owned() {
-        whole if is_safe(&whole) => vec![whole],
-        _ => LIBRARY_FOLDERS.iter().map(|name| cache.join(name)).filter(is_safe).collect(),
+    let Ok(cache) = cache.canonicalize() else { return Vec::new() };
+    let is_librarys = |place: &Path| place.iter().any(|name| ["huggingface", "hub"].iter().any(|known| name == *known));
+    let exposes = |folder: &Path| own.iter().any(|place| place.starts_with(folder) && !is_librarys(place));
+    if !exposes(&cache) {
+        return vec![cache];
     }
+    LIBRARY_FOLDERS.iter().map(|name| cache.join(name)).filter(|folder| !exposes(folder)).collect()
+}
+
+fn holds_other_files(cache: &Path) -> bool {
+    let is_known =
+        |name: &str| name.starts_with('.') || LIBRARY_FOLDERS.contains(&name) || LIBRARY_FILES.contains(&name);
+    fs::read_dir(cache).into_iter().flatten().flatten().any(|entry| !is_known(&entry.file_name().to_string_lossy()))
+}
+
+/// A library could not make its own folder in a cache that is closed, so the one for downloads is made here.
+fn library_folders(cache: &Path) -> impl Iterator<Item = PathBuf> {
+    let _ = fs::create_dir(cache.join("hub"));
+    LIBRARY_FOLDERS.iter().map(|name| cache.join(name))
 }

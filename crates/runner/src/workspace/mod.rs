@@ -16,6 +16,7 @@ use std::path::{Component, Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+use batchfit_backend::command_line::script_of;
 use batchfit_backend::{BackendError, ErrorKind, Outcome};
 
 use self::caches::Caches;
@@ -49,7 +50,7 @@ struct Guarded {
     shadow: Shadow,
     guard: Guard,
     caches: Caches,
-    /// The folders that are seen empty, where the user named them by an absolute path.
+    /// Places for which an argument's absolute path is turned into the shadow's.
     renamed: Vec<PathBuf>,
     stops_launchers: bool,
 }
@@ -102,9 +103,12 @@ impl Workspace {
         let Some(Guarded { shadow, guard, caches, renamed, stops_launchers }) = &self.guarded else {
             return launch.command(Command::new(&launch.program));
         };
-        for folder in renamed {
-            launch.replace_folder(folder, &shadow.place_of(folder));
-        }
+        launch.rename_paths(|path| {
+            let path = real_parent(Path::new(""), path);
+            let is_within =
+                |place: &PathBuf| path == *place || (shadow.is_seen_empty(place) && path.starts_with(place));
+            renamed.iter().any(is_within).then(|| shadow.place_of(&path))
+        });
         if *stops_launchers {
             launch.put_first("PATH", &self.scratch.stand_ins());
         }
@@ -129,9 +133,9 @@ impl Workspace {
         self.scratch.notes()
     }
 
-    /// Where trials find the real file `path`, if they see a shadow.
+    /// Where a stand-in for the real file `path` can be put, if trials see a shadow of its folder.
     pub(crate) fn shadow_of(&self, path: &Path) -> Option<PathBuf> {
-        self.guarded.as_ref().map(|guarded| guarded.shadow.place_of(path))
+        self.guarded.as_ref().and_then(|guarded| guarded.shadow.own_place_of(path))
     }
 
     /// Keeps what a worker wrote while it loaded, for as long as it lives.
@@ -155,7 +159,8 @@ impl Workspace {
         outcome.with_message(|message| shadow.with_real_paths(message))
     }
 
-    /// Looks into a trial's error. `Ok` means that the shadow refused a write that it now allows: run the trial again.
+    /// Looks into a trial's error. `Ok` means that a link in the shadow may have been the cause, and is now a copy: run the
+    /// trial again.
     pub(crate) fn recover(&mut self, error: BackendError, launch: &Launch) -> Result<(), BackendError> {
         let Some(Guarded { shadow, guard, .. }) = self.guarded.as_mut().filter(|_| error.kind() == ErrorKind::Workload)
         else {
@@ -163,7 +168,11 @@ impl Workspace {
         };
         let message = error.to_string();
         let Some(refusal) = refusal::find(&message, &launch.args, shadow, guard) else {
-            return Err(BackendError::workload(shadow.with_real_paths(&message)));
+            // A program that walks a tree does not follow a link to a folder, and so may have missed its data.
+            if shadow.mirror_linked_folders() {
+                return Ok(());
+            }
+            return Err(BackendError::workload(shadow.with_real_paths(&message) + &shadow.note_on_links()));
         };
         if shadow.copy_for_writing(&refusal.paths, refusal.is_certain) {
             return Ok(());
@@ -203,11 +212,35 @@ impl Guarded {
         let system = SYSTEM_FOLDERS.iter().map(PathBuf::from);
         let open = system.chain([scratch.path().to_owned()]).chain(caches.folders()).chain(writable.iter().cloned());
         let guard = Guard::new(open);
+        let layout_places: Vec<_> = empty
+            .iter()
+            .map(PathBuf::as_path)
+            .chain(config)
+            .chain(config.and_then(Path::parent))
+            .map(Path::to_owned)
+            .collect();
         let layout = plan::Layout { folder: folder.to_owned(), empty, writable, config: config.map(Path::to_owned) };
         let shadow = Shadow::plan(scratch.shadow(), layout, scratch.path());
-        let renamed = rules.empty.iter().filter(|path| path.is_absolute()).map(|path| absolute(folder, path)).collect();
+        let renamed = renamed_places(launch, &layout_places, folder);
         Ok(Self { shadow, guard, caches, renamed, stops_launchers: false })
     }
+}
+
+/// The `special` places of the shadow, and the scripts in the working `folder`: a script finds its config and its output
+/// beside itself. Any other absolute path means the real place.
+fn renamed_places(launch: &Launch, special: &[PathBuf], folder: &Path) -> Vec<PathBuf> {
+    let words = [Some(&launch.program), script_of(&launch.args)].into_iter().flatten().map(Path::new);
+    let is_script =
+        |path: &&Path| path.extension().is_some_and(|ending| ["py", "sh"].iter().any(|known| ending == *known));
+    let scripts = words.filter(is_script).filter(|path| real_parent(folder, path).starts_with(folder));
+    scripts.map(|path| real_parent(folder, path)).chain(special.iter().cloned()).collect()
+}
+
+/// `path` from `folder`, in a parent that is named without links, as the working folder is.
+pub(crate) fn real_parent(folder: &Path, path: &Path) -> PathBuf {
+    let path = absolute(folder, path);
+    let resolved = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    resolved().unwrap_or(path)
 }
 
 /// Why no guard can protect `folder` from `launch`, if none can.
@@ -237,7 +270,7 @@ fn cannot_prepare(error: io::Error) -> BackendError {
 }
 
 /// `path` from `folder`, without `.` and `..`. Links stay as they are, because the program names them too.
-pub(crate) fn absolute(folder: &Path, path: &Path) -> PathBuf {
+fn absolute(folder: &Path, path: &Path) -> PathBuf {
     let mut whole = PathBuf::new();
     for part in folder.join(path).components() {
         match part {

@@ -54,6 +54,10 @@ impl Plan {
         plan.open_path(&folder);
         plan.mirror(&folder, FIRST);
         for parent in plan.layout.empty.clone().iter().chain(&config).filter_map(|path| path.parent()) {
+            // Opening a linked data set would leave a folder of links, so it is mirrored instead.
+            if let Some(link) = plan.link_to(parent) {
+                plan.mirror(&link, ON_DEMAND);
+            }
             plan.open_path(parent);
         }
         plan.apply_layout();
@@ -72,6 +76,23 @@ impl Plan {
         self.apply_layout();
     }
 
+    /// Mirrors those of the [`linked_folders`](Self::linked_folders) that can be mirrored whole.
+    pub(super) fn widen_all(&mut self) {
+        let found = self.small_folders(self.linked_folders(), ON_DEMAND.entries);
+        self.add(found, ON_DEMAND);
+        self.apply_layout();
+    }
+
+    /// The folders of the working folder that are links, but for those that hold tools and not data.
+    pub(super) fn linked_folders(&self) -> Vec<PathBuf> {
+        let is_tools = |folder: &Path| {
+            folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with('.'))
+                || ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"].iter().any(|marker| folder.join(marker).exists())
+        };
+        let links = self.entries.iter().filter(|(path, entry)| **entry == Entry::Link && self.link_to(path).is_some());
+        links.map(|(path, _)| path.clone()).filter(|path| path.is_dir() && !is_tools(path)).collect()
+    }
+
     /// The files of the working folder that are too large to have been copied.
     pub(super) fn linked_files(&self) -> impl Iterator<Item = (&PathBuf, fs::Metadata)> {
         let links = self.entries.iter().filter(|(path, entry)| **entry == Entry::Link && self.link_to(path).is_some());
@@ -84,7 +105,8 @@ impl Plan {
 
     /// Makes a folder of `folder` and of each above it, with links to all else that they hold.
     fn open_path(&mut self, folder: &Path) {
-        for step in folder.ancestors() {
+        // Trials really write in these, and so have to meet the real ones.
+        for step in folder.ancestors().filter(|step| !self.is_writable(step)).collect::<Vec<_>>() {
             if self.entries.insert(step.to_owned(), Entry::Folder) != Some(Entry::Folder) {
                 for child in self.children(step) {
                     self.entries.entry(child.into_path()).or_insert(Entry::Link);
@@ -105,7 +127,11 @@ impl Plan {
         self.entries.extend(folders.iter().map(|child| (child.path().to_owned(), Entry::Link)));
         let left = allowance.entries.saturating_sub(found.len());
         found.extend(self.small_folders(folders.into_iter().map(walkdir::DirEntry::into_path).collect(), left));
+        self.add(found, allowance);
+    }
 
+    /// Plans what was `found`, with copies of the smallest files.
+    fn add(&mut self, found: Vec<walkdir::DirEntry>, allowance: Allowance) {
         let mut files = Vec::new();
         for child in found {
             let entry = match child.file_type() {

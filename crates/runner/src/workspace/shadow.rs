@@ -1,7 +1,7 @@
 //! The folder that trials take for the working folder. It is built once, and each trial's changes are undone: a trial
 //! that saw the last one's checkpoint would resume from it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -25,6 +25,7 @@ pub(super) struct Shadow {
     /// What a warm worker changed while it loaded.
     kept: BTreeSet<PathBuf>,
     has_guessed: bool,
+    has_mirrored: bool,
 }
 
 /// Tells whether a trial has touched an entry.
@@ -39,7 +40,7 @@ impl Shadow {
     /// Nothing is made before the first [`reset`](Self::reset).
     pub(super) fn plan(root: PathBuf, layout: Layout, scratch: &Path) -> Self {
         let (made, kept) = Default::default();
-        Self { root, plan: Plan::new(layout, scratch), made, kept, has_guessed: false }
+        Self { root, plan: Plan::new(layout, scratch), made, kept, has_guessed: false, has_mirrored: false }
     }
 
     pub(super) fn working_folder(&self) -> PathBuf {
@@ -49,6 +50,18 @@ impl Shadow {
     /// Where the real `path` lies in the shadow.
     pub(super) fn place_of(&self, path: &Path) -> PathBuf {
         self.root.iter().chain(path.iter().skip(1)).collect()
+    }
+
+    /// The same, unless that lies behind a link and so is the real file. It makes the folders above it.
+    pub(super) fn own_place_of(&self, path: &Path) -> Option<PathBuf> {
+        let parent = path.parent()?;
+        let nearest = parent.ancestors().find_map(|above| self.plan.entries.get(above))?;
+        let place = (*nearest == Entry::Folder).then(|| self.place_of(path))?;
+        fs::create_dir_all(place.parent()?).ok().map(|()| place)
+    }
+
+    pub(super) fn is_seen_empty(&self, folder: &Path) -> bool {
+        self.plan.layout.empty.iter().any(|empty| empty == folder)
     }
 
     /// The real path that a place in the shadow stands for.
@@ -63,7 +76,43 @@ impl Shadow {
     /// Makes it as the real folder is.
     pub(super) fn reset(&mut self) -> io::Result<()> {
         self.kept.clear();
-        self.changes().iter().try_for_each(|path| self.restore(path))
+        self.changes().iter().try_for_each(|path| self.restore(path))?;
+        // Programs choose the newest run by the time of its folder, which any change inside it has moved.
+        let is_own_folder =
+            |(path, entry): &(&PathBuf, &Entry)| **entry == Entry::Folder && path.starts_with(&self.plan.layout.folder);
+        for (folder, _) in self.plan.entries.iter().filter(is_own_folder) {
+            let _ = copy_time(folder, &self.place_of(folder));
+        }
+        Ok(())
+    }
+
+    /// Mirrors the working folder's linked folders from the next reset on, as far as they are not too large for that, and
+    /// says whether there were any. It does so once.
+    pub(super) fn mirror_linked_folders(&mut self) -> bool {
+        if std::mem::replace(&mut self.has_mirrored, true) {
+            return false;
+        }
+        let before = self.plan.entries.clone();
+        self.plan.widen_all();
+        self.forget_replanned(&before)
+    }
+
+    /// A sentence for an error, if the program saw links in place of folders.
+    pub(super) fn note_on_links(&self) -> String {
+        let names: Vec<_> = self.plan.linked_folders().iter().take(3).map(|path| path.display().to_string()).collect();
+        match names.join(", ").as_str() {
+            "" => String::new(),
+            names => format!(
+                "\n\nTrials see {names} as a link, because it is too large to mirror. If the program walks a folder above \
+                 it and missed its files, point the program at the folder itself."
+            ),
+        }
+    }
+
+    /// Has the next reset make again what is planned otherwise than `before`, and says whether anything is.
+    fn forget_replanned(&mut self, before: &BTreeMap<PathBuf, Entry>) -> bool {
+        self.made.retain(|path, _| before.get(path) == self.plan.entries.get(path));
+        *before != self.plan.entries
     }
 
     pub(super) fn keep_changes(&mut self) {
@@ -114,8 +163,7 @@ impl Shadow {
             }
         }
         self.plan.entries.extend(copies);
-        self.made.retain(|path, _| before.get(path) == self.plan.entries.get(path));
-        before != self.plan.entries
+        self.forget_replanned(&before)
     }
 
     /// The real paths at which the shadow differs from its plan. A folder comes before what it holds.
@@ -159,7 +207,11 @@ impl Shadow {
 /// Programs choose the newest checkpoint, and trust their caches, by the time of a file.
 fn copy(file: &Path, place: &Path) -> io::Result<()> {
     fs::copy(file, place)?;
-    File::open(place)?.set_modified(file.metadata()?.modified()?)
+    copy_time(file, place)
+}
+
+fn copy_time(real: &Path, place: &Path) -> io::Result<()> {
+    File::open(place)?.set_modified(real.metadata()?.modified()?)
 }
 
 impl Stamp {

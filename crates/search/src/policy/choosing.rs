@@ -109,8 +109,8 @@ impl Policy {
         let from = |floor| self.search.allowed_near(largest / CONTROL_DISTANCE, floor, largest / 2);
         let smaller = from(self.bounds().floor).or_else(|| from(1));
         // A required size is no bound on what may be tried, and a larger one that fails is a sign too.
-        let larger = (self.search.required.is_some() && largest < DEFAULT_MAX)
-            .then(|| DEFAULT_MAX.min(largest * CONTROL_DISTANCE));
+        let is_open = self.search.required.is_some() && evidence.constant_batch().is_none();
+        let larger = (is_open && largest < DEFAULT_MAX).then(|| DEFAULT_MAX.min(largest * CONTROL_DISTANCE));
         smaller.filter(|size| !evidence.has_small_size() && is_new(size)).or(larger.filter(is_new))
     }
 

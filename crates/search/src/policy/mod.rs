@@ -97,7 +97,9 @@ impl Policy {
         let is_control = self.control().is_some();
         self.learn_pools(&outcome);
         let fullest = self.fullest_pool(&outcome);
-        let (peak_bytes, peak_share) = fullest.map(|(pool, peak)| (peak, share(pool, peak))).unzip();
+        let peak_bytes = fullest.map(|(_, peak)| peak);
+        let of_known_size = fullest.filter(|(pool, _)| pool.capacity_bytes != Pool::UNKNOWN_CAPACITY);
+        let peak_share = of_known_size.map(|(pool, peak)| share(pool, peak));
         let outcome = match fullest {
             // Some drivers spill to the host instead of failing, and a budget may lie below the device's own limit.
             Some((pool, peak)) if peak > pool.capacity_bytes => Outcome::OutOfMemory(Failure::new(format!(

@@ -107,3 +107,19 @@ fn a_model_that_always_sees_one_batch_ends_the_search_early() {
     });
     assert!(report.trials.len() == 5 && report.error.unwrap().contains("a batch of 32 at every size"));
 }
+
+#[test]
+fn a_required_size_that_the_model_never_saw_does_not_pass() {
+    let seeing = |batch: fn(u64) -> u64| {
+        run(&Search::new().with_require(4096), gpu(), |trial| {
+            let mut pass = Measurement::new();
+            pass.batch_seen = Some(batch(trial.size));
+            Outcome::Fits(pass)
+        })
+    };
+    let [whole, divided, fixed] = [seeing(|size| size), seeing(|size| size / 8), seeing(|_| 8)];
+    assert_eq!(
+        [&whole, &divided, &fixed].map(|it| (it.confirmed, it.controls.len())),
+        [(true, 0), (true, 1), (false, 1)]
+    );
+}
