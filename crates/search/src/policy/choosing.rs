@@ -7,36 +7,68 @@ use crate::bounds::Bounds;
 use crate::confirm::Confirmations;
 use crate::settings::DEFAULT_MAX;
 use crate::sign::Evidence;
-use crate::{Objective, Stopped, doubt, recommend, step, throughput};
+use crate::{Objective, Search, Stopped, doubt, recommend, step, throughput};
 
 /// How far a control lies from the sizes that have passed, as a factor.
 const CONTROL_DISTANCE: u64 = 16;
 
+/// What the next trial is for. A search passes through these from top to bottom, and skips those that it does not need.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Phase {
+    /// Confirms the one size that the user requires, in place of a search.
+    Require(u64),
+    /// Moves the bounds towards each other.
+    Narrow,
+    /// Repeats, in a fresh process, the failure that the limit rests on. If it passes, narrowing resumes.
+    Repeat(u64),
+    /// Looks for a sign that the size does something. Without one the search ends here.
+    Control,
+    /// Times a size, when speed is the objective.
+    Time(u64),
+    /// Runs the size to recommend afresh and for longer, and steps down until one holds.
+    Confirm,
+    Done,
+}
+
+impl Phase {
+    pub(super) fn first(search: &Search) -> Self {
+        search.required.map_or(Self::Narrow, Self::Require)
+    }
+}
+
 impl Policy {
-    /// First the limit is found and checked, then sizes are timed if speed is the objective, and then one is confirmed.
     pub(super) fn next(&self) -> Option<Trial> {
         let search = &self.search;
-        let confirmation = |size, steps| Trial::new(size).with_steps(steps).with_purpose(Purpose::Confirm);
-        if let Some(size) = search.required.filter(|_| self.trials.is_empty()) {
-            return Some(confirmation(size, search.confirm_steps()));
+        let trial = |size| Trial::new(size).with_steps(search.steps);
+        let confirmation = |(size, steps)| Trial::new(size).with_steps(steps).with_purpose(Purpose::Confirm);
+        match self.phase {
+            Phase::Require(size) => Some(confirmation((size, search.confirm_steps()))),
+            Phase::Narrow => self.next_search_size().map(trial),
+            Phase::Repeat(size) => {
+                let mut trial = trial(size);
+                trial.afresh = true;
+                Some(trial)
+            }
+            Phase::Control => self.control().map(trial),
+            Phase::Time(size) => Some(trial(size).with_steps(search.steps.max(throughput::STEPS))),
+            Phase::Confirm => self.confirmations().next(self.candidate()).map(confirmation),
+            Phase::Done => None,
         }
-        if self.searched.is_none() && search.required.is_none() {
-            let second_run = self.second_run();
-            let mut trial = Trial::new(second_run.or_else(|| self.next_search_size())?).with_steps(search.steps);
-            trial.afresh = second_run.is_some();
-            return Some(trial);
+    }
+
+    /// The phase that follows the trial just recorded.
+    pub(super) fn next_phase(&self) -> Phase {
+        match self.phase {
+            Phase::Require(_) if self.trials.is_empty() => self.phase,
+            Phase::Narrow | Phase::Repeat(_) if self.search_end().is_none() => Phase::Narrow,
+            Phase::Narrow | Phase::Repeat(_) if let Some(size) = self.size_to_repeat() => Phase::Repeat(size),
+            _ if self.evidence().lacks_sign() => Phase::Control,
+            _ if self.search.required.is_some() => Phase::Done,
+            Phase::Confirm => Phase::Confirm,
+            _ if let Some(size) = self.next_timed_size() => Phase::Time(size),
+            _ if self.search.confirm => Phase::Confirm,
+            _ => Phase::Done,
         }
-        if let Some(size) = self.control() {
-            return Some(Trial::new(size).with_steps(search.steps));
-        }
-        if search.required.is_some() || self.evidence().lacks_sign() {
-            return None;
-        }
-        if let Some(size) = self.next_timed_size() {
-            return Some(Trial::new(size).with_steps(search.steps.max(throughput::STEPS)));
-        }
-        let (size, steps) = self.confirmations().next(self.candidate()).filter(|_| search.confirm)?;
-        Some(confirmation(size, steps))
     }
 
     fn next_search_size(&self) -> Option<u64> {
@@ -60,7 +92,7 @@ impl Policy {
     }
 
     fn next_timed_size(&self) -> Option<u64> {
-        if self.search.objective != Objective::Throughput || self.trials.last()?.purpose == Purpose::Confirm {
+        if self.search.objective != Objective::Throughput {
             return None;
         }
         let ceiling = recommend::candidate(&self.search, self.search_trials(), &self.guide(), None)?;
@@ -86,23 +118,22 @@ impl Policy {
     }
 
     fn is_out_of_trials(&self) -> bool {
-        // Those that no longer count were run all the same.
+        // Trials that were dropped from `trials` remain in the log, and count against the maximum too.
         self.search_trials().len() + self.log.len() - self.trials.len() >= self.search.max_trials
     }
 
     /// The size of the failure that ends the search, if that has to be seen again before it is believed.
-    pub(super) fn second_run(&self) -> Option<u64> {
-        let is_due = self.checks_limit && self.search.required.is_none() && !self.is_out_of_trials();
-        let size = self.bounds().failed.filter(|_| is_due && self.search_end().is_some())?;
+    fn size_to_repeat(&self) -> Option<u64> {
+        let size = self.bounds().failed.filter(|_| self.checks_limit && !self.is_out_of_trials())?;
         doubt::needs_second_run(&self.search, &self.trials, &self.description.memory, size).then_some(size)
     }
 
-    /// A size to run only to see whether it takes other memory than those that passed, where nothing else shows that.
+    /// The next control: a size far from those that passed, run only to see whether its peak differs from theirs.
     pub(super) fn control(&self) -> Option<u64> {
-        let evidence = self.evidence();
-        if self.searched.is_none() || !evidence.lacks_sign() {
+        if self.phase != Phase::Control {
             return None;
         }
+        let evidence = self.evidence();
         let largest = evidence.largest();
         let is_new = |&size: &u64| self.trials.iter().chain(&self.controls).all(|trial| trial.size != size);
         // Below the minimum only where no size above it is small enough.

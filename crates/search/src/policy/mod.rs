@@ -9,6 +9,7 @@ use batchfit_backend::{BackendError, Description, ErrorKind, Failure, Outcome, P
 use batchfit_spec::ShapeSpec;
 use bytesize::ByteSize;
 
+use self::choosing::Phase;
 use crate::bounds::Bounds;
 use crate::guide::{Guide, share};
 use crate::{Search, SearchError, Stopped, TrialRecord, doubt};
@@ -39,17 +40,20 @@ pub struct Policy {
     shapes: Option<ShapeSpec>,
     /// Every trial, for the report.
     log: Vec<TrialRecord>,
-    /// Those that count: without the failures that a fresh run has overruled, and those that a stale hint chose.
+    /// The trials that decide. Left out are failures whose size later passed in a fresh process, and the trials that a
+    /// stale hint chose.
     trials: Vec<TrialRecord>,
     /// Trials that only look for a sign that the size does something.
     controls: Vec<TrialRecord>,
-    /// How many trials found the limit, once it is found. Timing and confirmation follow.
-    searched: Option<usize>,
+    phase: Phase,
+    /// How many of `trials` looked for the limit. Those of timing and confirmation follow them.
+    searched: usize,
     cut_short: Option<Stopped>,
-    /// A profile takes many limits, and checks them together in its own way.
+    /// Whether to repeat doubtful failures and run controls. A profile does neither, because it checks its whole fit.
     checks_limit: bool,
+    /// Whether a size that failed has since passed in a fresh process.
     overruled: bool,
-    /// Whether the worker has been seen to lose memory when it fails.
+    /// Whether a failure has left memory allocated in the worker, so that each failure needs a fresh process after it.
     strands: bool,
 }
 
@@ -71,6 +75,7 @@ impl Policy {
             log,
             trials,
             controls,
+            phase: Phase::first(search),
             searched,
             cut_short,
             checks_limit,
@@ -114,12 +119,15 @@ impl Policy {
         let record = TrialRecord { size, purpose, steps, outcome, peak_bytes, peak_share, seconds };
         if is_control {
             self.controls.push(record);
+            self.phase = self.next_phase();
             return &self.controls[self.controls.len() - 1];
         }
         self.count(record.clone(), trial.afresh);
         self.log.push(record);
-        let is_found = self.search_end().is_some() && self.second_run().is_none();
-        self.searched = self.searched.or(is_found.then_some(self.trials.len()));
+        if matches!(self.phase, Phase::Require(_) | Phase::Narrow | Phase::Repeat(_)) {
+            self.searched = self.trials.len();
+        }
+        self.phase = self.next_phase();
         &self.log[self.log.len() - 1]
     }
 
@@ -137,19 +145,21 @@ impl Policy {
         self.trials.push(record);
     }
 
-    /// Begins again as a search with no cache would, and says whether that is anything new.
+    /// Drops the hint and begins again as a search with no cache would. Returns `false` if there was no hint.
     pub(crate) fn forget_hint(&mut self) -> bool {
         let had_hint = self.search.hint.take().is_some();
         if had_hint {
             (self.trials, self.controls, self.searched) = Default::default();
+            self.phase = Phase::first(&self.search);
         }
         had_hint
     }
 
-    /// The outcome that the error of the trial just asked for stands for, if the size may be its cause.
+    /// Turns the current trial's error into a suspected size limit, if the size may have caused it.
     pub(crate) fn blame_size(&self, error: &BackendError) -> Option<Outcome> {
         let words = Some(error.shareable()).filter(|_| error.kind() == ErrorKind::Workload)?;
-        // A kernel that counts in 32 bits reads past its tensor. A control's error shows all that it was run for.
+        // A kernel whose 32-bit index overflows makes an illegal access. In a control any error counts, because it shows
+        // that the size reaches the program.
         let line = verdict::illegal_access(words).or_else(|| self.control().and(words.lines().next_back()))?;
         Some(Outcome::SizeLimit(Failure::suspected(line.trim())))
     }
@@ -180,7 +190,7 @@ impl Policy {
     }
 
     fn search_trials(&self) -> &[TrialRecord] {
-        &self.trials[..self.searched.unwrap_or(self.trials.len())]
+        &self.trials[..self.searched]
     }
 
     fn timed_trials(&self) -> &[TrialRecord] {
