@@ -106,8 +106,8 @@ impl Cache {
         let program = workload.lines().next().unwrap_or_default().to_owned();
         let (in_folder, question) = (folder.clone(), (workload, settings));
         let path_for = move |description: &Description| in_folder.join(file_name(&question, description));
-        let recall = path_for.clone();
-        let search = search.clone().with_recall(move |description| Some(read(&recall(description))?.hint));
+        let hint_path = path_for.clone();
+        let search = search.clone().with_hint(move |description| Some(read(&hint_path(description))?.hint));
 
         let mut loaded = None;
         let report = search.run_with(backend, |event| {

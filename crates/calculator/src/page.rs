@@ -96,8 +96,8 @@ fn field(&Field { name, label, control, when }: &Field) -> Markup {
         html! { select #(id) name=(name) data-default=[default] aria-describedby=(error) { (options) } }
     };
     let input = match control {
-        Control::Text(hint) | Control::Whole(hint) => html! {
-            input #(id) type="text" name=(name) placeholder=(hint) aria-describedby=(error) spellcheck="false"
+        Control::Text(placeholder) | Control::Whole(placeholder) => html! {
+            input #(id) type="text" name=(name) placeholder=(placeholder) aria-describedby=(error) spellcheck="false"
                 autocapitalize="none" inputmode=[matches!(control, Control::Whole(_)).then_some("numeric")];
         },
         Control::Check => html! { input #(id) type="checkbox" name=(name) aria-describedby=(error); },

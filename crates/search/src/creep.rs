@@ -74,7 +74,7 @@ pub(crate) fn in_a_shorter_run(
     let searched = || shorter().filter(|trial| trial.purpose == Purpose::Search);
     let above = searched().filter(|trial| trial.size > long.size).min_by_key(|trial| trial.size)?;
     let Some(below) = searched().filter(|trial| trial.size < long.size).max_by_key(|trial| trial.size) else {
-        let slope = search.remembered_slope().filter(|_| used(above) == above.peak_share).unwrap_or(0.0);
+        let slope = search.hinted_slope().filter(|_| used(above) == above.peak_share).unwrap_or(0.0);
         return Some((above.steps, used(above)? - slope * (above.size - long.size) as f64));
     };
     let part = (above.size - long.size) as f64 / (above.size - below.size) as f64;

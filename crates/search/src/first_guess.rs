@@ -6,7 +6,7 @@ use std::sync::Arc;
 use batchfit_backend::{Description, Pool};
 use batchfit_spec::{Input, ShapeSpec};
 
-/// A pass says where the limit is, and a failure only where it is not. So the guess is meant to pass.
+/// The first guess aims below the limit: a pass gives the guide a peak to extrapolate from, and a failure gives it none.
 const AIMED_SHARE: f64 = 0.8;
 
 type Predict = dyn Fn(&Description, &[Input]) -> Option<u64> + Send + Sync;

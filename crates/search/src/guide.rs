@@ -69,12 +69,12 @@ fn slope(from: Point, to: Point) -> f64 {
     (to.1 - from.1) / (to.0 - from.0)
 }
 
-/// The square term of the parabola through three points, or 0 if a line through the last two is the better guess.
+/// The square term of the parabola through three points, or 0 if a line through the last two fits better.
 fn bend(first: Point, middle: Point, last: Point) -> f64 {
     let bend = (slope(middle, last) - slope(first, middle)) / (last.0 - first.0);
     let sag = bend * (middle.0 - first.0) * (last.0 - middle.0);
     // A parabola that first falls is a corner instead: a flat floor, set by the optimizer's step, and then a line. Once
-    // two points lie on that line it is known; until then the parabola keeps the guess low.
+    // two points lie on that line it is known; until then the parabola keeps the prediction low.
     let is_corner = slope(first, middle) < bend * (first.0 + middle.0);
     let past_the_corner = is_corner && middle.1 - first.1 >= 2.0 * SMALLEST_RISE;
     if sag >= SMALLEST_RISE / 2.0 && !past_the_corner { bend } else { 0.0 }

@@ -34,7 +34,7 @@ type Lookup = dyn Fn(&Description) -> Option<Hint> + Send + Sync;
 
 /// Finds the hint once the backend has said what it is.
 #[derive(Clone)]
-pub(crate) struct Recall(pub Arc<Lookup>);
+pub(crate) struct HintLookup(pub Arc<Lookup>);
 
 impl Hint {
     /// What the trials that found the limit showed.
@@ -48,7 +48,7 @@ impl Hint {
             lower.max_by_key(|(size, _)| *size).map(|(size, share)| (top.1 - share).max(0.0) / (top.0 - size) as f64)
         };
         // Readings that lie close together differ mostly by noise.
-        let slope = slope_from(WIDE_GAP).or(search.remembered_slope()).or_else(|| slope_from(0.0));
+        let slope = slope_from(WIDE_GAP).or(search.hinted_slope()).or_else(|| slope_from(0.0));
         let peak_bytes = trials.iter().find(|trial| Some(trial.size) == passed).and_then(|trial| trial.peak_bytes);
         Self { passed, failed, slope, peak_bytes }
     }
@@ -82,10 +82,10 @@ impl Hint {
 }
 
 impl Search {
-    /// Starts from what `recall` remembers of the backend. For `batchfit::Cache` alone.
+    /// Starts from the hint that `lookup` finds for the backend. For `batchfit::Cache` alone.
     #[doc(hidden)]
-    pub fn with_recall(mut self, recall: impl Fn(&Description) -> Option<Hint> + Send + Sync + 'static) -> Self {
-        self.recall = Some(Recall(Arc::new(recall)));
+    pub fn with_hint(mut self, lookup: impl Fn(&Description) -> Option<Hint> + Send + Sync + 'static) -> Self {
+        self.hint_lookup = Some(HintLookup(Arc::new(lookup)));
         self
     }
 
@@ -93,17 +93,17 @@ impl Search {
     #[doc(hidden)]
     pub fn identity(&self) -> Option<String> {
         let mut steering = self.clone().with_headroom(0.0).with_interrupt(Default::default());
-        steering.recall = None;
+        steering.hint_lookup = None;
         self.required.is_none().then(|| format!("{steering:?}"))
     }
 
-    pub(crate) fn remembered_slope(&self) -> Option<f64> {
+    pub(crate) fn hinted_slope(&self) -> Option<f64> {
         self.hint?.slope
     }
 }
 
-impl fmt::Debug for Recall {
+impl fmt::Debug for HintLookup {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Recall")
+        formatter.write_str("HintLookup")
     }
 }

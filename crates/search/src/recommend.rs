@@ -55,9 +55,9 @@ fn with_headroom(search: &Search, trials: &[TrialRecord], guide: &Guide, bounds:
     let largest = bounds.passed?;
     let at = |size: u64| trials.iter().find(|trial| trial.size == size);
     let share = at(largest)?.peak_share;
-    let remembered = share.zip(search.remembered_slope()).map(|(share, slope)| largest as f64 + (1.0 - share) / slope);
+    let hinted = share.zip(search.hinted_slope()).map(|(share, slope)| largest as f64 + (1.0 - share) / slope);
     // Readings that do not grow with the size are not of the memory that it fills.
-    let full_at = guide.size_at(1.0).or(remembered);
+    let full_at = guide.size_at(1.0).or(hinted);
     let is_roomy = share.is_some_and(|share| share <= 1.0 - search.headroom);
     let hard_limit = bounds.failed.and_then(at).is_none_or(|trial| matches!(trial.outcome, Outcome::SizeLimit(_)));
 

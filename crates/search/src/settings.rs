@@ -8,7 +8,7 @@ use batchfit_run::{Mode, Run, named};
 use batchfit_spec::{Input, ShapeSpec, Signature};
 
 use crate::first_guess::FirstGuess;
-use crate::hint::{Hint, Recall};
+use crate::hint::{Hint, HintLookup};
 
 pub(crate) const DEFAULT_MAX: u64 = 1 << 24;
 
@@ -56,7 +56,7 @@ pub struct Search {
     pub(crate) effective_batch: Option<u64>,
     pub(crate) first_guess: Option<FirstGuess>,
     pub(crate) required: Option<u64>,
-    pub(crate) recall: Option<Recall>,
+    pub(crate) hint_lookup: Option<HintLookup>,
     pub(crate) hint: Option<Hint>,
     pub(crate) interrupt: Interrupt,
 }
@@ -92,7 +92,7 @@ impl Default for Search {
             effective_batch: None,
             first_guess: None,
             required: None,
-            recall: None,
+            hint_lookup: None,
             hint: None,
             interrupt: Interrupt::new(),
         }

@@ -8,7 +8,7 @@ use crate::{LimitedBy, Objective, Report, Search, Stopped, TrialRecord, creep, r
 
 pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Option<u64>) -> Vec<String> {
     let checks = [
-        never_failed(report, guide).filter(|_| search.remembered_slope().is_none() && search.effective_batch.is_none()),
+        never_failed(report, guide).filter(|_| search.hinted_slope().is_none() && search.effective_batch.is_none()),
         other_batch(report),
         overruled(report),
         suspected_limit(report),

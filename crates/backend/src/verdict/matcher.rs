@@ -7,12 +7,12 @@ use super::context;
 use super::rules::{Meaning, RULES};
 
 /// Fragments without which a line can be neither an exception nor the heading of one.
-const EXCEPTION_HINTS: [&str; 4] = ["error", "exception", "traceback (", "panicked at"];
+const EXCEPTION_FRAGMENTS: [&str; 4] = ["error", "exception", "traceback (", "panicked at"];
 const EXCEPTION_BIT: usize = u64::BITS as usize - 1;
 const _: () = assert!(RULES.len() <= EXCEPTION_BIT);
 
-/// Every hint with its bit, filed under its first three bytes, so that one pass over a line finds them all.
-struct HintIndex {
+/// Every fragment with its bit, filed under its first three bytes, so that one pass over a line finds them all.
+struct FragmentIndex {
     bucket_of: Vec<u8>,
     buckets: Vec<Vec<(&'static [u8], usize)>>,
 }
@@ -24,16 +24,17 @@ fn next_key(key: usize, byte: u8) -> usize {
     (key << 5 | usize::from(byte & 31)) % KEYS
 }
 
-static INDEX: LazyLock<HintIndex> = LazyLock::new(|| {
-    let mut index = HintIndex { bucket_of: vec![0; KEYS], buckets: vec![Vec::new()] };
-    let of_rules = RULES.iter().enumerate().flat_map(|(bit, rule)| rule.hints.iter().map(move |hint| (*hint, bit)));
-    for (hint, bit) in of_rules.chain(EXCEPTION_HINTS.map(|hint| (hint, EXCEPTION_BIT))) {
-        let bucket = &mut index.bucket_of[hint.bytes().take(3).fold(0, next_key)];
+static INDEX: LazyLock<FragmentIndex> = LazyLock::new(|| {
+    let mut index = FragmentIndex { bucket_of: vec![0; KEYS], buckets: vec![Vec::new()] };
+    let of_rules =
+        RULES.iter().enumerate().flat_map(|(bit, rule)| rule.fragments.iter().map(move |fragment| (*fragment, bit)));
+    for (fragment, bit) in of_rules.chain(EXCEPTION_FRAGMENTS.map(|fragment| (fragment, EXCEPTION_BIT))) {
+        let bucket = &mut index.bucket_of[fragment.bytes().take(3).fold(0, next_key)];
         if *bucket == 0 {
-            *bucket = u8::try_from(index.buckets.len()).expect("hints have fewer than 256 distinct beginnings");
+            *bucket = u8::try_from(index.buckets.len()).expect("fragments have fewer than 256 distinct beginnings");
             index.buckets.push(Vec::new());
         }
-        index.buckets[usize::from(*bucket)].push((hint.as_bytes(), bit));
+        index.buckets[usize::from(*bucket)].push((fragment.as_bytes(), bit));
     }
     index
 });
@@ -51,8 +52,8 @@ impl Candidates {
             let bucket = index.bucket_of[key];
             if bucket != 0 {
                 let rest = &bytes[at.saturating_sub(2)..];
-                for &(hint, bit) in &index.buckets[usize::from(bucket)] {
-                    let present = rest.get(..hint.len()).is_some_and(|start| start.eq_ignore_ascii_case(hint));
+                for &(fragment, bit) in &index.buckets[usize::from(bucket)] {
+                    let present = rest.get(..fragment.len()).is_some_and(|start| start.eq_ignore_ascii_case(fragment));
                     bits |= u64::from(present) << bit;
                 }
             }
@@ -98,11 +99,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_rule_compiles_and_is_reached_by_each_of_its_hints() {
+    fn every_rule_compiles_and_is_reached_by_each_of_its_fragments() {
         for (bit, rule) in RULES.iter().enumerate() {
             assert!(!rule.pattern.is_in(""), "rule {bit}");
-            for hint in rule.hints {
-                assert!(Candidates::of(&format!("> {}", hint.to_uppercase())).has(bit), "{hint}");
+            for fragment in rule.fragments {
+                assert!(Candidates::of(&format!("> {}", fragment.to_uppercase())).has(bit), "{fragment}");
             }
         }
     }

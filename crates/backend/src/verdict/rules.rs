@@ -24,14 +24,14 @@ pub(super) enum Meaning {
 
 pub(super) struct Rule {
     pub(super) meaning: Meaning,
-    /// The pattern is tried only on lines with one of these fragments, each at least three bytes long.
-    pub(super) hints: &'static [&'static str],
+    /// The pattern is tried only on lines with one of these, each at least three bytes long.
+    pub(super) fragments: &'static [&'static str],
     pub(super) pattern: Pattern,
 }
 
 macro_rules! rule {
-    ($meaning:expr, $hints:expr, $($pattern:expr),+ $(,)?) => {
-        Rule { meaning: $meaning, hints: &$hints, pattern: Pattern::new(any_of!($($pattern),+)) }
+    ($meaning:expr, $fragments:expr, $($pattern:expr),+ $(,)?) => {
+        Rule { meaning: $meaning, fragments: &$fragments, pattern: Pattern::new(any_of!($($pattern),+)) }
     };
 }
 

@@ -9,14 +9,14 @@ use bytesize::ByteSize;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
 pub(crate) fn parse_bytes(text: &str) -> Result<u64, String> {
-    const HINT: &str = "write a size with its unit, such as 24GiB, 80GB or 512MiB";
+    const ADVICE: &str = "write a size with its unit, such as 24GiB, 80GB or 512MiB";
     let text = &ungrouped(text);
     // `--memory 24` means gigabytes to whoever typed it, but which kind?
     if text.parse::<f64>().is_ok_and(|bare| bare.is_nan() || (bare != 0.0 && bare < 100_000.0)) {
-        return Err(HINT.to_owned());
+        return Err(ADVICE.to_owned());
     }
     // Too large a figure is parsed as the largest there is.
-    text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes < u64::MAX).ok_or(HINT.to_owned())
+    text.parse::<ByteSize>().ok().map(|size| size.as_u64()).filter(|&bytes| bytes < u64::MAX).ok_or(ADVICE.to_owned())
 }
 
 /// A size above zero, such as `24GiB`.

@@ -66,7 +66,7 @@ impl Hub {
         parse: impl Fn(&mut dyn Read, u64) -> Result<T, ModelError> + Sync,
     ) -> Result<T, ModelError> {
         let cached = || self.cache.starts(id, file).find_map(|(mut start, size)| parse(&mut start, size).ok());
-        self.fetch_or_recall(id, file, cached, |fetch| {
+        self.fetch_or_cached(id, file, cached, |fetch| {
             let mut ranges = Ranges::open(fetch)?;
             let size = ranges.size;
             let parsed = parse(&mut ranges, size).map_err(|error| ranges.failure.take().unwrap_or(error))?;
@@ -105,7 +105,7 @@ impl Hub {
         parse: impl Fn(&[u8]) -> Result<T, ModelError> + Sync,
     ) -> Result<T, ModelError> {
         let cached = || self.cache.copies(id, file).find_map(|bytes| parse(&bytes).ok());
-        self.fetch_or_recall(id, file, cached, |fetch| {
+        self.fetch_or_cached(id, file, cached, |fetch| {
             let response = fetch.get(path, None)?;
             if response.status() != 200 {
                 return Err(self.refusal(id, file, &response));
@@ -120,7 +120,7 @@ impl Hub {
     }
 
     /// A cached commit needs no request. Otherwise the cache stands in for a hub that fails.
-    fn fetch_or_recall<T: Send>(
+    fn fetch_or_cached<T: Send>(
         &self,
         id: &HubId,
         file: &str,

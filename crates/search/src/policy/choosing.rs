@@ -87,8 +87,9 @@ impl Policy {
 
     fn first_size(&self) -> u64 {
         let search = &self.search;
-        let guess = || search.first_guess.as_ref()?.size(&self.description, self.shapes()?, search.min, self.max());
-        search.start.or_else(|| guess().filter(|_| search.memory_guide)).unwrap_or(step::DEFAULT_START)
+        let first_guess =
+            || search.first_guess.as_ref()?.size(&self.description, self.shapes()?, search.min, self.max());
+        search.start.or_else(|| first_guess().filter(|_| search.memory_guide)).unwrap_or(step::DEFAULT_START)
     }
 
     fn next_timed_size(&self) -> Option<u64> {

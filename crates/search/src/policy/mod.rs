@@ -62,7 +62,7 @@ impl Policy {
     pub fn new(search: &Search, description: Description) -> Result<Self, SearchError> {
         let shapes = search.check(description.signature.as_ref())?;
         let mut policy = Self { shapes, checks_limit: true, ..Self::without_inputs(search, description) };
-        policy.search.hint = search.recall.as_ref().and_then(|recall| (recall.0)(&policy.description));
+        policy.search.hint = search.hint_lookup.as_ref().and_then(|lookup| (lookup.0)(&policy.description));
         Ok(policy)
     }
 

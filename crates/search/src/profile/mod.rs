@@ -3,9 +3,9 @@
 //! What is fitted is the limit itself, not the peaks on the way to it. So memory that the readings miss, a floor set by
 //! the optimizer's step, and a device with no readings at all cost trials, but cannot make the fit too bold.
 
-mod anchor;
 mod fit;
 mod inputs;
+mod limit;
 mod readings;
 mod session;
 mod warnings;
@@ -15,9 +15,9 @@ use std::collections::HashSet;
 use batchfit_backend::{ErrorKind, Purpose, Run, Trial, TrialBackend};
 use batchfit_plan::{Fit, Profile};
 
-use self::anchor::{Anchor, Start};
 use self::fit::fit;
 use self::inputs::{Inputs, Lengths};
+use self::limit::{MeasuredLimit, Start};
 use self::session::Session;
 use crate::{Event, Search, SearchError, Stopped};
 
@@ -58,9 +58,9 @@ impl Search {
             other => other,
         })?;
         let (longest, too_long) = longest_that_fits(&mut session)?;
-        let mut anchors = vec![longest];
-        measure_shorter(&mut session, &mut anchors)?;
-        let mut profile = fitted(&session, &anchors, too_long);
+        let mut measured = vec![longest];
+        measure_shorter(&mut session, &mut measured)?;
+        let mut profile = fitted(&session, &measured, too_long);
         check(&mut session, &mut profile)?;
         profile.trials = session.trials;
         Ok(profile)
@@ -81,13 +81,13 @@ fn cancelled(search: &Search) -> SearchError {
 }
 
 /// Halves the longest lengths until one example fits. Also returns the shortest at which none did.
-fn longest_that_fits(session: &mut Session<'_>) -> Result<(Anchor, Option<Lengths>), SearchError> {
+fn longest_that_fits(session: &mut Session<'_>) -> Result<(MeasuredLimit, Option<Lengths>), SearchError> {
     let (mut lengths, mut too_long) = (session.inputs.longest, None);
     loop {
         let to_come = shorter_lengths(lengths).iter().filter(|(_, needed)| *needed).count();
         let allowed = session.trials_left().saturating_sub(CHECK_TRIALS + to_come * TRIALS_A_LENGTH).max(2);
-        if let Some(anchor) = Anchor::measure(session, lengths, Start::Unknown, allowed)? {
-            return Ok((anchor, too_long));
+        if let Some(limit) = MeasuredLimit::measure(session, lengths, Start::Unknown, allowed)? {
+            return Ok((limit, too_long));
         }
         // An estimate that was far too high may use up the trials before it comes down to one example.
         if session.trials.last().is_some_and(|trial| trial.size == 1) {
@@ -108,7 +108,7 @@ fn shorter_lengths(longest: Lengths) -> Vec<(Lengths, bool)> {
     let short = longest.map(|length| length.min(SHORTEST));
     let middle = longest.map(|length| (length / MIDDLE_DIVISOR).max(length.min(SHORTEST)));
     let pair = |source: Lengths, target: Lengths| Lengths { source: source.source, target: target.target };
-    // A side's middle comes before its shortest: it shows how much of the cost is quadratic, which decides that guess.
+    // A side's middle comes before its shortest: it shows how much of the cost is quadratic, and so where to start at the shortest.
     let mut wanted = vec![(pair(longest, short), true), (pair(middle, short), true), (short, true)];
     wanted.extend(match longest.target {
         Some(_) => vec![(pair(short, longest), true), (pair(short, middle), true), (middle, false)],
@@ -119,18 +119,19 @@ fn shorter_lengths(longest: Lengths) -> Vec<(Lengths, bool)> {
     wanted
 }
 
-fn measure_shorter(session: &mut Session<'_>, anchors: &mut Vec<Anchor>) -> Result<(), SearchError> {
-    let wanted = shorter_lengths(anchors[0].lengths);
+fn measure_shorter(session: &mut Session<'_>, measured: &mut Vec<MeasuredLimit>) -> Result<(), SearchError> {
+    let wanted = shorter_lengths(measured[0].lengths);
     for (at, &(lengths, needed)) in wanted.iter().enumerate() {
         let spare = session.trials_left().saturating_sub(CHECK_TRIALS);
         let needed_from_here = wanted[at..].iter().filter(|(_, needed)| *needed).count();
         let allowed = spare.div_ceil(needed_from_here.max(1));
-        let guess = fit(anchors, &[], 1.0, 0.0).examples(lengths.source, lengths.target.unwrap_or(0));
-        let start = if needed { Start::Rough(guess.min(by_tokens(anchors, lengths))) } else { Start::Close(guess) };
-        match Anchor::measure(session, lengths, start, allowed)? {
-            Some(anchor) if needed || anchor.is_tight || anchor.examples < guess => anchors.push(anchor),
+        let predicted = fit(measured, &[], 1.0, 0.0).examples(lengths.source, lengths.target.unwrap_or(0));
+        let start =
+            if needed { Start::Rough(predicted.min(by_tokens(measured, lengths))) } else { Start::Close(predicted) };
+        match MeasuredLimit::measure(session, lengths, start, allowed)? {
+            Some(limit) if needed || limit.is_tight || limit.examples < predicted => measured.push(limit),
             Some(_) => {}
-            None => anchors.extend(Anchor::after_failures(session, lengths, anchors)),
+            None => measured.extend(MeasuredLimit::after_failures(session, lengths, measured)),
         }
     }
     Ok(())
@@ -138,18 +139,18 @@ fn measure_shorter(session: &mut Session<'_>, anchors: &mut Vec<Anchor>) -> Resu
 
 /// The limit if the cost went by tokens from longer lengths. It holds back a fit that has found a side to cost nothing,
 /// as one does where the peak is the greater of the encoder's and the decoder's, not their sum.
-fn by_tokens(anchors: &[Anchor], lengths: Lengths) -> f64 {
-    let longer = anchors.iter().filter(|anchor| anchor.lengths.holds(lengths));
-    longer.map(|anchor| anchor.examples * anchor.lengths.tokens() / lengths.tokens()).fold(0.0, f64::max)
+fn by_tokens(measured: &[MeasuredLimit], lengths: Lengths) -> f64 {
+    let longer = measured.iter().filter(|limit| limit.lengths.holds(lengths));
+    longer.map(|limit| limit.examples * limit.lengths.tokens() / lengths.tokens()).fold(0.0, f64::max)
 }
 
-fn fitted(session: &Session<'_>, anchors: &[Anchor], too_long: Option<Lengths>) -> Profile {
+fn fitted(session: &Session<'_>, measured: &[MeasuredLimit], too_long: Option<Lengths>) -> Profile {
     let Session { description, inputs, readings, search, .. } = session;
-    let (pool, longest) = (readings.limiting_pool(), anchors[0].lengths);
+    let (pool, longest) = (readings.limiting_pool(), measured[0].lengths);
     let (capacity, fixed) = pool.as_ref().map_or((1.0, 0.0), |pool| (pool.usable_bytes, pool.fixed_bytes));
-    let mut curve = fit(anchors, &[], capacity, fixed);
+    let mut curve = fit(measured, &[], capacity, fixed);
     if let Some(failed) = too_long.filter(|at| curve.examples(at.source, at.target.unwrap_or(0)) >= 1.0) {
-        curve = fit(anchors, &[(failed, 0.99)], capacity, fixed);
+        curve = fit(measured, &[(failed, 0.99)], capacity, fixed);
     }
     let mut profile = Profile::new(curve, SHORTEST, longest.source, longest.target);
     (profile.model, profile.framework) = (description.model.clone(), description.framework.clone());
@@ -158,8 +159,8 @@ fn fitted(session: &Session<'_>, anchors: &[Anchor], too_long: Option<Lengths>) 
     let lengths = Run { seq_len: Some(longest.source.into()), target_len: longest.target.map(u64::from), ..Run::new() };
     profile.run = Some(lengths.or(search.used_run(None)));
     (profile.max_seq_len, profile.max_target_len) = inputs.model_limits;
-    profile.max_batch = anchors.iter().any(|anchor| anchor.reached_max).then(|| search.max());
-    profile.warnings = [description.warnings.clone(), warnings::about(&profile, anchors, too_long)].concat();
+    profile.max_batch = measured.iter().any(|limit| limit.reached_max).then(|| search.max());
+    profile.warnings = [description.warnings.clone(), warnings::about(&profile, measured, too_long)].concat();
     profile
 }
 

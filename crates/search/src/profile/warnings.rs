@@ -2,29 +2,29 @@
 
 use batchfit_plan::Profile;
 
-use super::{Anchor, Lengths, MIDDLE_DIVISOR, SHORTEST};
+use super::{Lengths, MIDDLE_DIVISOR, MeasuredLimit, SHORTEST};
 
 /// A limit that grows less than this, from the longest lengths to the shortest, is suspect.
 const FLAT: f64 = 1.1;
 
 /// `too_long` are the shortest lengths at which nothing fitted.
-pub(super) fn about(profile: &Profile, anchors: &[Anchor], too_long: Option<Lengths>) -> Vec<String> {
-    let longest = anchors[0].lengths;
+pub(super) fn about(profile: &Profile, measured: &[MeasuredLimit], too_long: Option<Lengths>) -> Vec<String> {
+    let longest = measured[0].lengths;
     let mut warnings = Vec::new();
     if let Some(failed) = too_long {
         warnings.push(format!("not one example fits at {failed}, so the profile ends at {longest}"));
     }
-    let loose: Vec<_> = anchors.iter().filter(|it| !it.is_tight).map(|anchor| anchor.lengths.to_string()).collect();
+    let loose: Vec<_> = measured.iter().filter(|it| !it.is_tight).map(|limit| limit.lengths.to_string()).collect();
     if !loose.is_empty() {
         let lengths = loose.join(", ");
         warnings.push(format!("the trials ran out before the limit was found at {lengths}; more may fit there"));
     }
-    let limit = |lengths: Lengths| profile.fit.examples(lengths.source, lengths.target.unwrap_or(0));
+    let examples = |lengths: Lengths| profile.fit.examples(lengths.source, lengths.target.unwrap_or(0));
     let shortest = longest.map(|length| length.min(SHORTEST));
-    if longest.source >= SHORTEST * MIDDLE_DIVISOR && limit(shortest) < limit(longest) * FLAT {
+    if longest.source >= SHORTEST * MIDDLE_DIVISOR && examples(shortest) < examples(longest) * FLAT {
         warnings.push("the limit hardly depends on the length; does the workload use the inputs' shapes?".to_owned());
     }
-    // No trial shows it, because each keeps to one shape.
+    // No trial meets this fragmentation, because each keeps to one shape.
     if cfg!(all(target_os = "linux", target_env = "gnu")) && profile.device.as_deref() == Some("cpu") {
         warnings.push(
             "on the CPU, batches of changing shapes fragment glibc's heap; train with MALLOC_MMAP_THRESHOLD_=131072, \

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use crate::devices::{exact, fits, full, gpu, linear, run, sizes};
 
 fn after(search: &Search, hint: Option<Hint>, device: impl Fn(&Trial) -> Outcome) -> Report {
-    run(&search.clone().with_recall(move |_| hint), gpu(), device)
+    run(&search.clone().with_hint(move |_| hint), gpu(), device)
 }
 
 fn answer(report: &Report) -> [Option<u64>; 3] {
@@ -64,7 +64,7 @@ fn fragmentation_is_seen_again() {
     };
     let mut hint = None;
     for _ in 0..3 {
-        let report = run(&exact().with_confirm_steps(8).with_recall(move |_| hint), host(), device);
+        let report = run(&exact().with_confirm_steps(8).with_hint(move |_| hint), host(), device);
         assert_eq!(answer(&report), [100, 101, 81].map(Some));
         hint = report.hint;
     }

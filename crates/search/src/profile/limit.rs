@@ -24,7 +24,7 @@ pub(super) enum Start {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Anchor {
+pub(super) struct MeasuredLimit {
     pub lengths: Lengths,
     /// The limit, with the fraction that the readings foresee. Its whole part passed a trial.
     pub examples: f64,
@@ -35,7 +35,7 @@ pub(super) struct Anchor {
     pub reached_max: bool,
 }
 
-impl Anchor {
+impl MeasuredLimit {
     /// `None` if no size passed in the trials `allowed`.
     pub(super) fn measure(
         session: &mut Session<'_>,
@@ -45,24 +45,24 @@ impl Anchor {
     ) -> Result<Option<Self>, SearchError> {
         let search = settings(session, lengths, start)?;
         let mut policy = session.policy(search.clone());
-        let (mut trials, mut anchor) = (Vec::new(), None::<Self>);
+        let (mut trials, mut limit) = (Vec::new(), None::<Self>);
         while trials.len() < allowed.min(session.trials_left())
-            && !anchor.is_some_and(|anchor| anchor.is_tight)
+            && !limit.is_some_and(|limit| limit.is_tight)
             && let Some(trial) = policy.ask(Duration::ZERO)?
         {
             trials.push(session.run(&mut policy, trial, lengths)?);
-            anchor = Self::from_trials(session, &search, lengths, &trials);
+            limit = Self::from_trials(session, &search, lengths, &trials);
         }
         session.readings.learn(&search, &trials);
-        Ok(anchor)
+        Ok(limit)
     }
 
-    /// Where nothing passed, what fits at longer lengths stands in. `None` if nothing was tried either.
+    /// The limit at lengths where no size passed: the best of those at longer lengths. `None` if no size was tried.
     pub(super) fn after_failures(session: &Session<'_>, lengths: Lengths, others: &[Self]) -> Option<Self> {
         let tried = session.trials.iter().filter(|it| (it.seq_len, it.target_len) == (lengths.source, lengths.target));
         let failed = tried.map(|trial| trial.size).min()? as f64;
         let longer = others.iter().filter(|it| it.lengths.holds(lengths));
-        let examples = longer.map(|anchor| anchor.examples).fold(0.0, f64::max).min(failed - CLEARANCE);
+        let examples = longer.map(|limit| limit.examples).fold(0.0, f64::max).min(failed - CLEARANCE);
         Some(Self { lengths, examples, at_most: failed, is_tight: false, reached_max: false })
     }
 
@@ -89,7 +89,7 @@ impl Anchor {
 
 fn settings(session: &Session<'_>, lengths: Lengths, start: Start) -> Result<Search, SearchError> {
     let (given, max) = (session.search, session.search.max());
-    // A pass says where the limit is, and a failure only where it is not. So the first size is meant to pass.
+    // The first size aims below the limit: a pass gives the guide a peak to extrapolate from, and a failure gives it none.
     let (size, factor) = match start {
         Start::Unknown => {
             let shapes = session.inputs.shapes(lengths)?;
