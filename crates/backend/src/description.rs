@@ -16,10 +16,10 @@ pub struct Description {
     /// The model's name.
     pub model: Option<String>,
     /// How many parameters the model has.
-    #[serde(deserialize_with = "crate::protocol::optional_count")]
+    #[serde(deserialize_with = "crate::lenient::optional_count")]
     pub parameters: Option<u64>,
     /// The pools that peaks are reported for. Isolation adds the host's.
-    #[serde(deserialize_with = "crate::protocol::list_or_null")]
+    #[serde(deserialize_with = "crate::lenient::list_or_null")]
     pub memory: Vec<Pool>,
     /// The inputs that the model takes, so that a search needs no shapes.
     pub signature: Option<Signature>,
@@ -27,7 +27,7 @@ pub struct Description {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,
     /// What the user should know about these trials.
-    #[serde(deserialize_with = "crate::protocol::list_or_null")]
+    #[serde(deserialize_with = "crate::lenient::list_or_null")]
     pub warnings: Vec<String>,
     /// Only confirmations meet the fragmentation of the host's memory, so they hold more of it without any leak.
     #[doc(hidden)]
@@ -106,10 +106,10 @@ pub struct Pool {
     #[serde(rename = "pool")]
     pub name: String,
     /// How much of it the workload may use; 2⁶⁴ − 1 if that is not known.
-    #[serde(deserialize_with = "crate::protocol::count")]
+    #[serde(deserialize_with = "crate::lenient::count")]
     pub capacity_bytes: u64,
     /// How much of it is in use once the model is loaded, before any trial.
-    #[serde(default, deserialize_with = "crate::protocol::optional_count")]
+    #[serde(default, deserialize_with = "crate::lenient::optional_count")]
     pub loaded_bytes: Option<u64>,
 }
 

@@ -1,8 +1,8 @@
 //! Failures that are not about the size tried.
 
+use std::any::Any;
 use std::fmt::Display;
 
-use crate::shared::panic_message;
 use crate::verdict::{self, Cause};
 
 /// Why a backend could not describe itself or run a trial.
@@ -74,3 +74,10 @@ impl BackendError {
 pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|payload| panic_message(&*payload))
 }
+
+/// What a panic said.
+pub fn panic_message(payload: &(dyn Any + Send)) -> String {
+    let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
+    text.unwrap_or("the workload panicked without a message").to_owned()
+}
+

@@ -34,6 +34,7 @@ pub mod conformance;
 mod deadlines;
 mod description;
 mod error;
+mod lenient;
 mod outcome;
 #[doc(hidden)]
 #[allow(missing_docs)]

@@ -166,10 +166,10 @@ pub struct Peak {
     /// The [`Pool`](crate::Pool)'s name.
     pub pool: String,
     /// Counted as the pool's capacity is.
-    #[serde(deserialize_with = "crate::protocol::count")]
+    #[serde(deserialize_with = "crate::lenient::count")]
     pub peak_bytes: u64,
     /// The size of a pool that was not declared beforehand, such as the GPU of a rank on another node.
-    #[serde(default, deserialize_with = "crate::protocol::optional_count", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::lenient::optional_count", skip_serializing_if = "Option::is_none")]
     pub capacity_bytes: Option<u64>,
 }
 

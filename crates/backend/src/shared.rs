@@ -1,7 +1,6 @@
 //! What batchfit's own backends and its fallback have in common. It is not part of the API.
 
-use std::any::Any;
-
+pub use crate::error::panic_message;
 use crate::{BackendError, Failure, Mode, Outcome, Trial};
 
 /// The input of a built-in language model.
@@ -23,12 +22,6 @@ pub fn check_tokens(trial: &Trial, max_positions: usize) -> Result<Option<Outcom
             Err(BackendError::usage(format!("the model takes token ids of shape (batch_size, seq_len), not {shape:?}")))
         }
     }
-}
-
-/// What a panic said.
-pub fn panic_message(payload: &(dyn Any + Send)) -> String {
-    let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
-    text.unwrap_or("the workload panicked without a message").to_owned()
 }
 
 /// A trial's inputs as one framework's tensors.

@@ -7,16 +7,12 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use batchfit_backend::{BackendError, Failure, Purpose, TrialBackend, serve};
+use batchfit_backend::{BackendError, TrialBackend, serve};
 
 use crate::launch::Launch;
 use crate::limited::Limited;
+use crate::worker::environment::{HOST_BUDGET, WORKER_NAME};
 use crate::{Worker, platform};
-
-pub(crate) const WORKER_NAME: &str = "BATCHFIT_WORKER";
-const HOST_BUDGET: &str = "BATCHFIT_HOST_BUDGET";
-/// Fixing glibc's threshold returns each large buffer when it is freed, so a trial does not depend on those before it.
-const MMAP_THRESHOLD: (&str, &str) = ("MALLOC_MMAP_THRESHOLD_", "131072");
 
 /// Returns a backend that runs the one from `load` in a child process, so that the caller survives any trial.
 ///
@@ -48,41 +44,6 @@ fn register<B: TrialBackend>(
     // On Linux the link still works after a rebuild has replaced the file.
     let program =
         env::current_exe().ok().filter(|path| path.exists()).unwrap_or_else(|| PathBuf::from("/proc/self/exe"));
-    // The program has run this far in the real folder already.
+    // The copy needs no guard: it only repeats what this process has already done in the real working folder.
     Worker::own(Launch::new(program, args)).with_env(WORKER_NAME, name).with_unguarded(true)
-}
-
-/// Adds what the copy needs to know. A copy never starts another, or a misplaced call would do so without end.
-pub(crate) fn prepare(
-    command: &mut std::process::Command,
-    launch: &Launch,
-    purpose: Purpose,
-    host_budget: u64,
-) -> Result<(), BackendError> {
-    if let Some(name) = env::var_os(WORKER_NAME) {
-        return Err(BackendError::usage(format!(
-            "the worker `{}` began a search of its own; in Rust, call `isolate` for every model at the top of `main`, \
-             before any search; in Python, put the search under `if __name__ == \"__main__\":`",
-            name.display()
-        )));
-    }
-    command.env(HOST_BUDGET, host_budget.to_string());
-    // The user's real run has glibc's defaults and the drift that comes with them, so a confirmation has them too.
-    if purpose != Purpose::Confirm && launch.variable(MMAP_THRESHOLD.0).is_none() {
-        command.env(MMAP_THRESHOLD.0, MMAP_THRESHOLD.1);
-    }
-    Ok(())
-}
-
-/// Adds the remedy to a confirmation that ran out of host memory, if its allocator was set up unlike the search's.
-pub(crate) fn explain_fragmentation(launch: &Launch, failure: &mut Failure) {
-    let (name, value) = MMAP_THRESHOLD;
-    if cfg!(all(target_os = "linux", target_env = "gnu")) && launch.variable(name).is_none() {
-        let remedy = format!(
-            "; if that is glibc's fragmentation, which search trials do not meet, setting {name}={value} for batchfit \
-             and for training avoids it"
-        );
-        // Summaries show the first line alone.
-        failure.message.insert_str(failure.message.find('\n').unwrap_or(failure.message.len()), &remedy);
-    }
 }

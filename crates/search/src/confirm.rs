@@ -2,7 +2,8 @@
 
 use batchfit_backend::{Description, Purpose};
 
-use crate::creep::{self, Creep, LONGER};
+use crate::creep::{self, Creep};
+use crate::settings::LONGER;
 use crate::leak::{self, Finding};
 use crate::{Search, TrialRecord, doubt, recommend};
 

@@ -2,10 +2,9 @@
 
 use batchfit_backend::{Pool, Purpose};
 
+use crate::settings::LONGER;
 use crate::{Search, TrialRecord};
 
-/// How many times longer a confirmation is than a search trial, and each longer one than the one before.
-pub(crate) const LONGER: u32 = 4;
 /// A smaller growth, as a share of the pool, is the reading's noise.
 const NOISE: f64 = 0.005;
 /// The host's allocator holds on to freed memory for the first few steps, and then settles.

@@ -2,6 +2,7 @@
 
 use batchfit_backend::{Measurement, Pool};
 
+use crate::report::share;
 use crate::{Search, TrialRecord};
 
 /// A smaller difference, as a share of the pool, says more about the reading than about the model.
@@ -46,10 +47,6 @@ impl Guide {
     pub(crate) fn has_readings(&self) -> bool {
         self.0.iter().any(|curve| curve.points.len() > 1)
     }
-}
-
-pub(crate) fn share(pool: &Pool, bytes: u64) -> f64 {
-    bytes as f64 / pool.capacity_bytes.max(1) as f64
 }
 
 impl Curve {

@@ -2,7 +2,8 @@
 
 use batchfit_backend::{Description, Pool, Purpose};
 
-use crate::creep::{self, Creep, LONGER};
+use crate::creep::{self, Creep};
+use crate::settings::LONGER;
 use crate::{Search, TrialRecord};
 
 /// Two paces are the same if neither is more than this times the other.

@@ -56,12 +56,13 @@ fn with_headroom(search: &Search, trials: &[TrialRecord], guide: &Guide, bounds:
     let at = |size: u64| trials.iter().find(|trial| trial.size == size);
     let share = at(largest)?.peak_share;
     let hinted = share.zip(search.hinted_slope()).map(|(share, slope)| largest as f64 + (1.0 - share) / slope);
-    // Readings that do not grow with the size are not of the memory that it fills.
+    // `None` if no reading grows with the size: the readings then miss the memory that the size fills.
     let full_at = guide.size_at(1.0).or(hinted);
     let is_roomy = share.is_some_and(|share| share <= 1.0 - search.headroom);
     let hard_limit = bounds.failed.and_then(at).is_none_or(|trial| matches!(trial.outcome, Outcome::SizeLimit(_)));
 
-    // Where the next size allowed is far off, the limit may lie anywhere up to it, and the next one down costs as much.
+    // Where allowed sizes lie further apart than the headroom, stepping down one would give up more than was asked for.
+    // So `largest` stays, unless the readings show that it is tight.
     let leaves_headroom = |limit: u64| below(limit, search.headroom) >= largest;
     let is_far_apart = search.allowed_from(largest + 1).is_none_or(|next| leaves_headroom(next - 1));
     let is_tight = full_at.map_or(share.is_some() && !is_roomy, |limit| !leaves_headroom(limit as u64));

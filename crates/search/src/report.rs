@@ -154,7 +154,7 @@ impl TrialRecord {
 
     /// The peak in `pool`, as a share of it.
     pub(crate) fn share_of(&self, pool: &Pool) -> Option<f64> {
-        Some(crate::guide::share(pool, self.outcome.measurement()?.peak_bytes(&pool.name)?))
+        Some(share(pool, self.outcome.measurement()?.peak_bytes(&pool.name)?))
     }
 
     /// Whether the host is the pool that was fullest.
@@ -168,6 +168,10 @@ impl TrialRecord {
     pub fn batch_seen(&self) -> Option<u64> {
         self.outcome.measurement()?.batch_seen
     }
+}
+
+pub(crate) fn share(pool: &Pool, bytes: u64) -> f64 {
+    bytes as f64 / pool.capacity_bytes.max(1) as f64
 }
 
 /// One trial and what it showed.

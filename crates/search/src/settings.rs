@@ -11,6 +11,8 @@ use crate::first_guess::FirstGuess;
 use crate::hint::{Hint, HintLookup};
 
 pub(crate) const DEFAULT_MAX: u64 = 1 << 24;
+/// How many times longer a confirmation is than a search trial, and each longer one than the one before.
+pub(crate) const LONGER: u32 = 4;
 
 named! {
     /// What the recommended size is best for.
@@ -30,7 +32,7 @@ pub struct Search {
     pub(crate) shapes: Option<ShapeSpec>,
     pub(crate) axis: Option<String>,
     pub(crate) fixed: Vec<(String, u64)>,
-    /// Its lengths are among the fixed axes instead.
+    /// Without its lengths, which are kept in `fixed`.
     pub(crate) run: Run,
     pub(crate) steps: u32,
     pub(crate) confirm_steps: Option<u32>,
@@ -302,8 +304,27 @@ impl Search {
         run
     }
 
-    /// The run as a backend has to set it up. An effective batch may be made by accumulating, and any count above one
-    /// holds as much.
+    /// Starts from the hint that `lookup` finds for the backend. For `batchfit::Cache` alone.
+    #[doc(hidden)]
+    pub fn with_hint(self, lookup: impl Fn(&Description) -> Option<Hint> + Send + Sync + 'static) -> Self {
+        Self { hint_lookup: Some(HintLookup(Arc::new(lookup))), ..self }
+    }
+
+    /// The settings' part of the cache's key: all but the headroom, which does not move the limit. `None` if a size is
+    /// required, because then no limit is found.
+    #[doc(hidden)]
+    pub fn identity(&self) -> Option<String> {
+        let mut steering = self.clone().with_headroom(0.0).with_interrupt(Default::default());
+        steering.hint_lookup = None;
+        self.required.is_none().then(|| format!("{steering:?}"))
+    }
+
+    pub(crate) fn hinted_slope(&self) -> Option<f64> {
+        self.hint?.slope
+    }
+
+    /// The run as a backend has to set it up. An effective batch may need accumulation, which holds the gradients
+    /// during the next forward pass. Two micro-batches take as much memory as any larger number.
     pub(crate) fn run_for_backend(&self) -> Run {
         let run = self.given_run();
         if self.effective_batch.is_some() { run.with_accumulation(2) } else { run }
@@ -320,7 +341,7 @@ impl Search {
     }
 
     pub(crate) fn confirm_steps(&self) -> u32 {
-        self.confirm_steps.unwrap_or(self.steps.saturating_mul(crate::creep::LONGER))
+        self.confirm_steps.unwrap_or(self.steps.saturating_mul(LONGER))
     }
 
     /// Whether the user has chosen the largest size to try.

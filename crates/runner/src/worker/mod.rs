@@ -1,5 +1,6 @@
 //! The search's side of the worker protocol.
 
+pub(crate) mod environment;
 mod replies;
 mod session;
 
@@ -11,7 +12,6 @@ use batchfit_backend::{BackendError, Deadlines, Description, Outcome, Run, Trial
 
 use self::session::Session;
 use crate::budget::Budget;
-use crate::isolate;
 use crate::launch::Launch;
 use crate::log::{Patterns, compile};
 use crate::secrets::Secrets;
@@ -63,7 +63,7 @@ impl Worker {
         args: &[&str],
         job_line: impl Fn(&Run) -> String + Send + Sync + 'static,
     ) -> Self {
-        let worker = Self::own(Launch::new(program, args)).with_env(isolate::WORKER_NAME, "interpreted");
+        let worker = Self::own(Launch::new(program, args)).with_env(environment::WORKER_NAME, "interpreted");
         worker.with(|settings| settings.job_line = Some(Arc::new(job_line)))
     }
 

@@ -3,14 +3,14 @@
 use batchfit_backend::protocol::{Reply, Request};
 use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Failure, Outcome, Pool, Purpose, Trial};
 
-use super::Settings;
 use super::replies::{Awaited, Silence, await_ready, broke_protocol, next_reply};
+use super::{Settings, environment};
 use crate::budget::Allowance;
+use crate::death;
 use crate::meter::{GpuMeter, Meter};
 use crate::pipes::Kind;
 use crate::process::Process;
 use crate::workspace::{TMP_PLACEHOLDER, Workspace, launcher_in};
-use crate::{death, isolate};
 
 pub(super) struct Session {
     /// First, so that the process has ended before its folders are removed.
@@ -32,7 +32,7 @@ struct Warm {
 /// How one request ended.
 enum Attempt {
     Judged(Outcome),
-    /// The end may belong to the trial before, so only a fresh worker can tell.
+    /// The worker exited or hung, perhaps because of the trial before. Only a fresh worker can judge this size.
     LeftOver,
 }
 
@@ -107,9 +107,9 @@ impl Session {
         let (Self { allowance, workspace, .. }, launch) = (self, &settings.launch);
         let mut command = workspace.command(launch);
         if settings.is_own() {
-            isolate::prepare(&mut command, launch, purpose, allowance.host_without_gpu()?)?;
+            environment::prepare(&mut command, launch, purpose, allowance.host_without_gpu()?)?;
         } else {
-            // A backend of this program knows better why it cannot reach a device.
+            // Only for the user's worker: batchfit's own explain a missing device themselves, and more exactly.
             allowance.gpus.require_device()?;
         }
         let meter = Meter::new(allowance.host_while_loading()?, GpuMeter::new(allowance.gpus.visible(), deadlines));
@@ -173,7 +173,7 @@ impl Warm {
                 let on_host = self.description.device.as_deref() == Some("cpu");
                 let filled_host = on_host || self.process.meter.host.over_budget().is_some();
                 if settings.is_own() && trial.purpose == Purpose::Confirm && filled_host {
-                    isolate::explain_fragmentation(&settings.launch, failure);
+                    environment::explain_fragmentation(&settings.launch, failure);
                 }
             }
             _ => {}

@@ -1,6 +1,7 @@
 //! The search as a state machine: ask for a trial, run it, tell its outcome.
 
 mod choosing;
+mod hinting;
 mod reporting;
 
 use std::time::Duration;
@@ -11,7 +12,8 @@ use bytesize::ByteSize;
 
 use self::choosing::Phase;
 use crate::bounds::Bounds;
-use crate::guide::{Guide, share};
+use crate::guide::Guide;
+use crate::report::share;
 use crate::{Search, SearchError, Stopped, TrialRecord, doubt};
 
 /// Decides which size to try next. It is a function of the trials so far, so a search can be replayed from its log.

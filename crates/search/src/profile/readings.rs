@@ -3,7 +3,8 @@
 use batchfit_backend::{Outcome, Pool};
 
 use crate::bounds::Bounds;
-use crate::guide::{Guide, share};
+use crate::guide::Guide;
+use crate::report::share;
 use crate::{Search, TrialRecord};
 
 /// Readings that never get this high do not show what runs out.
@@ -65,7 +66,8 @@ impl Readings {
         }
     }
 
-    /// Memory that ran out close above a pass, where the readings saw room, is out of their sight at every length.
+    /// If memory ran out just above a pass although the readings showed room, they miss some of it, and will at every
+    /// length. So the share at that pass becomes the ceiling.
     fn lower_ceiling(&mut self, search: &Search, trials: &[TrialRecord]) {
         let Bounds { passed: Some(passed), failed: Some(failed), .. } = Bounds::of(trials, 1) else { return };
         let at = |size| trials.iter().find(|trial| trial.size == size);

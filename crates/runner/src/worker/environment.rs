@@ -1,0 +1,48 @@
+//! The environment variables of batchfit's own workers.
+
+use std::env;
+use std::process::Command;
+
+use batchfit_backend::{BackendError, Failure, Purpose};
+
+use crate::launch::Launch;
+
+pub(crate) const WORKER_NAME: &str = "BATCHFIT_WORKER";
+pub(crate) const HOST_BUDGET: &str = "BATCHFIT_HOST_BUDGET";
+/// Fixing glibc's threshold returns each large buffer when it is freed, so a trial does not depend on those before it.
+const MMAP_THRESHOLD: (&str, &str) = ("MALLOC_MMAP_THRESHOLD_", "131072");
+
+/// Sets the worker's variables. Refuses inside a worker, where a misplaced search would start workers without end.
+pub(super) fn prepare(
+    command: &mut Command,
+    launch: &Launch,
+    purpose: Purpose,
+    host_budget: u64,
+) -> Result<(), BackendError> {
+    if let Some(name) = env::var_os(WORKER_NAME) {
+        return Err(BackendError::usage(format!(
+            "the worker `{}` began a search of its own; in Rust, call `isolate` for every model at the top of `main`, \
+             before any search; in Python, put the search under `if __name__ == \"__main__\":`",
+            name.display()
+        )));
+    }
+    command.env(HOST_BUDGET, host_budget.to_string());
+    // The user's real run has glibc's defaults and the drift that comes with them, so a confirmation has them too.
+    if purpose != Purpose::Confirm && launch.variable(MMAP_THRESHOLD.0).is_none() {
+        command.env(MMAP_THRESHOLD.0, MMAP_THRESHOLD.1);
+    }
+    Ok(())
+}
+
+/// Adds the remedy to a confirmation that ran out of host memory, if its allocator was set up unlike the search's.
+pub(super) fn explain_fragmentation(launch: &Launch, failure: &mut Failure) {
+    let (name, value) = MMAP_THRESHOLD;
+    if cfg!(all(target_os = "linux", target_env = "gnu")) && launch.variable(name).is_none() {
+        let remedy = format!(
+            "; if that is glibc's fragmentation, which search trials do not meet, setting {name}={value} for batchfit \
+             and for training avoids it"
+        );
+        // Summaries show the first line alone.
+        failure.message.insert_str(failure.message.find('\n').unwrap_or(failure.message.len()), &remedy);
+    }
+}
