@@ -79,21 +79,14 @@ impl Outcome {
     #[doc(hidden)]
     #[must_use]
     pub fn with_message(mut self, rewrite: impl FnOnce(&str) -> String) -> Self {
-        if let Some(failure) = self.failure_mut() {
+        if let Self::OutOfMemory(failure)
+        | Self::SizeLimit(failure)
+        | Self::TooSmall(failure)
+        | Self::TimedOut(failure) = &mut self
+        {
             failure.message = rewrite(&failure.message);
         }
         self
-    }
-
-    #[doc(hidden)]
-    pub fn failure_mut(&mut self) -> Option<&mut Failure> {
-        match self {
-            Self::OutOfMemory(failure)
-            | Self::SizeLimit(failure)
-            | Self::TooSmall(failure)
-            | Self::TimedOut(failure) => Some(failure),
-            Self::Fits(_) | Self::Cancelled => None,
-        }
     }
 
     /// Adds a pool's peak to a trial that passed.
@@ -181,7 +174,7 @@ pub struct Failure {
     pub message: String,
     /// The cause is likely but not certain, as after an unexplained SIGKILL.
     pub suspected: bool,
-    /// It may be the doing of an earlier trial in the same process.
+    /// An earlier trial in the same process may have caused this failure, by leaving memory allocated.
     #[doc(hidden)]
     pub doubtful: bool,
 }
