@@ -3,8 +3,8 @@
 use batchfit_backend::{Description, Purpose};
 
 use crate::creep::{self, Creep};
-use crate::settings::LONGER;
 use crate::leak::{self, Finding};
+use crate::settings::LONGER;
 use crate::{Search, TrialRecord, doubt, recommend};
 
 pub(crate) struct Confirmations<'a> {

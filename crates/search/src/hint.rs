@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 pub struct Hint {
     pub passed: Option<u64>,
     pub failed: Option<u64>,
-    /// The share of the fullest pool that each further sample took, if the readings rose. Two trials at the limit cannot
-    /// show it, and creep and headroom are judged by it.
+    /// The share of the fullest pool that each further sample took, if the readings rose. Creep and headroom are
+    /// judged by it, and a search that only tries the two bounds cannot measure it again.
     pub slope: Option<f64>,
     /// What the size that passed took.
     pub peak_bytes: Option<u64>,

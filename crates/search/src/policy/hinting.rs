@@ -56,4 +56,3 @@ impl Hint {
         peaks.is_some_and(|(now, then)| now.abs_diff(then) > noise(then))
     }
 }
-

@@ -108,7 +108,7 @@ fn shorter_lengths(longest: Lengths) -> Vec<(Lengths, bool)> {
     let short = longest.map(|length| length.min(SHORTEST));
     let middle = longest.map(|length| (length / MIDDLE_DIVISOR).max(length.min(SHORTEST)));
     let pair = |source: Lengths, target: Lengths| Lengths { source: source.source, target: target.target };
-    // A side's middle comes before its shortest: it shows how much of the cost is quadratic, and so where to start at the shortest.
+    // The middle length comes first: it shows how much of the cost is quadratic, which predicts the shortest's limit.
     let mut wanted = vec![(pair(longest, short), true), (pair(middle, short), true), (short, true)];
     wanted.extend(match longest.target {
         Some(_) => vec![(pair(short, longest), true), (pair(short, middle), true), (middle, false)],
