@@ -64,7 +64,7 @@ impl Sizing<'_> {
         let pytorch = PyTorchSettings { run, python: probe.python.clone(), trust_remote_code: probe.trust_remote_code };
         let workload = workload.with_device(resolver.device).with_pytorch(pytorch);
         let workload = workload.given(probe.backend.or(self.framework), Workload::with_backend);
-        let search = workload.prepare(search);
+        let search = workload.guide(search);
         Ok((workload, search))
     }
 

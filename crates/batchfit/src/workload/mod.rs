@@ -102,7 +102,7 @@ impl Workload {
     }
 
     /// Gives `search` this workload's run, and for a model that has a config a first guess from the estimator.
-    pub fn prepare(&self, search: Search) -> Search {
+    pub fn guide(&self, search: Search) -> Search {
         let run = self.0.run.clone().with_mode(self.0.run.mode()).or(search.given_run()).or(self.0.known_defaults());
         first_guess::add(search.with_run(run.clone()), Job { run, ..self.clone().with_backend(self.backend()).0 })
     }

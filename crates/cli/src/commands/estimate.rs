@@ -170,5 +170,5 @@ fn measure(args: &Args, estimate: &Estimate, context: &Context<'_>) -> Result<Re
         Search::new().with_interrupt(context.interrupt.clone()).given(args.card.headroom, Search::with_headroom);
     let mut worker = context.launcher.worker(&workload, Budget::new().with_memory(capacity))?;
     let mut progress = Progress::start(context);
-    Ok(Cache::new().run_with(&workload.prepare(search), &mut worker, |event| progress.show(&event))?)
+    Ok(Cache::new().run_with(&workload.guide(search), &mut worker, |event| progress.show(&event))?)
 }

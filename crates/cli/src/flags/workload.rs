@@ -127,7 +127,7 @@ impl TrialFlags {
             Some(in_process) => in_process(&workload),
             None => Box::new(with_files!(context.launcher.worker(&workload, budget)?, self.program.files)),
         };
-        Ok((backend, workload.prepare(search)))
+        Ok((backend, workload.guide(search)))
     }
 }
 
