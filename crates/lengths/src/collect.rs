@@ -5,6 +5,7 @@ use std::sync::Arc;
 use batchfit_plan::Lengths;
 
 use crate::LengthsError;
+use crate::choice::{Choice, Side};
 
 /// Texts are counted so many at a time, which keeps every core busy and little text in memory.
 const TEXTS_AT_ONCE: usize = 1024;
@@ -17,24 +18,32 @@ const MAX_EXAMPLES: usize = 100_000_000;
 pub struct LengthsFile {
     /// The examples' lengths, in the file's order.
     pub lengths: Lengths,
-    /// What was passed over that may have been meant.
+    /// How many sequences an example is, as two are in preference data. Its lengths are then those of all together.
+    pub sequences: u32,
+    /// What to know about how the file was read.
     pub warnings: Vec<String>,
 }
 
-pub(crate) type CountTokens = Arc<dyn Fn(Vec<String>) -> Result<Vec<u32>, LengthsError> + Send + Sync>;
+/// Counts each text, which is given as its parts.
+pub(crate) type CountTokens = Arc<dyn Fn(Vec<Vec<String>>) -> Result<Vec<u32>, LengthsError> + Send + Sync>;
 
 pub(crate) enum Cell {
     Length(u32),
-    Text(String),
+    /// The parts that are not empty.
+    Text(Vec<String>),
 }
 
 impl Cell {
-    /// The cells that make up one side of an example, as one.
-    pub(crate) fn joined(mut parts: impl Iterator<Item = Result<Self, String>>) -> Result<Self, String> {
-        let first = parts.next().unwrap_or(Ok(Self::Length(0)))?;
-        parts.try_fold(first, |start, part| match (start, part?) {
-            (Self::Length(start), Self::Length(part)) => Ok(Self::Length(start.saturating_add(part))),
-            (Self::Text(start), Self::Text(part)) => Ok(Self::Text(start + "\n" + &part)),
+    pub(crate) fn text(text: &str) -> Self {
+        Self::Text(if text.is_empty() { Vec::new() } else { vec![text.to_owned()] })
+    }
+
+    /// The cells that make up one sequence, as one. Some may be absent, as a system prompt often is, but not all.
+    fn joined(parts: impl Iterator<Item = Result<Option<Self>, String>>) -> Result<Option<Self>, String> {
+        parts.filter_map(Result::transpose).try_fold(None, |start, part| match (start, part?) {
+            (None, part) => Ok(Some(part)),
+            (Some(Self::Length(start)), Self::Length(part)) => Ok(Some(Self::Length(start.saturating_add(part)))),
+            (Some(Self::Text(start)), Self::Text(part)) => Ok(Some(Self::Text([start, part].concat()))),
             _ => Err("text and a length cannot be joined; name columns of one kind".to_owned()),
         })
     }
@@ -45,7 +54,9 @@ pub(crate) struct Collector {
     /// The sources', then the targets'.
     sides: [Vec<u32>; 2],
     /// Texts that are still to count, each with its side and its row.
-    waiting: Vec<((usize, usize), String)>,
+    waiting: Vec<((usize, usize), Vec<String>)>,
+    /// How many sides and how many sequences each example has, once there is one.
+    form: Option<(usize, u32)>,
     count_tokens: Option<CountTokens>,
     max_examples: usize,
 }
@@ -56,6 +67,7 @@ impl Collector {
             warnings: Vec::new(),
             sides: Default::default(),
             waiting: Vec::new(),
+            form: None,
             count_tokens,
             max_examples: MAX_EXAMPLES,
         }
@@ -65,26 +77,56 @@ impl Collector {
         self.count_tokens.is_some()
     }
 
-    /// `side` is 0 for the source and 1 for the target.
-    pub(crate) fn push(&mut self, side: usize, cell: Cell) -> Result<(), LengthsError> {
-        if self.sides[side].len() == self.max_examples {
-            let most = self.max_examples;
-            return Err(LengthsError::new(format!("there are more than {most} examples; plan them in shards")));
+    /// Adds the example on `line`. `cell` reads the column at a place, and gives `None` if the example lacks it.
+    pub(crate) fn push_example(
+        &mut self,
+        line: u64,
+        choice: &Choice,
+        cell: impl Fn(usize) -> Result<Option<Cell>, String>,
+    ) -> Result<(), LengthsError> {
+        let row = self.sides[0].len();
+        if row == self.max_examples {
+            return Err(LengthsError::new(format!("there are more than {row} examples; plan them in shards")));
         }
-        match cell {
-            Cell::Length(length) => self.sides[side].push(length),
-            Cell::Text(text) => {
-                self.waiting.push(((side, self.sides[side].len()), text));
-                self.sides[side].push(0);
+        let form = (choice.sides.len(), choice.sequences());
+        if *self.form.get_or_insert(form) != form {
+            let problem = "it has another number of lengths than the first line; give each the same";
+            return Err(LengthsError::at(line, problem));
+        }
+        for (side, columns) in choice.sides.iter().enumerate() {
+            self.sides[side].push(0);
+            let columns_in_a_sequence = match columns {
+                Side::Joined(places) => places.len().max(1),
+                Side::Alternatives(_) => 1,
+            };
+            for places in columns.places().chunks(columns_in_a_sequence) {
+                match Cell::joined(places.iter().map(|&place| cell(place))).map_err(|it| LengthsError::at(line, it))? {
+                    Some(Cell::Length(length)) => self.raise(side, row, length),
+                    Some(Cell::Text(parts)) => self.waiting.push(((side, row), parts)),
+                    None => {
+                        let problem =
+                            format!("the {} is missing; add it, or remove the line", ["source", "target"][side]);
+                        return Err(LengthsError::at(line, problem));
+                    }
+                }
             }
         }
         if self.waiting.len() < TEXTS_AT_ONCE { Ok(()) } else { self.count_waiting() }
     }
 
-    /// A decoder-only model's labels are its input again, and take no positions of their own.
-    pub(crate) fn drop_targets_that_mirror_sources(&mut self) {
-        if self.waiting.is_empty() && self.sides[0] == self.sides[1] {
+    /// Of a side's alternatives, the longest counts.
+    fn raise(&mut self, side: usize, row: usize, length: u32) {
+        self.sides[side][row] = self.sides[side][row].max(length);
+    }
+
+    /// Labels are no target if they repeat the inputs. Equal lengths alone do not show that: both may be padded.
+    pub(crate) fn settle_labels(&mut self, repeat_inputs: bool) {
+        if repeat_inputs {
             self.sides[1].clear();
+        } else if self.sides[0] == self.sides[1] {
+            let warning =
+                "`labels` differ from `input_ids` and count as a target; if they are tags, give --columns input_ids";
+            self.warnings.push(warning.to_owned());
         }
     }
 
@@ -100,16 +142,21 @@ impl Collector {
     }
 
     fn count_waiting(&mut self) -> Result<(), LengthsError> {
-        let Some(count_tokens) = &self.count_tokens else { return Ok(()) };
+        let Some(count_tokens) = self.count_tokens.clone() else { return Ok(()) };
         let (places, texts): (Vec<_>, _) = self.waiting.drain(..).unzip();
         for ((side, row), length) in places.into_iter().zip(count_tokens(texts)?) {
-            self.sides[side][row] = length;
+            self.raise(side, row, length);
         }
         Ok(())
     }
 
     pub(crate) fn finish(mut self) -> Result<LengthsFile, LengthsError> {
         self.count_waiting()?;
+        // Each alternative runs through the model with its own copy of the source.
+        let sequences = self.form.map_or(1, |(_, sequences)| sequences);
+        if sequences > 1 {
+            self.sides.iter_mut().flatten().for_each(|length| *length = length.saturating_mul(sequences));
+        }
         let lengths = match self.sides {
             [sources, _] if sources.is_empty() => {
                 return Err(LengthsError::new("there are no examples; write one a line"));
@@ -117,7 +164,7 @@ impl Collector {
             [sources, targets] if targets.is_empty() => Lengths::new(sources),
             [sources, targets] => Lengths::pairs(sources, targets).map_err(LengthsError::new)?,
         };
-        Ok(LengthsFile { lengths, warnings: self.warnings })
+        Ok(LengthsFile { lengths, sequences, warnings: self.warnings })
     }
 }
 
@@ -128,7 +175,9 @@ mod tests {
     #[test]
     fn an_endless_input_is_refused() {
         let mut collector = Collector { max_examples: 3, ..Collector::new(None) };
-        let error = (0..4).try_for_each(|_| collector.push(0, Cell::Length(1))).unwrap_err();
+        let error = (0..4)
+            .try_for_each(|_| collector.push_example(1, &Choice::in_order([0]), |_| Ok(Some(Cell::Length(1)))))
+            .unwrap_err();
         assert!(error.to_string().contains("more than 3 examples") && collector.sides[0].len() == 3);
     }
 }

@@ -1,94 +1,162 @@
 //! One JSON value a line: an object, a length, or a list of one or two lengths.
 
-use std::fmt;
 use std::io::BufRead;
 
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use crate::choice::{self, Choice};
 use crate::collect::{Cell, Collector};
+use crate::column::{Column, Holds};
 use crate::error::quoted;
-use crate::{LengthsError, columns, number, text};
+use crate::names::{self, Role};
+use crate::{LengthsError, number, text};
+
+/// The label of a position that the loss leaves out.
+const IGNORED_LABEL: i64 = -100;
+/// Each key is compared with every other, and keys that differ from line to line would pile up.
+const MOST_KEYS: usize = 1000;
+
+type Object = Map<String, Value>;
 
 pub(crate) fn read(input: &mut dyn BufRead, wanted: &[String], collector: &mut Collector) -> Result<(), LengthsError> {
-    let (mut keys, mut sides, takes_text) = (None::<Keys>, None, collector.takes_text());
+    let takes_text = collector.takes_text();
+    let mut keys = Keys { wanted, takes_text, columns: Vec::new(), choice: Choice::default() };
+    let mut labels_repeat_inputs = wanted.is_empty();
+    let mut examples = 0_u64;
+    let mut line_with_list = None;
     text::for_each_line(input, |line, text| {
-        let refuse = |problem: String| LengthsError::at(line, problem);
-        let cells: Result<Vec<_>, _> = if text.trim_start().starts_with('{') {
-            let keys = match &mut keys {
-                Some(keys) => keys,
-                None => keys.insert(choose_keys(text, wanted, collector).map_err(refuse)?),
-            };
-            let mut cells = fields(text, &keys.names).map_err(refuse)?.into_iter().map(|value| cell(value, takes_text));
-            keys.in_each_side.iter().map(|&count| Cell::joined(cells.by_ref().take(count))).collect()
-        } else {
-            bare_values(text).map_err(refuse)?.into_iter().map(|value| cell(value, takes_text)).collect()
-        };
-        let cells = cells.map_err(refuse)?;
-        if *sides.get_or_insert(cells.len()) != cells.len() {
-            return Err(refuse("it has another number of lengths than the first line; give each the same".to_owned()));
+        if text.trim().is_empty() {
+            return Ok(());
         }
-        cells.into_iter().enumerate().try_for_each(|(side, cell)| collector.push(side, cell))
+        examples += 1;
+        let refuse = |problem: String| LengthsError::at(line, problem);
+        match serde_json::from_str(text).map_err(|error| refuse(malformed(&error)))? {
+            Value::Object(object) => {
+                keys.note(&object).map_err(refuse)?;
+                labels_repeat_inputs = labels_repeat_inputs && repeats_inputs_as_labels(&object);
+                if examples == 1 && keys.has_unexplained_list() {
+                    line_with_list = Some(line);
+                }
+                collector.push_example(line, &keys.choice, |place| keys.cell(&object, place))
+            }
+            Value::Array(values) if (1..=2).contains(&values.len()) => {
+                line_with_list = Some(line);
+                collector.push_example(line, &Choice::in_order(0..values.len()), |at| cell(&values[at], takes_text))
+            }
+            Value::Array(values) => {
+                Err(refuse(format!("it lists {} values; write one example a line, as [source, target]", values.len())))
+            }
+            value => collector.push_example(line, &Choice::in_order([0]), |_| cell(&value, takes_text)),
+        }
     })?;
-    if wanted.is_empty() && keys.is_some_and(|keys| keys.names == ["input_ids", "labels"]) {
-        collector.drop_targets_that_mirror_sources();
+    if let Some(line) = line_with_list.filter(|_| examples == 1) {
+        let problem = "the file's only line holds a list, which may be one example or many; write one example a line, \
+            and token ids under `input_ids`";
+        return Err(LengthsError::at(line, problem));
     }
+    if keys.counted().eq(["input_ids", "labels"]) && wanted.is_empty() {
+        collector.settle_labels(labels_repeat_inputs);
+    }
+    collector.warnings.extend(keys.choice.warning);
     Ok(())
 }
 
-/// The source's keys, and then the target's.
-struct Keys {
-    names: Vec<String>,
-    in_each_side: Vec<usize>,
+/// The keys of all objects so far, since a later line may have one that the first lacks.
+struct Keys<'a> {
+    wanted: &'a [String],
+    takes_text: bool,
+    columns: Vec<Column>,
+    choice: Choice,
 }
 
-fn malformed(error: serde_json::Error) -> String {
-    let cause = error.to_string();
-    let cause = cause.split(" at line ").next().unwrap_or_default();
-    format!("it is not JSON ({cause} at column {}); write one whole value a line", error.column())
-}
-
-/// The first object's keys stand for all.
-fn choose_keys(text: &str, wanted: &[String], collector: &mut Collector) -> Result<Keys, String> {
-    let object: serde_json::Map<String, Value> = serde_json::from_str(text).map_err(malformed)?;
-    let is_mask = |name: &str| name.ends_with("_mask") || name == "token_type_ids";
-    // Beside ids or text, a number under `labels` is a class.
-    let is_number = |name: &str| object.get(name).map(Value::is_number);
-    let has_content = is_number("input_ids") == Some(false) || collector.takes_text();
-    let is_class = |name: &str| name == "labels" && is_number(name) == Some(true) && has_content;
-    let is_in_question = |name: &&String| !wanted.is_empty() || !(is_mask(name) || is_class(name));
-    let names: Vec<_> = object.keys().filter(is_in_question).cloned().collect();
-    let (places, warning) = columns::choose(&names, wanted, collector.takes_text())?;
-    collector.warnings.extend(warning);
-    let in_each_side = places.iter().map(Vec::len).collect();
-    Ok(Keys { names: places.concat().into_iter().map(|at| names[at].clone()).collect(), in_each_side })
-}
-
-fn fields(text: &str, keys: &[String]) -> Result<Vec<Value>, String> {
-    let mut reader = serde_json::Deserializer::from_str(text);
-    let found =
-        reader.deserialize_map(Fields(keys)).and_then(|found| reader.end().map(|()| found)).map_err(malformed)?;
-    let value = |(key, value): (&String, Option<Value>)| {
-        value.ok_or_else(|| format!("{} is missing; add it, or remove the line", quoted(key)))
-    };
-    keys.iter().zip(found).map(value).collect()
-}
-
-fn bare_values(text: &str) -> Result<Vec<Value>, String> {
-    match serde_json::from_str(text).map_err(malformed)? {
-        Value::Array(values) if (1..=2).contains(&values.len()) => Ok(values),
-        Value::Array(values) => {
-            Err(format!("it lists {} values; write one example a line, as [source, target]", values.len()))
+impl Keys<'_> {
+    fn note(&mut self, object: &Object) -> Result<(), String> {
+        let is_first = self.choice.sides.is_empty();
+        if !is_first && !self.wanted.is_empty() {
+            return Ok(());
         }
-        value => Ok(vec![value]),
+        let known = self.columns.len();
+        let mut has_news = is_first;
+        for (key, value) in object {
+            let is_same = |column: &Column| column.name.eq_ignore_ascii_case(key);
+            let at = self.columns.iter().position(is_same).unwrap_or(self.columns.len());
+            if at == MOST_KEYS {
+                return Err(format!(
+                    "there are more than {MOST_KEYS} keys; write one example a line, with the same keys"
+                ));
+            }
+            if at == self.columns.len() {
+                self.columns.push(Column::new(key));
+                has_news = true;
+            }
+            // A bad value under a key that counts is reported when it is read.
+            if self.choice.places().any(|counted| counted == at) {
+                continue;
+            }
+            has_news |= self.columns[at].note(holds(value, self.takes_text));
+        }
+        if !has_news {
+            return Ok(());
+        }
+        let choice = Choice::new(&self.columns, self.wanted, self.takes_text)?;
+        // The lines above were counted without a key that they may have had, or with one that no longer counts.
+        let counts = |choice: &Choice, at: usize| choice.places().any(|counted| counted == at);
+        let changed: Vec<_> = (0..known).filter(|&at| counts(&choice, at) != counts(&self.choice, at)).collect();
+        if !changed.is_empty() {
+            return Err(choice::uncounted(&self.columns, changed));
+        }
+        self.choice = choice;
+        Ok(())
+    }
+
+    fn counted(&self) -> impl Iterator<Item = &str> {
+        self.choice.places().map(|at| self.columns[at].name.as_str())
+    }
+
+    /// Whether a list is taken for token ids although its key does not say so.
+    fn has_unexplained_list(&self) -> bool {
+        let mut counted = self.choice.places().map(|at| &self.columns[at]);
+        counted.any(|column| column.holds.token_ids && !names::names_token_ids(&column.name))
+    }
+
+    /// `None` if the object lacks the key.
+    fn cell(&self, object: &Object, place: usize) -> Result<Option<Cell>, String> {
+        let Column { name, meaning, .. } = &self.columns[place];
+        match object.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value) {
+            None if self.takes_text || meaning.role == Role::Preamble => Ok(None),
+            None => Err(format!("{} is missing; add it, or remove the line", quoted(name))),
+            Some(Value::Array(_)) if names::names_a_count(name) => Err(format!(
+                "{} holds a list where one length belongs; write one example a line, as `jq '.{name}[]'` does",
+                quoted(name)
+            )),
+            Some(value @ (Value::Number(_) | Value::Bool(_))) if self.takes_text => {
+                Ok(Some(Cell::text(&value.to_string())))
+            }
+            Some(value) => cell(value, self.takes_text),
+        }
     }
 }
 
-fn cell(value: Value, takes_text: bool) -> Result<Cell, String> {
+fn holds(value: &Value, takes_text: bool) -> Holds {
+    let nothing = Holds::default();
+    match value {
+        Value::Null | Value::Bool(_) => nothing,
+        Value::Number(_) => Holds { numbers: true, ..nothing },
+        Value::String(text) if takes_text => Holds::of_text(text),
+        Value::String(text) => Holds::of_cell(text),
+        Value::Array(values) if values.is_empty() => nothing,
+        Value::Array(values) if values.iter().all(Value::is_number) => Holds { token_ids: true, ..nothing },
+        Value::Array(_) | Value::Object(_) => Holds { nested: true, ..nothing },
+    }
+}
+
+/// `None` for a text that is `null`.
+fn cell(value: &Value, takes_text: bool) -> Result<Option<Cell>, String> {
     let length = match value {
-        Value::String(text) if takes_text => return Ok(Cell::Text(text)),
+        Value::Null if takes_text => return Ok(None),
+        Value::String(text) if takes_text => return Ok(Some(Cell::text(text))),
         Value::String(text) => number::length(text.as_bytes(), false),
-        Value::Number(written) => number::whole(written.as_f64().unwrap_or(f64::NAN), &written),
+        Value::Number(written) => number::whole(written.as_f64().unwrap_or(f64::NAN), written),
         Value::Array(ids) if ids.iter().all(Value::is_number) => number::whole(ids.len() as f64, ids.len()),
         Value::Array(turns) if turns.first().is_some_and(Value::is_object) => {
             Err("it holds a conversation; apply the model's chat template first, and give the text".to_owned())
@@ -97,51 +165,23 @@ fn cell(value: Value, takes_text: bool) -> Result<Cell, String> {
             Err(format!("{} is not a length; write a whole number, token ids or text", quoted(&other.to_string())))
         }
     };
-    length.map(Cell::Length)
+    Ok(Some(Cell::Length(length?)))
 }
 
-/// Takes the values of these keys from an object, and builds nothing for the others.
-#[derive(Clone, Copy)]
-struct Fields<'a>(&'a [String]);
-
-impl<'de> Visitor<'de> for Fields<'_> {
-    type Value = Vec<Option<Value>>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
-        let mut found = vec![None; self.0.len()];
-        while let Some(place) = object.next_key_seed(Place(self.0))? {
-            match place {
-                Some(at) => found[at] = Some(object.next_value()?),
-                None => drop(object.next_value::<IgnoredAny>()?),
-            }
-        }
-        Ok(found)
-    }
+/// A decoder-only model's labels are its input again, perhaps shifted by one, and take no positions of their own.
+fn repeats_inputs_as_labels(object: &Object) -> bool {
+    let (Some(Value::Array(inputs)), Some(Value::Array(labels))) = (object.get("input_ids"), object.get("labels"))
+    else {
+        return false;
+    };
+    let repeats = |shift: usize| {
+        inputs.iter().skip(shift).zip(labels).all(|(input, label)| label == input || *label == IGNORED_LABEL)
+    };
+    inputs.len() == labels.len() && (repeats(0) || repeats(1))
 }
 
-/// Finds a key among these.
-struct Place<'a>(&'a [String]);
-
-impl<'de> DeserializeSeed<'de> for Place<'_> {
-    type Value = Option<usize>;
-
-    fn deserialize<D: Deserializer<'de>>(self, key: D) -> Result<Self::Value, D::Error> {
-        key.deserialize_str(self)
-    }
-}
-
-impl Visitor<'_> for Place<'_> {
-    type Value = Option<usize>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a key")
-    }
-
-    fn visit_str<E>(self, key: &str) -> Result<Self::Value, E> {
-        Ok(self.0.iter().position(|wanted| wanted.eq_ignore_ascii_case(key)))
-    }
+fn malformed(error: &serde_json::Error) -> String {
+    let cause = error.to_string();
+    let cause = cause.split(" at line ").next().unwrap_or_default();
+    format!("it is not JSON ({cause} at column {}); write one whole value a line", error.column())
 }

@@ -10,13 +10,19 @@
 //! # Ok::<(), batchfit_lengths::LengthsError>(())
 //! ```
 
+mod choice;
 mod collect;
-mod columns;
+mod column;
+mod detect;
 mod error;
 mod format;
+mod head;
 mod header;
 mod json_lines;
+mod layout;
+mod names;
 mod number;
+mod rows;
 mod table;
 mod text;
 #[cfg(feature = "tokenizer")]
@@ -34,7 +40,7 @@ pub use crate::format::LengthsFormat;
 /// How much of the start is looked at to tell the format, the separator and the header.
 const START_BYTES: u64 = 64 << 10;
 
-/// Reads one or two lengths for each example. Blank lines are no examples, and have no row number.
+/// Reads one or two lengths for each example. What could be read in two ways is an error.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct LengthsReader {
@@ -70,10 +76,16 @@ impl LengthsReader {
     /// Reads a file. Errors start with its path.
     pub fn read_file(&self, path: impl AsRef<Path>) -> Result<LengthsFile, LengthsError> {
         let path = path.as_ref();
-        let by_extension = path.extension().and_then(|ending| ending.to_str()?.parse().ok());
-        // Numbers show their own format, whatever the file is called.
-        let format = by_extension.filter(|_| self.format == LengthsFormat::Auto && self.count_tokens.is_some());
-        let reader = self.clone().with_format(format.unwrap_or(self.format));
+        let format = match path.extension().and_then(|ending| ending.to_str()?.parse().ok()) {
+            _ if self.format != LengthsFormat::Auto => self.format,
+            // Spreadsheets save tables as `.txt` too.
+            Some(LengthsFormat::Text) | None => LengthsFormat::Auto,
+            Some(format) if self.count_tokens.is_some() => format,
+            // Numbers show their own separator, whatever the file is called.
+            Some(LengthsFormat::Csv | LengthsFormat::Tsv) => LengthsFormat::Csv,
+            Some(_) => LengthsFormat::Auto,
+        };
+        let reader = self.clone().with_format(format);
         File::open(path).map_err(LengthsError::from).and_then(|file| reader.read(file)).map_err(|error| error.of(path))
     }
 
@@ -93,28 +105,17 @@ impl LengthsReader {
         text::refuse_other_kinds(&start)?;
         let (sample, mut whole) = (String::from_utf8_lossy(&start), start.as_slice().chain(input));
         let mut collector = Collector::new(self.count_tokens.clone());
-        match self.format_of(&sample) {
+        let format = match self.format {
+            LengthsFormat::Auto => detect::format(&sample, &self.columns, collector.takes_text())?,
+            LengthsFormat::Csv if !collector.takes_text() && detect::is_json(&sample, false) => LengthsFormat::Jsonl,
+            format => format,
+        };
+        match format {
             LengthsFormat::Jsonl => json_lines::read(&mut whole, &self.columns, &mut collector)?,
             LengthsFormat::Text if collector.takes_text() => text::read(&mut whole, &mut collector)?,
             format => table::read(&mut whole, &sample, format, &self.columns, &mut collector)?,
         }
         collector.finish()
-    }
-
-    fn format_of(&self, sample: &str) -> LengthsFormat {
-        let is_text = self.count_tokens.is_some();
-        // A comment above JSON is refused as that, and not as a table that makes no sense.
-        let is_content = |line: &&str| !line.is_empty() && (is_text || !line.starts_with(['#', '/', '`']));
-        let first = sample.lines().map(str::trim).find(is_content).unwrap_or_default();
-        // Text may start with a bracket too, as in `[Music]`.
-        let is_json = first.starts_with('{') || first.starts_with(if is_text { "[\"" } else { "[" });
-        match self.format {
-            LengthsFormat::Auto if is_json => LengthsFormat::Jsonl,
-            LengthsFormat::Auto if is_text && self.columns.is_empty() && !table::starts_with_header(sample) => {
-                LengthsFormat::Text
-            }
-            format => format,
-        }
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) fn length(cell: &[u8], decimal_comma: bool) -> Result<u32, String> {
     let plain = if is_grouped(text, &GROUP_MARKS) { without_marks() } else { text.replace(',', ".") };
     match plain.parse() {
         Ok(number) => whole(number, text),
-        Err(_) => Err(format!("{} is not a length; write a whole number, or give a tokenizer for text", quoted(text))),
+        Err(_) => Err(format!("{} is not a length; write a whole number, or give --tokenizer for text", quoted(text))),
     }
 }
 
@@ -35,6 +35,11 @@ pub(crate) fn whole(number: f64, written: impl ToString) -> Result<u32, String> 
 /// Whether the cell is meant as a number, be it a valid length or not.
 pub(crate) fn is_numeric(cell: &str) -> bool {
     cell.replace(GROUP_MARKS, "").parse::<f64>().is_ok()
+}
+
+/// Whether this is one number if its commas or spaces set off thousands.
+pub(crate) fn is_in_thousands(text: &str) -> bool {
+    is_grouped(text, &[',', ' '])
 }
 
 /// Whether `marks` set off thousands, as in `12,345`.

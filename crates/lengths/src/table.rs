@@ -1,107 +1,14 @@
-//! Tables, with or without a header, and with whatever a spreadsheet puts around them.
+//! Reads a table's examples. Below the header, a row that is not blank is an example or an error.
 
-use std::io::{Read, Take};
+use std::io::Read;
 
-use csv::{ByteRecord, Reader, ReaderBuilder};
-
+use crate::choice::{self, Choice};
 use crate::collect::{Cell, Collector};
-use crate::header::{self, Row};
-use crate::{LengthsError, LengthsFormat, columns, number, text};
-
-/// The likeliest first. Spaces come into question only where none of these does.
-const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
-/// The header is among so many rows that are not blank.
-const HEAD_ROWS: usize = 20;
-const SAMPLE_ROWS: usize = 200;
-/// A quoted cell may span lines. This lies above their limit, so that a long line is reported as that.
-const LONGEST_ROW: u64 = text::LONGEST_LINE as u64 + (1 << 20);
-
-struct Rows<R> {
-    reader: Reader<Take<R>>,
-    record: ByteRecord,
-    separator: u8,
-    takes_text: bool,
-}
-
-impl<R: Read> Rows<R> {
-    fn new(input: R, separator: u8, takes_text: bool) -> Self {
-        let mut builder = ReaderBuilder::new();
-        // Text between tabs is written as it is, and often starts with a quotation mark.
-        builder.has_headers(false).flexible(true).delimiter(separator).quoting(!takes_text || separator != b'\t');
-        Self { reader: builder.from_reader(input.take(0)), record: ByteRecord::new(), separator, takes_text }
-    }
-
-    /// Moves to the next row that is neither blank nor a comment.
-    fn advance(&mut self) -> Result<bool, LengthsError> {
-        while self.read_record()? {
-            if self.separator == b' ' {
-                self.record = self.record.iter().filter(|cell| !cell.is_empty()).collect();
-            }
-            // The space tells it from a spreadsheet's `#N/A`.
-            let is_comment = !self.takes_text && self.record.get(0).is_some_and(|cell| cell.starts_with(b"# "));
-            if self.width() > 0 && !is_comment {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn read_record(&mut self) -> Result<bool, LengthsError> {
-        let line = self.reader.position().line();
-        self.reader.get_mut().set_limit(LONGEST_ROW);
-        let has_more = self.reader.read_byte_record(&mut self.record).map_err(unreadable)?;
-        if self.reader.get_ref().limit() == 0 {
-            let most = text::LONGEST_LINE >> 20;
-            return Err(LengthsError::at(line, format!("the row is longer than {most} MiB; close its quotation mark")));
-        }
-        Ok(has_more)
-    }
-
-    fn cell(&self, place: usize) -> Result<Cell, String> {
-        match self.record.get(place) {
-            Some(cell) if self.takes_text => text::utf8(cell).map(|text| Cell::Text(text.to_owned())),
-            Some(cell @ [b'0', b'0'..=b'9', b'0'..=b'9']) if self.separator == b',' && place > 0 => {
-                let digits = String::from_utf8_lossy(cell);
-                Err(format!(
-                    "`,{digits}` may end a number in thousands; write lengths without such marks or leading zeros"
-                ))
-            }
-            cell => number::length(cell.unwrap_or_default(), self.separator == b';').map(Cell::Length),
-        }
-    }
-
-    /// Without the empty cells at the end.
-    fn width(&self) -> usize {
-        self.record.len() - self.record.iter().rev().take_while(|cell| cell.trim_ascii().is_empty()).count()
-    }
-
-    /// Where the row starts. Counted back from its end, because its own position lies before any blank lines.
-    fn line(&self) -> u64 {
-        let within = self.record.as_slice().iter().filter(|&&byte| byte == b'\n').count() as u64;
-        self.reader.position().line().saturating_sub(within + 1).max(1)
-    }
-
-    fn first(mut self, count: usize) -> Vec<Row> {
-        let row = |rows: &Self| {
-            let cells =
-                rows.record.iter().take(rows.width()).map(|cell| String::from_utf8_lossy(cell).trim().to_owned());
-            Row { line: rows.line(), cells: cells.collect() }
-        };
-        std::iter::from_fn(|| self.advance().is_ok_and(|more| more).then(|| row(&self))).take(count).collect()
-    }
-}
-
-fn unreadable(error: csv::Error) -> LengthsError {
-    match error.into_kind() {
-        csv::ErrorKind::Io(error) => error.into(),
-        other => LengthsError::new(format!("cannot read the table: {other:?}")),
-    }
-}
-
-pub(crate) fn starts_with_header(sample: &str) -> bool {
-    let head = Rows::new(sample.as_bytes(), separator(sample, true), true).first(1);
-    head.first().is_some_and(|row| row.cells.len() > 1 && row.is_header(&[]))
-}
+use crate::column::Holds;
+use crate::error::quoted;
+use crate::layout::Layout;
+use crate::rows::Rows;
+use crate::{LengthsError, LengthsFormat, head, number, text};
 
 pub(crate) fn read(
     input: &mut dyn Read,
@@ -111,50 +18,195 @@ pub(crate) fn read(
     collector: &mut Collector,
 ) -> Result<(), LengthsError> {
     let takes_text = collector.takes_text();
-    let separator = if format == LengthsFormat::Tsv { b'\t' } else { separator(sample, takes_text) };
-    let head = Rows::new(sample.as_bytes(), separator, takes_text).first(HEAD_ROWS);
-    let Some((skipped, names)) = header::find(&head, wanted, takes_text) else { return Ok(()) };
-    let (places, warning) = columns::choose(&names, wanted, takes_text).map_err(LengthsError::new)?;
-    collector.warnings.extend(warning.into_iter().chain(header::doubt(&head[0], takes_text).filter(|_| skipped == 0)));
-
-    let mut rows = Rows::new(input, separator, takes_text);
-    for _ in 0..skipped {
-        rows.advance()?;
-    }
+    let separator = if format == LengthsFormat::Tsv { b'\t' } else { head::separator(sample, wanted, takes_text) };
+    let Some(layout) = Layout::of(&head::read(sample, separator), wanted, takes_text)? else { return Ok(()) };
+    let is_plain_list = !layout.has_header
+        && layout.columns.len() == 1
+        && !takes_text
+        && !matches!(format, LengthsFormat::Csv | LengthsFormat::Tsv);
+    let may_be_thousands = !layout.has_header && !takes_text && wanted.len() < 2;
+    let mut table = Table { rows: Rows::new(input, separator), layout, takes_text };
+    let mut thousands = Thousands { is_possible: may_be_thousands, first: None };
+    let mut blanks = Blanks::default();
+    let mut has_examples = false;
     let mut ends_in_total = false;
-    while rows.advance()? {
-        if rows.width() > names.len() {
-            let (found, expected) = (rows.width(), names.len());
-            let problem = format!("it has {found} cells where the table has {expected}; correct it, or remove the row");
-            return Err(LengthsError::at(rows.line(), problem));
+
+    while table.rows.advance()? {
+        let rows = &table.rows;
+        let line = rows.line;
+        if line < table.layout.first_line {
+            continue;
         }
-        for (side, places) in places.iter().enumerate() {
-            let cell = Cell::joined(places.iter().map(|&place| rows.cell(place)));
-            collector.push(side, cell.map_err(|problem| LengthsError::at(rows.line(), problem))?)?;
+        // In a single column, an empty line may be an example that lacks its value.
+        let may_lack_value = has_examples && table.layout.columns.len() == 1;
+        if rows.follows_empty_line && may_lack_value {
+            blanks.pending.get_or_insert(line - 1);
         }
-        let is_labelled = |word: &str| rows.record[0].eq_ignore_ascii_case(word.as_bytes());
-        ends_in_total = !takes_text && (is_labelled("total") || is_labelled("sum"));
+        if rows.is_blank() {
+            if takes_text && rows.cells.len() > 1 {
+                blanks.empty_texts.get_or_insert((line, 0)).1 += 1;
+            } else if rows.cells.len() > 1 || may_lack_value {
+                blanks.pending.get_or_insert(line);
+            }
+            continue;
+        }
+        blanks.passed_over = blanks.passed_over.or(blanks.pending.take());
+        if let Some(line) = blanks.passed_over.filter(|_| is_plain_list) {
+            let problem =
+                "it is blank, so a length may be missing; fill it in, or pass over blank lines with --format csv";
+            return Err(LengthsError::at(line, problem));
+        }
+        if let Some((first, count)) = blanks.empty_texts.take() {
+            blanks.counted.get_or_insert(first);
+            for _ in 0..count {
+                collector.push_example(first, &table.layout.choice, |_| Ok(Some(Cell::text(""))))?;
+            }
+        }
+        thousands.note(rows);
+        if rows.width() == 1 {
+            // This says more than that the row's second length is missing.
+            thousands.refuse_if_all_were()?;
+        }
+        ends_in_total = !takes_text && rows.cells.get(0).is_some_and(is_total_label);
+        table.check_row().map_err(|problem| LengthsError::at(line, problem))?;
+        collector.push_example(line, &table.layout.choice, |place| table.cell(place).map(Some))?;
+        has_examples = true;
     }
+
+    thousands.refuse_if_all_were()?;
+    collector.warnings.extend(table.layout.choice.warning);
+    if let Some(line) = blanks.passed_over.or(blanks.empty_texts.map(|(first, _)| first)) {
+        collector.warnings.push(format!("blank rows, such as line {line}, are no examples and have no row number"));
+    }
+    collector.warnings.extend(blanks.counted.map(text::empty_examples_warning));
     if ends_in_total && collector.drop_total() {
         collector.warnings.push("the last row is the total of the others, and is not counted".to_owned());
     }
     Ok(())
 }
 
-/// The separator that splits the most rows into one number of cells.
-fn separator(sample: &str, takes_text: bool) -> u8 {
-    let agreeing = |separator: u8| {
-        let rows = Rows::new(sample.as_bytes(), separator, takes_text).first(SAMPLE_ROWS);
-        // A title may hold any mark, so rows of numbers decide. A separator may also just end each of them.
-        let rows: Vec<_> = rows.iter().filter(|row| takes_text || row.has_number()).collect();
-        let is_split = |row: &Row| row.cells.len() > 1 || !takes_text;
-        let alike = |row: &Row| rows.iter().filter(|other| other.cells.len() == row.cells.len()).count();
-        rows.iter().filter(|row| is_split(row)).map(|row| (alike(row), row.cells.len())).max().unwrap_or_default()
-    };
-    let in_question = SEPARATORS.into_iter().chain((!takes_text).then_some(b' '));
-    let scores = in_question.filter(|separator| sample.as_bytes().contains(separator)).map(|it| (agreeing(it), it));
-    // Any separator that leaves whole rows as they are agrees with itself, so one that splits some of them comes first.
-    let best = scores.rev().max_by_key(|&((rows, cells), separator)| (cells > 1 && separator != b' ', cells > 1, rows));
-    best.filter(|&((rows, cells), separator)| rows > 0 && (cells > 1 || separator != b' '))
-        .map_or(b',', |(_, separator)| separator)
+/// The lines of blank rows. Those below the last example move no row's number, so each waits for the next example.
+#[derive(Default)]
+struct Blanks {
+    pending: Option<u64>,
+    passed_over: Option<u64>,
+    /// The first and the number of the waiting rows of separators alone. That is how programs write an example of
+    /// empty texts, and loaders give it a row.
+    empty_texts: Option<(u64, u64)>,
+    counted: Option<u64>,
+}
+
+fn is_total_label(cell: &[u8]) -> bool {
+    cell.eq_ignore_ascii_case(b"total") || cell.eq_ignore_ascii_case(b"sum")
+}
+
+struct Table<R> {
+    rows: Rows<R>,
+    layout: Layout,
+    takes_text: bool,
+}
+
+impl<R: Read> Table<R> {
+    fn check_row(&mut self) -> Result<(), String> {
+        let (found, expected) = (self.rows.width(), self.layout.columns.len());
+        if found > expected {
+            return Err(format!("it has {found} cells where the table has {expected}; {}", self.remedy_for_width()));
+        }
+        if self.may_be_several_rows() {
+            return Err("a quotation mark joins this line to those below it, but they may be rows of their own; \
+                 put the cell in quotation marks and double those inside it, or save the file as JSON Lines"
+                .to_owned());
+        }
+        if self.layout.is_by_meaning { self.check_uncounted_cells() } else { Ok(()) }
+    }
+
+    fn remedy_for_width(&self) -> String {
+        let written = String::from_utf8_lossy(&self.rows.written);
+        if self.takes_text {
+            "quote text that holds the separator, or give --format text for one example a line".into()
+        } else if number::is_in_thousands(written.trim()) {
+            format!("if {} is one length, write it without the mark for thousands", quoted(&written))
+        } else {
+            "correct it, or remove the row".into()
+        }
+    }
+
+    /// Whether a row of several lines starts and ends with a line that is a whole row too.
+    fn may_be_several_rows(&self) -> bool {
+        let Rows { written, separator, .. } = &self.rows;
+        let is_whole_row = |line: &[u8]| {
+            let cells: Vec<_> = line.split(|byte| byte == separator).collect();
+            let is_length = |at: usize| number::length(cells[at], false).is_ok();
+            // Commas are common in text, so they alone show nothing.
+            let shows_cells =
+                || if self.takes_text { *separator == b'\t' } else { self.layout.choice.places().all(is_length) };
+            cells.len() > 1 && cells.len() == self.layout.columns.len() && shows_cells()
+        };
+        let mut lines = written.split(|&byte| byte == b'\n');
+        let (Some(first), Some(last)) = (lines.next(), lines.next_back()) else { return false };
+        is_whole_row(first) && is_whole_row(last)
+    }
+
+    /// A column that was empty in the head, or held only tags, may hold a part of the example further down.
+    fn check_uncounted_cells(&mut self) -> Result<(), String> {
+        let Layout { columns, choice, .. } = &mut self.layout;
+        for at in (0..columns.len()).filter(|&at| choice.places().all(|counted| counted != at)) {
+            let cell = String::from_utf8_lossy(self.rows.cells.get(at).unwrap_or_default());
+            if columns[at].note(Holds::of_cell(&cell))
+                && Choice::new(columns, &[], self.takes_text)?.sides != choice.sides
+            {
+                return Err(choice::uncounted(columns, vec![at]));
+            }
+        }
+        Ok(())
+    }
+
+    fn cell(&self, place: usize) -> Result<Cell, String> {
+        let Rows { cells, separator, written, .. } = &self.rows;
+        let length = match cells.get(place) {
+            Some(cell) if self.takes_text => return text::utf8(cell).map(Cell::text),
+            None if self.takes_text => return Err("a cell is missing; add its separator, or remove the row".to_owned()),
+            Some(cell @ [b'0', b'0'..=b'9', b'0'..=b'9']) if *separator == b',' && place > 0 => {
+                let digits = String::from_utf8_lossy(cell);
+                Err(format!(
+                    "`,{digits}` may end a number in thousands; write lengths without such marks or leading zeros"
+                ))
+            }
+            cell => number::length(cell.unwrap_or_default(), *separator == b';'),
+        };
+        length.map(Cell::Length).map_err(|problem| match written.starts_with(b"# ") {
+            true => format!("{problem}. If the line is a comment, move it to the top"),
+            false => problem,
+        })
+    }
+}
+
+/// Without a header, `1,450` is two lengths or one. Any row such as `12,7` shows that it is two.
+struct Thousands {
+    is_possible: bool,
+    first: Option<(u64, String)>,
+}
+
+impl Thousands {
+    fn note(&mut self, rows: &Rows<impl Read>) {
+        if self.is_possible {
+            let written = String::from_utf8_lossy(&rows.written);
+            let written = written.trim().trim_end_matches(char::from(rows.separator));
+            self.is_possible = rows.width() == 1 || number::is_in_thousands(written);
+            if self.is_possible && self.first.is_none() && rows.width() > 1 {
+                self.first = Some((rows.line, written.to_owned()));
+            }
+        }
+    }
+
+    fn refuse_if_all_were(&self) -> Result<(), LengthsError> {
+        let Some((line, written)) = self.first.as_ref().filter(|_| self.is_possible) else { return Ok(()) };
+        let (source, target) = written.split_once([',', ' ']).unwrap_or_default();
+        let problem = format!(
+            "{} may be one length of {source}{target}, or a source of {source} and a target of {target}; \
+             write it without the mark for thousands, or give --columns 1,2",
+            quoted(written)
+        );
+        Err(LengthsError::at(*line, problem))
+    }
 }

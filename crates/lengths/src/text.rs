@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read};
 
 use crate::LengthsError;
+use crate::choice::Choice;
 use crate::collect::{Cell, Collector};
 
 /// Room for a book on one line.
@@ -72,7 +73,7 @@ pub(crate) fn refuse_other_kinds(start: &[u8]) -> Result<(), LengthsError> {
     Err(LengthsError::new(format!("the file is {kind}; save the lengths as CSV or JSON Lines, in UTF-8")))
 }
 
-/// Calls `take` with the number and the text of each line that is not blank.
+/// Calls `take` with the number and the text of each line.
 pub(crate) fn for_each_line(
     input: &mut dyn BufRead,
     mut take: impl FnMut(u64, &str) -> Result<(), LengthsError>,
@@ -82,9 +83,7 @@ pub(crate) fn for_each_line(
         line += 1;
         let text =
             utf8(bytes.strip_suffix(b"\n").unwrap_or(&bytes)).map_err(|problem| LengthsError::at(line, problem))?;
-        if !text.trim().is_empty() {
-            take(line, text)?;
-        }
+        take(line, text)?;
         bytes.clear();
     }
     Ok(())
@@ -94,7 +93,28 @@ pub(crate) fn utf8(bytes: &[u8]) -> Result<&str, String> {
     str::from_utf8(bytes).map_err(|_| "the text is not UTF-8; save the file in that encoding".to_owned())
 }
 
-/// Each line is an example's text.
+/// Each line up to the last that has text is an example, so row numbers follow line numbers.
 pub(crate) fn read(input: &mut dyn BufRead, collector: &mut Collector) -> Result<(), LengthsError> {
-    for_each_line(input, |_, text| collector.push(0, Cell::Text(text.to_owned())))
+    let whole_line = Choice::in_order([0]);
+    let mut next_line = 1;
+    let mut first_empty = None;
+    for_each_line(input, |line, text| {
+        if text.is_empty() {
+            return Ok(());
+        }
+        for empty in next_line..line {
+            first_empty.get_or_insert(empty);
+            collector.push_example(empty, &whole_line, |_| Ok(Some(Cell::text(""))))?;
+        }
+        next_line = line + 1;
+        collector.push_example(line, &whole_line, |_| Ok(Some(Cell::text(text))))
+    })?;
+    collector.warnings.extend(first_empty.map(empty_examples_warning));
+    Ok(())
+}
+
+pub(crate) fn empty_examples_warning(line: u64) -> String {
+    format!(
+        "empty rows, such as line {line}, are examples and have row numbers; remove them if the data set lacks them"
+    )
 }

@@ -64,12 +64,8 @@ fn columns_are_chosen_by_name_or_number_and_never_dropped_in_silence() {
     assert_eq!(read_with(&LengthsReader::new().with_columns(["C", "1"]), table), Ok((vec![3], Some(vec![1]))));
     assert!(read_with(&LengthsReader::new(), table).unwrap_err().to_string().contains("name the columns"));
     assert!(read_with(&LengthsReader::new().with_columns(["d"]), table).unwrap_err().to_string().contains("`a`, `b`"));
-    assert!(LengthsReader::new().read(&b"source,reply\n1,2\n"[..]).unwrap().warnings[0].contains("`reply`"));
     assert_eq!(read_with(&LengthsReader::new().with_columns(["a+c", "b"]), table), Ok((vec![4], Some(vec![2]))));
     assert_eq!(read("0,120\n1,300\n2,40\n"), Ok((vec![120, 300, 40], None)));
-    for (text, words) in [("source,history,target\n1,2,3\n", "`history`"), ("0\n120\n300\n", "if it is a header")] {
-        assert!(LengthsReader::new().read(text.as_bytes()).unwrap().warnings[0].contains(words), "{text:?}");
-    }
 }
 
 #[test]
@@ -130,19 +126,18 @@ fn text_is_counted_without_the_padding_and_truncation_that_the_tokenizer_was_sav
     std::fs::write(folder.path().join("tokenizer.json"), tokenizer).unwrap();
     let reader = LengthsReader::new().with_tokenizer(folder.path().to_str().unwrap()).unwrap();
     let count = |text: &str| read_with(&reader, text.as_bytes()).unwrap();
-    assert_eq!(count("one, two, three\n\n# four\n"), (vec![5, 4], None));
+    assert_eq!(count("one, two, three\n\n# four\n"), (vec![5, 2, 4], None));
     for form in [
         "id,prompt,completion\n1,\"a b, c\",d\n",
         "source\ttarget\n\"a b c\td\n",
         "{\"id\": 1, \"prompt\": \"a b c\", \"completion\": \"d\"}",
         "{\"instruction\": \"a b c\", \"input\": \"\", \"output\": \"d\"}",
-        "question,context,answer\na,b c,d\n",
-        "[\"a b c\", \"d\"]\n",
     ] {
         assert_eq!(count(form), (vec![5], Some(vec![3])), "{form:?}");
     }
-    let unknown_header = reader.clone().with_format("csv".parse().unwrap()).read(&b"review,sentiment\na b,good\n"[..]);
-    assert!(unknown_header.unwrap().warnings[0].contains("if it is a header"));
+    assert_eq!(count(&"[\"a b c\", \"d\"]\n".repeat(2)), (vec![5, 5], Some(vec![3, 3])));
+    // A pair has one more special token, between its parts.
+    assert_eq!(count("question,context,answer\na,b c,d\n"), (vec![6], Some(vec![3])));
     assert_eq!(count(&"a\nb c\n".repeat(1500)).0, [3, 4].repeat(1500));
     assert_eq!(read_with(&reader, b"fine\ncaf\xe9\n").unwrap_err().line(), Some(2));
 }

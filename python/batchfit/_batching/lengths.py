@@ -1,22 +1,27 @@
 """Lengths from what a caller has in memory."""
 
 import operator
+import warnings
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 from .._bridge.errors import UsageError
 
 LONGEST = 2**32 - 1
+IGNORED_LABEL = -100
+# A data frame's columns are taken in order only under these names, since others may stand for an id.
+SIDE_NAMES = (["0", "1"], ["source", "target"])
 
 
 def lengths_of(examples: Any, has_target: bool | None = None) -> tuple[list[int], list[int] | None]:
     """The sources' and the targets', from numbers, pairs of them, or tokenized examples.
 
-    Unless `has_target` says otherwise, labels that are always as long as the inputs are the same sequence.
+    Unless `has_target` says otherwise, labels that repeat the inputs are the same sequence.
     """
     if isinstance(examples, Mapping) or not isinstance(examples, Sized):
         raise UsageError("batches are planned by row, so give a list or a dataset that has a length, or a file")
     sources, targets, has_labels = [], [], False
+    labels_repeat_inputs = has_target is None
     for row, example in enumerate(rows_of(examples)):
         try:
             source, *target = map(length, sides(example))
@@ -25,10 +30,16 @@ def lengths_of(examples: Any, has_target: bool | None = None) -> tuple[list[int]
                 f"row {row} is not a length, a pair of lengths or an example with input_ids ({error!r})"
             ) from error
         has_labels = isinstance(example, Mapping)
+        labels_repeat_inputs = labels_repeat_inputs and has_labels and bool(target) and repeats_inputs(example)
         sources.append(source)
         targets += target
     if has_target is None:
-        has_target = not (has_labels and sources == targets)
+        has_target = not labels_repeat_inputs
+        if has_target and has_labels and sources == targets:
+            warnings.warn(
+                "labels differ from input_ids and count as a target; if they are tags, give the lengths of input_ids",
+                stacklevel=4,
+            )
     return sources, targets if targets and has_target else None
 
 
@@ -36,6 +47,12 @@ def rows_of(examples: Any) -> Iterable[Any]:
     if hasattr(examples, "tolist"):
         return list(examples.tolist())
     if hasattr(examples, "to_numpy"):
+        names = [str(name).lower() for name in getattr(examples, "columns", [])]
+        if len(names) > 1 and names not in SIDE_NAMES:
+            raise UsageError(
+                f"the source and the target cannot be told among {names}; "
+                "give one column, or two that are called source and target"
+            )
         return list(examples.to_numpy().tolist())
     # A map-style dataset need not end its iteration by itself.
     return map(examples.__getitem__, range(len(examples)))
@@ -43,12 +60,48 @@ def rows_of(examples: Any) -> Iterable[Any]:
 
 def sides(example: Any) -> list[Any]:
     if isinstance(example, Mapping):
-        labels: Any = example.get("labels")
-        return [len(example["input_ids"]), *([len(labels)] if is_sequence(labels) else [])]
+        for name, value in example.items():
+            if is_another_sequence(str(name)) and is_sequence(value):
+                raise ValueError(f"{name} would not be counted; give lengths that include it")
+        targets = [example[name] for name in ("labels", "decoder_input_ids") if is_sequence(example.get(name))]
+        return [count_ids(example["input_ids"]), *([max(map(count_ids, targets))] if targets else [])]
     if not is_sequence(example):
         return [example]
     source, target = example
     return [source, target]
+
+
+def is_another_sequence(name: str) -> bool:
+    """Whether the model is given it beside `input_ids`, as it is the rejected answer of preference data."""
+    is_ids = "input_ids" in name or name in ("completion_ids", "chosen_ids", "rejected_ids")
+    return is_ids and name not in ("input_ids", "decoder_input_ids")
+
+
+def count_ids(ids: Any) -> int:
+    # Of text, len() counts characters, and of a tokenizer's tensor of shape (1, n) it is 1.
+    if isinstance(ids, str) or (len(ids) > 0 and is_sequence(ids[0])):
+        raise ValueError("token ids must be one flat sequence")
+    return len(ids)
+
+
+def repeats_inputs(example: Mapping[str, Any]) -> bool:
+    """A decoder-only model's labels are its input again, perhaps shifted by one.
+
+    Equal lengths alone do not show that: a source and a target may be padded alike.
+    """
+    inputs, labels = as_list(example["input_ids"]), as_list(example.get("labels", []))
+    if len(inputs) != len(labels):
+        return False
+    return inputs == labels or any(
+        all(label in (token, IGNORED_LABEL) for token, label in zip(inputs[shift:], labels, strict=False))
+        for shift in (0, 1)
+    )
+
+
+def as_list(ids: Any) -> list[Any]:
+    if not is_sequence(ids):
+        return []
+    return list(ids.tolist() if hasattr(ids, "tolist") else ids)
 
 
 def is_sequence(value: Any) -> bool:
