@@ -110,7 +110,9 @@ fn rustdoc(shell: &Shell) -> Result<()> {
 
 /// What a fresh clone has: Candle, and no libtorch.
 fn default_features(shell: &Shell) -> Result<()> {
-    Ok(cmd!(shell, "cargo test --locked --no-fail-fast").env_remove("LIBTORCH").run()?)
+    cmd!(shell, "cargo test --locked --no-fail-fast").env_remove("LIBTORCH").run()?;
+    // Without the hub's client, which every other build has.
+    Ok(cmd!(shell, "cargo check --locked --package batchfit-model --no-default-features").run()?)
 }
 
 /// The command's tests that need a Python package: a validator of JSON Schemas, or a driver for Chromium.

@@ -124,10 +124,11 @@ impl BurnBackend {
         let mut optimizer = model::optimizer(self.optimizer, *dtype, trial.mode)?;
         let prepared = target.guard(|| {
             model.load(&target.device_for(trial.mode), *dtype)?;
-            Inputs::write(trial, *dtype, target)
+            let held: Vec<_> = (0..trial.held_gradients()).map(|_| model.like_gradients()).collect();
+            Ok((Inputs::write(trial, *dtype, target)?, held))
         });
-        let inputs = match prepared {
-            Ok(inputs) => inputs,
+        let (inputs, _held) = match prepared {
+            Ok(prepared) => prepared,
             Err(message) => return Outcome::from_failure(message),
         };
         let (pool, mut peak_bytes) = (target.pool(), 0);

@@ -4,10 +4,10 @@ use batchfit_backend::{BackendError, Mode, StepSettings};
 use batchfit_model::{Blueprint, ModelConfig};
 use burn::tensor::Device;
 
-use crate::BurnBackend;
 use crate::device::Target;
 use crate::model::Closures;
 use crate::transformer::Transformer;
+use crate::{BurnBackend, Inputs};
 
 impl BurnBackend {
     /// The transformer that `config` describes, with random weights, ready for trials in `mode`.
@@ -20,7 +20,9 @@ impl BurnBackend {
     pub fn from_config(config: &ModelConfig, settings: &StepSettings, mode: Mode) -> Result<Self, BackendError> {
         let blueprint = Blueprint::from_config(config).map_err(BackendError::usage)?;
         let (signature, max_positions) = (blueprint.signature(), blueprint.max_positions);
-        let model = Closures::new(move |device: &Device| Transformer::new(&blueprint, device), Transformer::loss);
+        let padded = !settings.unpadded();
+        let loss = move |model: &Transformer, inputs: &Inputs| model.loss(inputs, padded);
+        let model = Closures::new(move |device: &Device| Transformer::new(&blueprint, device), loss);
         let mut backend = Self::load(settings, Target::open(settings.device())?, Box::new(model), mode)?;
         backend.max_positions = Some(max_positions);
         Ok(backend.with_model(config.name()).with_signature(signature))

@@ -30,6 +30,9 @@ pub(crate) trait Model {
     ) -> Result<f32, String>;
 
     fn variables(&self) -> Vec<(String, Tensor<1>)>;
+
+    /// Tensors as large as its gradients.
+    fn like_gradients(&self) -> Vec<Tensor<1>>;
 }
 
 pub(crate) struct Closures<M, B, L> {
@@ -101,6 +104,10 @@ where
 
     fn variables(&self) -> Vec<(String, Tensor<1>)> {
         self.module.as_ref().map(|(module, _)| parameters::flattened(module)).unwrap_or_default()
+    }
+
+    fn like_gradients(&self) -> Vec<Tensor<1>> {
+        self.module.as_ref().map(|(module, _)| parameters::like_gradients(module)).unwrap_or_default()
     }
 }
 

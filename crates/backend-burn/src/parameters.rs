@@ -43,6 +43,22 @@ pub(crate) fn flattened(module: &impl Module) -> Vec<(String, Tensor<1>)> {
     walk(module, Flatten::default()).0
 }
 
+/// A written tensor as large as each parameter that trains.
+pub(crate) fn like_gradients(module: &impl Module) -> Vec<Tensor<1>> {
+    struct Copies(Vec<Tensor<1>>);
+
+    impl Visit for Copies {
+        fn visit<const D: usize>(&mut self, _: &[String], _: ParamId, tensor: Tensor<D>) {
+            if tensor.is_require_grad() {
+                // The weights still have a name for the values, so the sum cannot be made in place.
+                self.0.push(tensor.without_autodiff().reshape([-1]) + 1.0);
+            }
+        }
+    }
+
+    walk(module, Copies(Vec::new())).0
+}
+
 /// Reads a value that depends on every parameter. A GPU tells of a tensor that it could not write only when that
 /// tensor, or one computed from it, is read.
 pub(crate) fn read_back(module: &impl Module) -> Result<(), String> {

@@ -15,8 +15,10 @@ pub(crate) struct Tokens {
 
 impl Tokens {
     /// The ids are `input_ids`, or else the first input, because shapes written as tuples have no names of their own.
-    pub(crate) fn of(inputs: &Inputs, dtype: DType) -> Self {
-        let ids = if inputs.contains(IDS) { inputs.int(IDS) } else { inputs.int(0) };
-        Self { ids, mask: inputs.as_float(MASK, dtype) }
+    /// Rows that are `padded` get a mask even where the inputs have none.
+    pub(crate) fn of(inputs: &Inputs, dtype: DType, padded: bool) -> Self {
+        let ids: Tensor<2, Int> = if inputs.contains(IDS) { inputs.int(IDS) } else { inputs.int(0) };
+        let all_visible = || padded.then(|| Tensor::ones(ids.dims(), (&ids.device(), dtype)));
+        Self { mask: inputs.as_float(MASK, dtype).or_else(all_visible), ids }
     }
 }

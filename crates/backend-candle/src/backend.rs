@@ -181,10 +181,14 @@ impl CandleBackend {
         Ok(())
     }
 
-    fn begin(&mut self, trial: &Trial) -> candle_core::Result<Inputs> {
+    /// The inputs, and tensors that stand for the gradients which the real run holds throughout a step.
+    fn begin(&mut self, trial: &Trial) -> candle_core::Result<(Inputs, Vec<Tensor>)> {
         self.enter(trial.mode)?;
         self.gauge.restart()?;
-        Inputs::write(trial, self.weights.dtype, &self.weights.device)
+        let copies = (0..trial.held_gradients()).flat_map(|_| self.weights.trainable());
+        // Ones, because zeroed memory is not resident until it is written.
+        let held = copies.map(|(_, variable)| variable.ones_like()?.contiguous()).collect::<Result<_, _>>()?;
+        Ok((Inputs::write(trial, self.weights.dtype, &self.weights.device)?, held))
     }
 
     fn step(&mut self, inputs: &Inputs) -> candle_core::Result<()> {
@@ -228,7 +232,7 @@ impl TrialBackend for CandleBackend {
             return Ok(too_long);
         }
         let outcome = match self.begin(trial) {
-            Ok(inputs) => trial.run_steps(|| self.step(&inputs).map_err(|error| message::of(&error))),
+            Ok((inputs, _held)) => trial.run_steps(|| self.step(&inputs).map_err(|error| message::of(&error))),
             Err(error) => Outcome::from_failure(message::of(&error)),
         };
         Ok(self.gauge.finish(outcome?))

@@ -13,17 +13,17 @@ impl CandleBackend {
     /// The model that `config` describes, with random weights, for trials in `mode`.
     ///
     /// Training uses a transformer built from the config. Inference uses the model of
-    /// candle-transformers where it has one, and otherwise that transformer too. The model takes `input_ids` and an
+    /// candle-transformers where it has one, and otherwise that transformer too. Generation is one pass of such a stock
+    /// decoder, which keeps only the last position's logits. The model takes `input_ids` and an
     /// optional `attention_mask`, which stock decoders ignore; labels are derived from the ids.
     ///
     /// # Errors
     ///
     /// When the family cannot be built (the message lists those that can), Candle lacks the device or the precision, or the weights cannot be allocated.
     pub fn from_config(config: &ModelConfig, settings: &StepSettings, mode: Mode) -> Result<Self, BackendError> {
-        let choice = choose(config, mode)?;
+        let choice = choose(config, mode, !settings.unpadded())?;
         let signature = config.signature().map_err(BackendError::usage)?;
         let mut backend = Self::load(settings, &VarMap::new(), &device::open(settings.device())?, choice.build, mode)?;
-        backend.description.warnings.extend(choice.warnings.into_iter().map(str::to_owned));
         backend.max_positions = Some(choice.max_positions.unwrap_or(usize::MAX));
         backend.can_train = choice.can_train;
         Ok(backend.with_model(config.name()).with_signature(signature))
@@ -34,17 +34,20 @@ struct Choice {
     build: Build,
     max_positions: Option<usize>,
     can_train: bool,
-    warnings: Vec<&'static str>,
 }
 
-fn choose(config: &ModelConfig, mode: Mode) -> Result<Choice, BackendError> {
-    match (mode, Blueprint::from_config(config), stock::find(config)) {
-        (Mode::Infer, blueprint, Ok(Stock { build, max_positions, warnings })) => {
+fn choose(config: &ModelConfig, mode: Mode, padded: bool) -> Result<Choice, BackendError> {
+    match (mode, Blueprint::from_config(config), stock::find(config, mode)) {
+        (Mode::Generate, _, Err(cause)) => Err(BackendError::usage(format!(
+            "{}: Candle cannot generate with this model: {cause}. Use the mode infer, or the pytorch backend",
+            config.name()
+        ))),
+        (Mode::Infer | Mode::Generate, blueprint, Ok(Stock { build, max_positions })) => {
             // A blueprint knows of positions that are reserved for padding.
             let max_positions = blueprint.map_or(max_positions, |blueprint| Some(blueprint.max_positions));
-            Ok(Choice { build, max_positions, can_train: false, warnings })
+            Ok(Choice { build, max_positions, can_train: false })
         }
-        (_, Ok(blueprint), _) => Ok(generic(blueprint)),
+        (_, Ok(blueprint), _) => Ok(generic(blueprint, padded)),
         (Mode::Infer, Err(_), Err(cause)) => Err(BackendError::usage(format!(
             "{}: Candle cannot run this `{}` model: {cause}. For inference it builds gpt2, {}. To measure another \
              model, use `--backend pytorch`, or its own script: `batchfit find -- COMMAND {{batch}}`",
@@ -59,11 +62,11 @@ fn choose(config: &ModelConfig, mode: Mode) -> Result<Choice, BackendError> {
     }
 }
 
-fn generic(blueprint: Blueprint) -> Choice {
+fn generic(blueprint: Blueprint, padded: bool) -> Choice {
     let max_positions = Some(blueprint.max_positions);
     let build: Build = Box::new(move |builder| {
         let model = Transformer::new(&blueprint, builder)?;
-        Ok(Box::new(move |inputs: &Inputs| model.forward(inputs)))
+        Ok(Box::new(move |inputs: &Inputs| model.forward(inputs, padded)))
     });
-    Choice { build, max_positions, can_train: true, warnings: Vec::new() }
+    Choice { build, max_positions, can_train: true }
 }

@@ -25,6 +25,7 @@ pub fn job_line(job: &Value) -> String {
         "inputs",
         "job",
         "models",
+        "padding",
         "parallel",
         "serve",
         "session",

@@ -13,9 +13,15 @@ from .signature import first_of
 
 # Small enough that steps on random data leave the weights finite.
 LEARNING_RATE = 1e-7
+BITSANDBYTES = {"adamw-8bit": "AdamW8bit", "adamw-32bit": "AdamW32bit", "ademamix": "AdEMAMix"}
 
 
 def adapt(job: Job, model: torch.nn.Module) -> torch.nn.Module:
+    if job.mode == "train" and is_fixed_in_evaluation(model):
+        raise UsageError(
+            "the TorchScript module was saved in evaluation mode and cannot leave it, so its trials would lack dropout "
+            "and take less memory than training; trace it after `model.train()`, or use the mode `infer`"
+        )
     if job.checkpointing and job.mode == "train":
         # transformers is renaming it.
         enable = first_of(model, "activation_checkpointing_enable", "gradient_checkpointing_enable")
@@ -24,13 +30,23 @@ def adapt(job: Job, model: torch.nn.Module) -> torch.nn.Module:
         enable({"use_reentrant": False})
     if job.lora_rank:
         peft = need("peft", "LoRA")
+        if job.mode == "train" and getattr(model, "is_quantized", False) and not job.no_upcast:
+            model = peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
         targets = "all-linear" if job.lora_targets == ["all-linear"] else job.lora_targets or None
         try:
-            model = peft.get_peft_model(model, peft.LoraConfig(r=job.lora_rank, target_modules=targets))
+            config = peft.LoraConfig(r=job.lora_rank, target_modules=targets, lora_dropout=job.lora_dropout)
+            model = peft.get_peft_model(model, config)
         except ValueError as error:
             layers = {name.rpartition(".")[2] for name, layer in model.named_modules() if is_linear(layer)}
             raise UsageError(f"{error}\nGive LoRA targets among {', '.join(sorted(layers))}") from None
     return model.train(job.mode == "train")
+
+
+def is_fixed_in_evaluation(model: torch.nn.Module) -> bool:
+    """A trace has the mode that it was made in built into its code, and so never reads `training`."""
+    if not isinstance(model, torch.jit.ScriptModule) or getattr(model, "training", True):
+        return False
+    return 'prim::GetAttr[name="training"]' not in str(model.inlined_graph)
 
 
 def is_linear(layer: torch.nn.Module) -> bool:
@@ -38,10 +54,10 @@ def is_linear(layer: torch.nn.Module) -> bool:
 
 
 def optimizer_named(name: str) -> Callable[..., Any]:
-    if name == "adamw-8bit":
-        return partial(need("bitsandbytes", name).optim.AdamW8bit, lr=LEARNING_RATE)
+    if name in BITSANDBYTES:
+        return partial(getattr(need("bitsandbytes", name).optim, BITSANDBYTES[name]), lr=LEARNING_RATE)
     if name == "adafactor":
         return partial(torch.optim.Adafactor, lr=LEARNING_RATE)
-    if name == "sgd":
-        return partial(torch.optim.SGD, lr=LEARNING_RATE)
+    if name in ("sgd", "sgd-momentum"):
+        return partial(torch.optim.SGD, lr=LEARNING_RATE, momentum=0.9 if name == "sgd-momentum" else 0)
     return partial(torch.optim.AdamW, lr=LEARNING_RATE, fused=True if name == "adamw-fused" else None)

@@ -22,6 +22,9 @@ class Job:
     target_len: int | None
     image_size: int | None
     precision: str
+    quantize_experts: bool
+    no_upcast: bool
+    unpadded: bool
     attention: str | None
     task: str
     optimizer: str
@@ -29,6 +32,7 @@ class Job:
     keep_outputs: bool
     lora_rank: int | None
     lora_targets: list[str] | None
+    lora_dropout: float
     accumulation: int
     gpus: int
     sharding: str
@@ -47,6 +51,8 @@ class Job:
     path: list[str] = field(default_factory=list)
     input_names: list[str] | None = None
     guess_shapes: bool = False
+    # A trainer's batches are as long as its data, so the length of a model's text may not be left to a default.
+    needs_length: bool = False
     # Inference between epochs: with labels, and beside the optimizer's state.
     validates: bool = False
     beams: int = 1

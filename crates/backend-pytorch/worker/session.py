@@ -12,6 +12,7 @@ import torch
 from . import devices, inputs, models, parallel, signature
 from .adapt import adapt, optimizer_named
 from .job import Job, UsageError
+from .padding import padded
 from .step import Step
 
 # A reply may be 1 MiB long.
@@ -107,6 +108,8 @@ class Session:
         else:
             floats = next((weight.dtype for weight in weights if weight.is_floating_point()), torch.float32)
             batch = {described["name"]: inputs.make(described, device, floats) for described in trial["inputs"]}
+        if not self.job.unpadded:
+            batch = padded(batch, self.inner, on_the_left=self.job.mode == "generate")
         if self.job.mode == "train" and not any(weight.requires_grad for weight in weights):
             # With no weights to train, backward can only reach the inputs.
             batch = inputs.map_tensors(lambda tensor: tensor.detach().requires_grad_(tensor.is_floating_point()), batch)

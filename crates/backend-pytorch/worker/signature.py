@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .job import Job
+from .job import Job, UsageError
 
 Shape = list[Any]
 BATCH = "batch_size"
@@ -60,6 +60,10 @@ def describe(job: Job, model: torch.nn.Module) -> dict[str, Any]:
     if job.input_names is not None:
         names = job.input_names
         needed = {name: needed.get(name) or by_name(job, name, text) for name in names}
+    if job.needs_length and any("seq_len" in entry.get("shape", []) for entry in needed.values()):
+        raise UsageError(
+            "the batch depends on how long the examples are; give train_dataset, or the longest as seq_len"
+        )
     signature["inputs"] = [{"name": name, **(needed.get(name) or {"optional": True})} for name in names]
     signature["fills"] = {name: fill for name, entry in needed.items() if (fill := entry.get("fill"))}
     return signature

@@ -49,6 +49,14 @@ const char* batchfit_script_is_training(const Module* module, bool* training) {
   return guard([&] { *training = module->is_training(); });
 }
 
+// A trace has the mode that it was made in built into its code, and so never reads this attribute.
+const char* batchfit_script_follows_mode(const Module* module, bool* follows) {
+  return guard([&] {
+    const std::string code = module->dump_to_str(true, false, false);
+    *follows = code.find("prim::GetAttr[name=\"training\"]") != std::string::npos;
+  });
+}
+
 // The flag says that an argument has no default.
 const char* batchfit_script_arguments(const Module* module, bool* has_forward, void* list, OnName add) {
   return guard([&] {

@@ -146,7 +146,8 @@ impl TchBackend {
         let Setup { device, kind, optimizer, ref mut meter } = self.setup;
         let (weights, allows_unused) = (&self.weights, self.model.allows_unused_variables());
         let prepared = attempt(|| {
-            let trainer = (trial.mode == Mode::Train).then(|| Trainer::new(optimizer, weights, kind, allows_unused));
+            let trainer =
+                (trial.mode == Mode::Train).then(|| Trainer::new(optimizer, weights, kind, allows_unused, trial));
             Ok((trainer.transpose()?, Inputs::write(trial, kind, device)?))
         });
         let (trainer, inputs) = match prepared {

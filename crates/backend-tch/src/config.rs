@@ -17,7 +17,7 @@ impl TchBackend {
     /// When the family cannot be built (the message lists those that can), libtorch cannot reach the device, or the weights cannot be allocated.
     pub fn from_config(config: &ModelConfig, settings: &StepSettings, _mode: Mode) -> Result<Self, BackendError> {
         let blueprint = Blueprint::from_config(config).map_err(BackendError::usage)?;
-        let backend = Self::build(settings, |path| Transformer::new(&blueprint, path))?;
+        let backend = Self::build(settings, |path| Transformer::new(&blueprint, path, !settings.unpadded()))?;
         Ok(backend.with_model(config.name()).with_signature(blueprint.signature()))
     }
 }

@@ -25,7 +25,7 @@ impl TchBackend {
     /// # Errors
     ///
     /// A usage error for any other kind of file, such as a state dict or a `.pt2` export, and for training a module
-    /// without parameters. Also when libtorch cannot reach the device, or the weights cannot be allocated.
+    /// without parameters, or one that was traced in evaluation mode. Also when libtorch cannot reach the device, or the weights cannot be allocated.
     pub fn from_torchscript(path: impl AsRef<Path>, settings: &StepSettings, mode: Mode) -> Result<Self, BackendError> {
         let path = path.as_ref();
         script_file::check(path)?;
@@ -33,9 +33,9 @@ impl TchBackend {
         let loaded = attempt(|| {
             let module = Module::load(path, setup.device)?;
             let weights = Weights::new(module.parameters()?, &module.buffers()?, setup.kind)?;
-            Ok((module.arguments()?, module.is_training()?, weights, module))
+            Ok((module.arguments()?, module.fixed_mode()?, weights, module))
         });
-        let (arguments, saved_training, weights, module) =
+        let (arguments, fixed_to_train, weights, module) =
             loaded.map_err(|cause| match BackendError::loading(&cause) {
                 error if error.kind() == ErrorKind::WeightsTooLarge => error,
                 _ => script_file::unreadable(path, &cause),
@@ -54,23 +54,19 @@ impl TchBackend {
                  `torch.jit.freeze` and with `requires_grad` on"
             )));
         }
+        if mode == Mode::Train && fixed_to_train == Some(false) {
+            return Err(BackendError::usage(format!(
+                "{name} was saved in evaluation mode and cannot leave it, so its trials would lack dropout and take less \
+                 memory than training; trace it after `model.train()`, or use the mode `infer`"
+            )));
+        }
         let mut backend = Self::assemble(setup, Box::new(Script { module, arguments }), weights)?;
-        backend.description.warnings.extend(mode_warning(mode, saved_training).map(str::to_owned));
+        if mode == Mode::Infer && fixed_to_train == Some(true) {
+            let warning = "the module was saved in training mode; if it was traced, dropout stays on, and real inference \
+                           may take less memory. Trace it after `model.eval()`";
+            backend.description.warnings.push(warning.to_owned());
+        }
         Ok(backend.with_model(path.file_name().unwrap_or_default().to_string_lossy()))
-    }
-}
-
-fn mode_warning(mode: Mode, saved_training: bool) -> Option<&'static str> {
-    match (mode, saved_training) {
-        (Mode::Train, false) => Some(
-            "the module was saved in evaluation mode; if it was traced, dropout stays off, and real training takes \
-             more memory. Trace it after `model.train()`",
-        ),
-        (Mode::Infer, true) => Some(
-            "the module was saved in training mode; if it was traced, dropout stays on, and real inference may take \
-             less memory. Trace it after `model.eval()`",
-        ),
-        _ => None,
     }
 }
 

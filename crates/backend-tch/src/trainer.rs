@@ -1,6 +1,6 @@
 //! Backward and the optimizer.
 
-use batchfit_backend::{BackendError, Optimizer};
+use batchfit_backend::{BackendError, Optimizer, Trial};
 use tch::{COptimizer, Kind, Result, TchError, Tensor};
 
 use crate::weights::Weights;
@@ -29,11 +29,20 @@ pub(crate) struct Trainer<'a> {
     weights: &'a Weights,
     optimizer: COptimizer,
     allows_unused: bool,
+    accumulates: bool,
+    /// Stands for the buffers through which ranks exchange their gradients.
+    _buckets: Vec<Tensor>,
 }
 
 impl<'a> Trainer<'a> {
     /// Takes an optimizer that passed [`check`].
-    pub(crate) fn new(optimizer: Optimizer, weights: &'a Weights, kind: Kind, allows_unused: bool) -> Result<Self> {
+    pub(crate) fn new(
+        optimizer: Optimizer,
+        weights: &'a Weights,
+        kind: Kind,
+        allows_unused: bool,
+        trial: &Trial,
+    ) -> Result<Self> {
         let mut optimizer = if optimizer == Optimizer::Sgd {
             COptimizer::sgd(LEARNING_RATE, 0.0, 0.0, 0.0, false)?
         } else {
@@ -43,17 +52,19 @@ impl<'a> Trainer<'a> {
         for (_, variable) in weights.trainable() {
             optimizer.add_parameters(variable, 0)?;
         }
-        Ok(Self { weights, optimizer, allows_unused })
+        let exchanged = weights.trainable().filter(|_| trial.is_data_parallel);
+        let _buckets = exchanged.map(|(_, variable)| variable.f_ones_like()).collect::<Result<_>>()?;
+        Ok(Self { weights, optimizer, allows_unused, accumulates: trial.accumulates, _buckets })
     }
 
-    /// Runs backward from `loss`, updates the variables, and frees their gradients.
+    /// Runs backward from `loss`, updates the variables, and frees their gradients unless the next step adds to them.
     pub(crate) fn step(&self, loss: &Tensor) -> Result<()> {
         if loss.requires_grad() {
             loss.f_backward()?;
         }
         self.require_gradients()?;
         self.optimizer.step()?;
-        self.optimizer.zero_grad()
+        if self.accumulates { Ok(()) } else { self.optimizer.zero_grad() }
     }
 
     /// A graph that is cut frees what real training would keep.

@@ -11,6 +11,7 @@ pub struct StepSettings {
     device: Device,
     precision: Precision,
     optimizer: Optimizer,
+    unpadded: bool,
 }
 
 impl StepSettings {
@@ -35,6 +36,17 @@ impl StepSettings {
     pub fn with_optimizer(mut self, optimizer: Optimizer) -> Self {
         self.optimizer = optimizer;
         self
+    }
+
+    /// Whether the rows of a built-in model are packed or full. By default they are padded, so attention gets a mask.
+    pub fn with_unpadded(mut self, unpadded: bool) -> Self {
+        self.unpadded = unpadded;
+        self
+    }
+
+    /// Whether a built-in model's attention goes without a padding mask.
+    pub fn unpadded(&self) -> bool {
+        self.unpadded
     }
 
     /// The device.

@@ -7,7 +7,7 @@ use batchfit_spec::Input;
 use serde::{Deserialize, Serialize};
 
 use crate::error::catch_panic;
-use crate::{BackendError, Measurement, Mode, Outcome};
+use crate::{BackendError, Measurement, Mode, Outcome, Run};
 
 /// Why a trial is run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +40,12 @@ pub struct Trial {
     /// Why the trial is run.
     #[serde(default)]
     pub purpose: Purpose,
+    /// Whether the real run accumulates gradients, and so still holds them during the next forward pass.
+    #[serde(default)]
+    pub accumulates: bool,
+    /// Whether the real run is one of several ranks, and so holds buffers as large as its gradients to exchange them.
+    #[serde(default)]
+    pub is_data_parallel: bool,
     /// How many times as long as a search trial it is, for a backend that has its own count of steps.
     #[doc(hidden)]
     #[serde(skip, default = "once")]
@@ -48,6 +54,10 @@ pub struct Trial {
     #[doc(hidden)]
     #[serde(skip)]
     pub afresh: bool,
+    /// Its place, from 0, in a series of confirmations that isolation runs in one process.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub place_in_series: Option<usize>,
 }
 
 fn once() -> u32 {
@@ -63,8 +73,11 @@ impl Trial {
             steps: 2,
             inputs: Vec::new(),
             purpose: Purpose::Search,
+            accumulates: false,
+            is_data_parallel: false,
             times_longer: 1,
             afresh: false,
+            place_in_series: None,
         }
     }
 
@@ -72,6 +85,18 @@ impl Trial {
     pub fn with_mode(mut self, mode: Mode) -> Self {
         self.mode = mode;
         self
+    }
+
+    /// Sets the mode, and what a training step of `run` holds beside its own tensors.
+    pub fn with_run(self, run: &Run) -> Self {
+        let trains = run.mode() == Mode::Train;
+        let (accumulates, is_data_parallel) = (trains && run.accumulation > Some(1), trains && run.gpus() > 1);
+        Self { mode: run.mode(), accumulates, is_data_parallel, ..self }
+    }
+
+    /// How many copies of the gradients the real run holds throughout a step, beside those that backward makes.
+    pub fn held_gradients(&self) -> usize {
+        usize::from(self.accumulates) + usize::from(self.is_data_parallel)
     }
 
     /// Sets the number of steps.

@@ -3,6 +3,7 @@
 use batchfit_backend::Device;
 use batchfit_estimate::Estimator;
 use batchfit_memory::{HostMemory, gpus};
+use batchfit_runner::Budget;
 use serde::Serialize;
 
 use crate::Backend;
@@ -57,10 +58,25 @@ pub fn devices() -> Vec<DeviceInfo> {
     devices
 }
 
-/// An estimator for what is free of the first NVIDIA GPU, or for no device if there is none. It starts no framework.
-pub fn estimator_for_this_machine() -> Estimator {
-    match gpus().first() {
-        Some(gpu) => Estimator::new().with_named_memory(format!("what is free of {}", gpu.name), gpu.free_bytes),
-        None => Estimator::new(),
+/// The memory that a run may have of a device of this machine, and what to call it. `Auto` is the first NVIDIA GPU.
+pub(crate) fn free_memory(device: Device) -> Option<(String, u64)> {
+    let gpu = match device {
+        Device::Auto => gpus().into_iter().next(),
+        Device::Cuda(index) => gpus().into_iter().find(|gpu| gpu.index == index),
+        Device::Cpu | Device::Metal => {
+            let usual = HostMemory::read().available_bytes as f64 * Budget::DEFAULT_HOST_SHARE;
+            return Some(("this machine's host memory".to_owned(), usual as u64));
+        }
+        _ => None,
+    };
+    gpu.map(|gpu| (format!("what is free of {}", gpu.name), gpu.free_bytes))
+}
+
+/// An estimator for what is free of `device`, or for no device if there is none such. It starts no framework.
+pub fn estimator_for(device: Device) -> Estimator {
+    let estimator = Estimator::new().with_device(device);
+    match free_memory(device) {
+        Some((name, bytes)) => estimator.with_named_memory(name, bytes),
+        None => estimator,
     }
 }

@@ -81,7 +81,7 @@ pub use batchfit_search::{
 };
 pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuilder, Signature, SpecError};
 pub use cache::{Cache, CacheEntry};
-pub use devices::{DeviceInfo, devices, estimator_for_this_machine};
+pub use devices::{DeviceInfo, devices, estimator_for};
 pub use estimated_limit::estimated_limit;
 #[doc(hidden)]
 pub use given::Given;

@@ -30,3 +30,24 @@ fn a_shape_bug_is_an_error_in_candles_words() {
     let error = Search::new().with_shapes("(-1, 17)".parse().unwrap()).run(&mut worker).unwrap_err();
     assert!(error.to_string().contains("shape mismatch in matmul"), "{error}");
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_plans_batches_hold_in_one_process_under_glibcs_defaults() {
+    use batchfit::{Lengths, Limit, Planner, Purpose, ShapeSpec, Trial, TrialBackend};
+
+    let mut worker = linear_layer();
+    let shapes = |length| ShapeSpec::parse(&format!("(-1, {length}, 16)")).unwrap();
+    let profile = Search::new().with_shapes(shapes(64)).profile(&mut worker).unwrap();
+    assert_eq!((profile.confirmed, profile.threshold), (true, 0.45));
+
+    let lengths = Lengths::new((0..2000).map(|row| 4 + row * row % 61).collect());
+    let epoch = Planner::new(Limit::profile(&profile)).plan(&lengths).unwrap().epoch(0);
+    for (step, batch) in epoch.batches().take(40).enumerate() {
+        let size = batch.rows.len() as u64;
+        let inputs = shapes(batch.seq_len).resolve(size).unwrap();
+        let mut trial = Trial::new(size).with_inputs(inputs).with_steps(1).with_purpose(Purpose::Confirm);
+        trial.place_in_series = Some(step);
+        assert_eq!(worker.run(&trial).unwrap().name(), "fits", "step {step}");
+    }
+}

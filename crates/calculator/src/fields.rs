@@ -30,6 +30,9 @@ const TRAINING: Option<&str> = Some("mode=train");
 const GENERATING: Option<&str> = Some("mode=generate|serve");
 const NOT_SERVING: Option<&str> = Some("mode=train|infer|generate");
 
+const OPTIMIZERS: &[&str] =
+    &["adamw", "adamw-fused", "adamw-8bit", "adamw-32bit", "ademamix", "adafactor", "sgd", "sgd-momentum"];
+
 const fn field(name: &'static str, label: &'static str, control: Control, when: Option<&'static str>) -> Field {
     Field { name, label, control, when }
 }
@@ -64,7 +67,7 @@ pub(super) const RUN: &[Field] = &[
         ALWAYS,
     ),
     field("attention", "Attention", Select(&["sdpa", "eager"]), NOT_SERVING),
-    field("optimizer", "Optimizer", Select(&["adamw", "adamw-fused", "adamw-8bit", "adafactor", "sgd"]), TRAINING),
+    field("optimizer", "Optimizer", Select(OPTIMIZERS), TRAINING),
     field("lora-rank", "LoRA rank", Whole("no LoRA"), TRAINING),
     field("effective-batch", "Effective batch", Whole("none"), TRAINING),
     field("accumulation", "or accumulation", Whole("1"), TRAINING),
@@ -82,9 +85,14 @@ pub(super) const MORE: &[Field] = &[
     field("image-size", "Image size", Whole("224"), NOT_SERVING),
     field("sharding", "Sharding", Select(&["ddp", "zero1", "zero2", "zero3"]), TRAINING),
     field("lora-targets", "LoRA targets", Text("q_proj,v_proj"), TRAINING),
+    field("lora-dropout", "LoRA dropout", Text("0"), TRAINING),
     field("base-lr", "Base learning rate", Text("such as 1e-4"), TRAINING),
     field("base-batch", "at a batch of", Whole("such as 32"), TRAINING),
     field("keep-outputs", "Keep the logits during backward", Check, TRAINING),
+    field("no-upcast", "QLoRA without upcasts", Check, TRAINING),
+    field("unpadded", "Rows are packed or full", Check, NOT_SERVING),
+    field("quantize-experts", "Quantise experts too", Check, ALWAYS),
+    field("approximate", "Accept an unknown family", Check, ALWAYS),
 ];
 
 /// In the order of the command line.

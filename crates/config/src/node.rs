@@ -56,6 +56,20 @@ impl Node {
         }
     }
 
+    /// The items of a list, or else this one value.
+    pub(crate) fn items(&self) -> &[Self] {
+        match &self.value {
+            Value::List(items) => items,
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    /// The names in a table, with those that it merges in.
+    pub(crate) fn names(&self) -> Vec<&str> {
+        let own = self.entries().iter().map(|entry| &*entry.name).filter(|name| *name != MERGE);
+        own.chain(self.merged().flat_map(Self::names)).collect()
+    }
+
     /// The nodes from this one down to the one at `key`, with any merged tables on the way.
     pub(crate) fn path_to(&self, key: &Key) -> Option<Vec<&Self>> {
         let (mut path, mut rest) = (vec![self], key.0.as_slice());
@@ -82,10 +96,7 @@ impl Node {
 
     fn merged(&self) -> impl Iterator<Item = &Self> {
         let merges = self.entries().iter().filter(|entry| &*entry.name == MERGE);
-        merges.flat_map(|entry| match &entry.node.value {
-            Value::List(tables) => tables.as_slice(),
-            _ => std::slice::from_ref(&entry.node),
-        })
+        merges.flat_map(|entry| entry.node.items())
     }
 
     /// Calls `visit` with the path to each value below this one.

@@ -12,6 +12,14 @@ pub struct Reading {
     pub model: Option<String>,
     /// The settings.
     pub run: Run,
+    /// Settings that replace those of `run` if the checkpoint is in fp32, which the tool then keeps.
+    pub if_fp32: Run,
+    /// Settings that replace those of `run` if the checkpoint is in mxfp4, which no tool trains as it is.
+    pub if_mxfp4: Run,
+    /// Settings that replace those of `run` if the model is a mixture of experts.
+    pub if_experts: Run,
+    /// Whether the embeddings, the head and the norms are trained in fp32, beside blocks in 16 bits.
+    pub has_fp32_embeddings: bool,
     /// How `auto` is to become a number.
     pub strategy: Option<Strategy>,
     /// Whether each sample is two sequences, as in preference training.
@@ -24,7 +32,7 @@ pub struct Reading {
     pub total_batch: Option<u64>,
     /// Where each setting came from.
     pub settings: Vec<Setting>,
-    /// What the config asks for that is not counted exactly.
+    /// What the config asks for that is counted as more than it may take.
     pub warnings: Vec<String>,
 }
 

@@ -7,7 +7,9 @@ use crate::footprint::Footprint;
 use crate::graph::cached_tokens;
 use crate::setup::Setup;
 use crate::torch::{Holding, Moment};
-use crate::{Breakdown, Estimate, EstimateError, Estimator, changes, kv_cache, lengths, serve, training, warnings};
+use crate::{
+    Breakdown, Estimate, EstimateError, Estimator, changes, kv_cache, lengths, lora_targets, serve, training, warnings,
+};
 
 const PYTORCH: &str = "PyTorch 2.15 with transformers 5.27";
 const VLLM: &str = "vLLM 0.19";
@@ -15,6 +17,10 @@ const DEFAULT_HEADROOM: f64 = 0.1;
 /// Allowances, not measurements: the CUDA context with its libraries' workspaces, and the allocator's waste.
 const CONTEXT_BYTES: u64 = 512 << 20;
 const FRAGMENTATION: f64 = 0.05;
+/// On a CPU: Python with torch and transformers imported, which is up to 0.8 GiB in a build for CUDA.
+const PROCESS_BYTES: u64 = 1 << 30;
+/// glibc keeps freed blocks of up to 32 MiB on its heap, where those of other sizes cannot use the gaps.
+const HEAP_FRAGMENTATION: f64 = 1.0;
 
 impl Estimator {
     /// Estimates `model`. A run that does not fit is an answer, not an error.
@@ -22,7 +28,7 @@ impl Estimator {
         let mut setup = Setup::new(self, model)?;
         let (footprint, accumulation, batch) = self.settle(&mut setup, Footprint::of);
         let mut estimate = self.itemise(&setup, &footprint, batch);
-        estimate.warnings = warnings::about(&setup, &footprint)?;
+        estimate.warnings = warnings::about(&setup, &lora_targets::check(&setup, &footprint.inventory)?);
         estimate.accumulation = accumulation;
         estimate.run.accumulation = accumulation.map(|way| way.steps).or(estimate.run.accumulation);
         estimate.learning_rate =
@@ -71,6 +77,7 @@ impl Estimator {
     fn overhead_terms(&self) -> (u64, f64) {
         match (self.overhead, self.run.mode()) {
             (Some(bytes), _) => (bytes, 0.0),
+            (None, _) if self.on_cpu => (PROCESS_BYTES, HEAP_FRAGMENTATION),
             (None, Mode::Serve) => (serve::OVERHEAD_BYTES, 0.0),
             (None, _) => (CONTEXT_BYTES, FRAGMENTATION),
         }

@@ -4,7 +4,7 @@ use batchfit_model::Model;
 
 use crate::footprint::Footprint;
 use crate::setup::Setup;
-use crate::{EstimateError, Estimator};
+use crate::{EstimateError, Estimator, lora_targets};
 
 impl Estimator {
     /// [`Estimate::max_batch`](crate::Estimate::max_batch) before it is rounded down, without the rest of an estimate.
@@ -20,7 +20,9 @@ impl Estimator {
                 format!("{} reads no text, so it has one batch for all lengths", model.name()),
             ));
         }
-        let lines = Footprint::of(&setup).moments.into_iter().map(|moment| moment.total);
+        let footprint = Footprint::of(&setup);
+        lora_targets::check(&setup, &footprint.inventory)?;
+        let lines = footprint.moments.into_iter().map(|moment| moment.total);
         Ok(lines.map(|line| (room - line.fixed) / line.per_sample.max(1.0)).fold(f64::INFINITY, f64::min).max(0.0))
     }
 }

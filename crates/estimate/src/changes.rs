@@ -1,7 +1,7 @@
 //! What would make a run fit.
 
 use batchfit_backend::Accumulation;
-use batchfit_run::{Attention, KvDtype, Mode, Optimizer, Precision, Sharding};
+use batchfit_run::{Attention, KvDtype, Mode, Optimizer, Precision, Run, Sharding};
 
 use crate::footprint::Footprint;
 use crate::setup::Setup;
@@ -98,11 +98,12 @@ fn remedies(setup: &Setup<'_>) -> Vec<Remedy> {
     offer(unchunked, "chunked prefill", &format!("--prefill-chunk {SUGGESTED_CHUNK}"), |s| {
         s.with_prefill_chunk(SUGGESTED_CHUNK)
     });
-    offer(setup.width() > 2, "bf16", "--precision bf16", |s| s.with_precision(Precision::Bf16));
+    offer(setup.width() > 2 && !setup.upcast, "bf16", "--precision bf16", |s| s.with_precision(Precision::Bf16));
     let wide_state = matches!(setup.optimizer, Optimizer::AdamW | Optimizer::AdamWFused);
     offer(full_tuning && wide_state, "8-bit AdamW", "--optimizer adamw-8bit", |s| {
         s.with_optimizer(Optimizer::AdamW8Bit)
     });
+    offer(setup.upcast, "QLoRA without peft's upcasts", "--no-upcast", |s| s.with_run(Run::new().with_no_upcast(true)));
     offer(generating && setup.kv_dtype == KvDtype::Auto, "an fp8 KV cache", "--kv-dtype fp8", |s| {
         s.with_kv_dtype(KvDtype::Fp8)
     });

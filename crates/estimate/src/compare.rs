@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::footprint::Footprint;
 use crate::setup::Setup;
-use crate::{Card, EstimateError, Estimator, serve, warnings};
+use crate::{Card, EstimateError, Estimator, lora_targets, serve};
 
 /// How a run fares on one card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -33,7 +33,7 @@ impl Estimator {
                 let kind = (setup.accumulating, serve::takes_large_steps(setup));
                 footprints.entry(kind).or_insert_with(|| Footprint::of(setup)).clone()
             });
-            warnings::about(&setup, &footprint)?;
+            lora_targets::check(&setup, &footprint.inventory)?;
             let max_batch = settings.room().map_or(0, |room| footprint.max_batch(room));
             Ok(CardFit { card, fits: batch <= max_batch, max_batch })
         };

@@ -1,6 +1,6 @@
 //! What to estimate.
 
-use batchfit_run::{Attention, KvDtype, Mode, Optimizer, Precision, Run, Sharding, run_setters};
+use batchfit_run::{Attention, Device, KvDtype, Mode, Optimizer, Precision, Run, Sharding, run_setters};
 
 use crate::Card;
 
@@ -13,6 +13,8 @@ pub struct Estimator {
     pub(crate) utilization: Option<f64>,
     pub(crate) device: Option<String>,
     pub(crate) memory: Option<u64>,
+    pub(crate) on_cpu: bool,
+    pub(crate) approximate: bool,
     pub(crate) overhead: Option<u64>,
     pub(crate) headroom: Option<f64>,
     pub(crate) effective_batch: Option<u64>,
@@ -57,7 +59,18 @@ impl Estimator {
         Self { device: None, memory: Some(bytes), ..self }
     }
 
-    /// Replaces the allowance for the CUDA context and fragmentation.
+    /// The kind of device that the memory is of: a CUDA card by default. On [`Device::Cpu`] the process itself counts, and
+    /// so do the CPU's kernels and its allocator's waste.
+    pub fn with_device(self, device: Device) -> Self {
+        Self { on_cpu: device == Device::Cpu, ..self }
+    }
+
+    /// Whether to accept a model that is not known exactly. Its answer may be too large, so by default it is refused.
+    pub fn with_approximate(self, approximate: bool) -> Self {
+        Self { approximate, ..self }
+    }
+
+    /// Replaces the allowance for the CUDA context, or the process, and for fragmentation.
     pub fn with_overhead(self, bytes: u64) -> Self {
         Self { overhead: Some(bytes), ..self }
     }

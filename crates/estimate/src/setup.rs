@@ -14,6 +14,8 @@ pub(crate) const LONGEST_SEQUENCE: u64 = 1 << 24;
 const LARGEST_COUNT: u64 = 1 << 32;
 /// bitsandbytes keeps an fp32 scale for each 64 weights of 4 bits.
 const INT4_BITS: f64 = 4.5;
+/// The formats of checkpoint that peft can train adapters on. transformers expands any other to 16 bits for training.
+const TRAINABLE_FORMATS: [&str; 7] = ["bitsandbytes", "gptq", "awq", "eetq", "hqq", "aqlm", "4-bit"];
 
 #[derive(Clone)]
 pub(crate) struct Setup<'a> {
@@ -25,6 +27,10 @@ pub(crate) struct Setup<'a> {
     pub quantized_bits: Option<f64>,
     /// Whether the weights are as the checkpoint stores them.
     pub as_stored: bool,
+    pub experts_quantized: bool,
+    /// Whether all that is not quantised is raised to fp32, as peft prepares a model for QLoRA.
+    pub upcast: bool,
+    pub padded: bool,
     /// Whether gradients stay from one micro-batch to the next.
     pub accumulating: bool,
     pub mode: Mode,
@@ -38,6 +44,7 @@ pub(crate) struct Setup<'a> {
     pub keep_outputs: bool,
     pub lora_rank: Option<u64>,
     pub lora_targets: Vec<String>,
+    pub lora_dropout: f64,
     pub gpus: u64,
     pub sharding: Sharding,
     pub new_tokens: u64,
@@ -50,9 +57,20 @@ impl<'a> Setup<'a> {
         // Every field is named, so that a new setting does not compile until it is counted or refused here.
         #[rustfmt::skip]
         let Run {
-            mode, seq_len, target_len, image_size, precision, attention, task, optimizer, checkpointing, keep_outputs,
-            lora_rank, lora_targets, accumulation, gpus, sharding, new_tokens, prefill_chunk, kv_dtype,
+            mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
+            optimizer, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, accumulation, gpus, sharding,
+            new_tokens, prefill_chunk, kv_dtype,
         } = settings.run.clone().or(Run::estimate_defaults());
+        if let Some(assumed) = model.approximation().filter(|_| model.is_inexact() && !settings.approximate) {
+            return Err(EstimateError::new(
+                "approximate",
+                format!(
+                    "{} is not known exactly, so an estimate may be far too low: {assumed}. Measure it with `find \
+                     --backend pytorch`, or accept that with --approximate",
+                    model.name()
+                ),
+            ));
+        }
         if task != Some(Task::Auto) {
             return Err(EstimateError::new(
                 "task",
@@ -60,10 +78,11 @@ impl<'a> Setup<'a> {
             ));
         }
         let (mode, stored) = (mode.unwrap_or_default(), model.stored());
-        let as_stored = precision.is_none() && stored.quantization.is_some();
+        let stays_quantized = |format: &str| mode != Mode::Train || TRAINABLE_FORMATS.contains(&format);
+        let as_stored = precision.is_none() && stored.quantization.as_deref().is_some_and(stays_quantized);
         let precision = precision.unwrap_or(match stored.dtype.as_deref().map(str::parse) {
             Some(Ok(half @ (Precision::Fp16 | Precision::Bf16))) => half,
-            _ if as_stored || mode == Mode::Serve => Precision::Bf16,
+            _ if stored.quantization.is_some() || mode == Mode::Serve => Precision::Bf16,
             _ => Precision::Fp32,
         });
         let quantized_bits = match precision {
@@ -77,6 +96,10 @@ impl<'a> Setup<'a> {
             architecture: Cow::Borrowed(model.architecture()),
             quantized_bits,
             as_stored,
+            experts_quantized: as_stored || (quantized_bits.is_some() && quantize_experts == Some(true)),
+            upcast: mode == Mode::Train && quantized_bits.is_some() && no_upcast != Some(true),
+            // A server joins its requests end to end.
+            padded: unpadded != Some(true) && mode != Mode::Serve,
             accumulating: accumulation > Some(1),
             mode,
             seq_len: 0,
@@ -89,6 +112,7 @@ impl<'a> Setup<'a> {
             keep_outputs: keep_outputs.unwrap_or_default(),
             lora_rank: lora_rank.filter(|&rank| rank > 0),
             lora_targets: lora_targets.unwrap_or_default(),
+            lora_dropout: lora_dropout.unwrap_or_default(),
             gpus: gpus.unwrap_or(1),
             sharding: sharding.unwrap_or_default(),
             new_tokens: new_tokens.unwrap_or_default(),
@@ -113,9 +137,9 @@ impl<'a> Setup<'a> {
         run.or(Run::estimate_defaults()).as_used()
     }
 
-    /// Of the weights that are not quantised.
+    /// Of the activations, and of the weights that are not quantised.
     pub(crate) fn width(&self) -> Width {
-        if self.precision == Precision::Fp32 || self.autocast() { FLOAT } else { HALF }
+        if self.precision == Precision::Fp32 || self.autocast() || self.upcast { FLOAT } else { HALF }
     }
 
     pub(crate) fn autocast(&self) -> bool {
@@ -149,6 +173,15 @@ impl<'a> Setup<'a> {
             Body::EncoderDecoder { encoder, .. } => Some(encoder),
             _ => None,
         }
+    }
+
+    pub(crate) fn has_attention_dropout(&self) -> bool {
+        let stacks = match &self.architecture.body {
+            Body::Single(stack) => vec![stack],
+            Body::EncoderDecoder { encoder, decoder } => vec![encoder, decoder],
+            Body::ResNet(_) => Vec::new(),
+        };
+        stacks.into_iter().flat_map(|stack| &stack.blocks).any(|block| block.attention.dropout > 0.0)
     }
 
     /// The tokens that the last stack reads in all, generated ones included.
@@ -247,6 +280,7 @@ fn check_ranges(setup: &Setup<'_>) -> Result<(), EstimateError> {
             "lora-targets",
             "LoRA's targets need a LoRA rank too",
         ),
+        (!(0.0..1.0).contains(&setup.lora_dropout), "lora-dropout", "lora-dropout must be at least 0 and below 1"),
         (
             settings.effective_batch.is_some() && settings.run.accumulation.is_some(),
             "accumulation",

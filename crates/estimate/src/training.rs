@@ -1,5 +1,6 @@
 //! A training step in its steady state: forward, backward and the optimizer, whose state already exists.
 
+use batchfit_model::architecture::Source;
 use batchfit_run::{Optimizer, Sharding};
 
 use crate::Phase;
@@ -27,8 +28,14 @@ pub(crate) fn footprint(setup: &Setup<'_>) -> Footprint {
     let size = count * trainable_width(setup);
     let (state, temporary) = match setup.optimizer {
         Optimizer::Sgd => (0.0, 0.0),
+        Optimizer::SgdMomentum => (size, 0.0),
         Optimizer::AdamWFused => (2.0 * size, 0.0),
-        Optimizer::AdamW8Bit => (2.0 * count * EIGHT_BIT_WIDTH, 0.0),
+        Optimizer::AdamW8Bit => {
+            let embeddings = trained_embeddings(setup);
+            (2.0 * ((count - embeddings) * EIGHT_BIT_WIDTH + embeddings * FLOAT as f64), 0.0)
+        }
+        Optimizer::AdamW32Bit => (2.0 * count * FLOAT as f64, 0.0),
+        Optimizer::AdEMAMix => (3.0 * count * FLOAT as f64, 0.0),
         // One tensor at a time in fp32: the update and its square, and for half weights copies of weight and gradient.
         Optimizer::Adafactor => {
             let copies = if size < count * FLOAT as f64 { 4.0 } else { 2.0 };
@@ -46,6 +53,14 @@ pub(crate) fn footprint(setup: &Setup<'_>) -> Footprint {
     let buckets = if setup.gpus > 1 && gradient_share == 1.0 { 1.0 } else { 0.0 };
     footprint.hold_throughout(Holding::Gradients, bytes(size * (accumulated + buckets)));
     footprint
+}
+
+/// The Trainer has bitsandbytes keep the state of these in fp32.
+fn trained_embeddings(setup: &Setup<'_>) -> f64 {
+    match setup.text_stack().map(|stack| stack.source) {
+        Some(Source::Tokens { vocabulary, width, .. }) if setup.lora_rank.is_none() => (vocabulary * width) as f64,
+        _ => 0.0,
+    }
 }
 
 pub(crate) fn trainable_parameters(setup: &Setup<'_>, inventory: &Inventory) -> f64 {

@@ -1,29 +1,16 @@
 //! What a user should know before relying on an estimate.
 
 use batchfit_model::architecture::Body;
-use batchfit_run::{Attention, Mode, Precision};
+use batchfit_run::{Attention, Mode};
 
-use crate::EstimateError;
-use crate::footprint::Footprint;
-use crate::graph::Lora;
 use crate::setup::Setup;
 
-/// Also refuses LoRA that adapts nothing, as peft does.
-pub(crate) fn about(setup: &Setup<'_>, footprint: &Footprint) -> Result<Vec<String>, EstimateError> {
-    let (settings, inventory) = (setup.settings, &footprint.inventory);
+/// `absent_targets` are those of LoRA that the model lacks.
+pub(crate) fn about(setup: &Setup<'_>, absent_targets: &[&str]) -> Vec<String> {
+    let settings = setup.settings;
     let mut warnings = setup.model.warnings().to_vec();
-    let is_known = |target: &&String| {
-        *target == "all-linear" || inventory.linear_names.iter().any(|name| Lora::names(target, name))
-    };
-    let unknown: Vec<_> = setup.lora_targets.iter().filter(|target| !is_known(target)).map(String::as_str).collect();
-    if setup.lora_rank.is_some() && inventory.adapters == 0.0 {
-        let names: Vec<_> = inventory.linear_names.iter().copied().collect();
-        return Err(EstimateError::new(
-            "lora-targets",
-            format!("LoRA's targets match no layer; the linear layers are {}", names.join(", ")),
-        ));
-    } else if !unknown.is_empty() {
-        warnings.push(format!("no linear layer is named {}, so LoRA leaves that out", unknown.join(" or ")));
+    if !absent_targets.is_empty() {
+        warnings.push(format!("no linear layer is named {}, so LoRA leaves that out", absent_targets.join(" or ")));
     }
     if setup.text_stack().is_some() && setup.total_tokens() > setup.longest() {
         warnings.push(format!("the model was made for {} tokens at most", setup.longest()));
@@ -33,18 +20,13 @@ pub(crate) fn about(setup: &Setup<'_>, footprint: &Footprint) -> Result<Vec<Stri
         warnings
             .push("PyTorch's fused attention cannot run this model's sinks, so this is for eager attention".to_owned());
     }
-    if let Some(method) = setup.model.stored().quantization.as_ref().filter(|_| setup.as_stored) {
-        warnings.push(format!(
-            "the weights are counted as the checkpoint stores them ({method}); give a precision to override"
-        ));
-    }
-    let on_load = matches!(setup.precision, Precision::Int8 | Precision::Int4) && setup.mode != Mode::Serve;
-    if on_load && inventory.in_experts > 0.0 {
-        warnings.push(format!(
-            "the experts are counted as quantised, as in a GPTQ or AWQ checkpoint. bitsandbytes in transformers leaves them \
-             in bf16, which is {:.0} GiB for them alone",
-            inventory.in_experts * 2.0 / f64::from(1 << 30)
-        ));
+    if let Some(method) = setup.model.stored().quantization.as_ref().filter(|_| settings.run.precision.is_none()) {
+        warnings.push(match setup.as_stored {
+            true => format!(
+                "the weights are counted as the checkpoint stores them ({method}); give a precision to override"
+            ),
+            false => format!("{method} weights cannot be trained through, so they are counted in {}", setup.precision),
+        });
     }
     let (training, is_resnet) = (setup.mode == Mode::Train, matches!(setup.architecture.body, Body::ResNet(_)));
     let idle = [
@@ -56,5 +38,5 @@ pub(crate) fn about(setup: &Setup<'_>, footprint: &Footprint) -> Result<Vec<Stri
     warnings.extend(
         idle.into_iter().filter(|(applies, _)| *applies).map(|(_, setting)| format!("no effect from {setting}")),
     );
-    Ok(warnings)
+    warnings
 }

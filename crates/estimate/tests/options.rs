@@ -1,8 +1,9 @@
 //! What each option does to an estimate, and what holds for all of them.
 
-use batchfit_backend::{Accumulation, Mode, Optimizer, Precision};
-use batchfit_estimate::{Attention, Estimate, Estimator, Phase, Sharding};
+use batchfit_backend::Accumulation;
+use batchfit_estimate::{Estimate, Estimator, Phase};
 use batchfit_model::Model;
+use batchfit_run::{Attention, Mode, Optimizer, Precision, Run, Sharding};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -29,12 +30,28 @@ fn optimizers_hold_what_they_are_known_to() {
     assert_eq!(llama(short()).peak_phase, Phase::Optimizer);
     assert_bytes_per_parameter(short(), 10.0..10.01);
     assert_bytes_per_parameter(short().with_optimizer(Optimizer::AdamWFused), 8.0..8.01);
-    assert_bytes_per_parameter(short().with_optimizer(Optimizer::AdamW8Bit), 6.0..6.1);
+    // The embedding is a fifteenth of the weights, and its moments stay in fp32.
+    assert_bytes_per_parameter(short().with_optimizer(Optimizer::AdamW8Bit), 6.4..6.5);
+    assert_bytes_per_parameter(short().with_optimizer(Optimizer::SgdMomentum), 6.0..6.01);
     assert_bytes_per_parameter(short().with_optimizer(Optimizer::Adafactor), 4.0..5.1);
     assert_bytes_per_parameter(short().with_optimizer(Optimizer::Sgd), 4.0..4.01);
     assert_bytes_per_parameter(short().with_lora_rank(8), 2.0..2.01);
-    assert_bytes_per_parameter(short().with_lora_rank(8).with_precision(Precision::Int8), 1.1..1.2);
-    assert_bytes_per_parameter(short().with_lora_rank(8).with_precision(Precision::Int4), 0.7..0.8);
+}
+
+#[test]
+fn qlora_raises_the_embeddings_and_the_head_to_fp32_unless_told_otherwise() {
+    let qlora = |precision| short().with_lora_rank(8).with_precision(precision);
+    let as_loaded = Run::new().with_no_upcast(true);
+    assert_bytes_per_parameter(qlora(Precision::Int8).with_run(as_loaded.clone()), 1.1..1.2);
+    assert_bytes_per_parameter(qlora(Precision::Int4).with_run(as_loaded), 0.7..0.8);
+    assert_bytes_per_parameter(qlora(Precision::Int4), 1.0..1.1);
+}
+
+#[test]
+fn lora_dropout_keeps_a_mask_for_each_adapter() {
+    let peak = |rate| llama(short().with_lora_rank(8).with_run(Run::new().with_lora_dropout(rate)).with_seq_len(512));
+    // One byte for each input of the queries' and the values' adapters, but the first block's inputs need no gradient.
+    assert_eq!(peak(0.05).peak_bytes - peak(0.0).peak_bytes, 31 * 2 * 512 * 4096);
 }
 
 #[test]

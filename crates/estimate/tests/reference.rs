@@ -1,8 +1,8 @@
 //! Estimates against figures from elsewhere. docs/estimating.md says how `peaks.jsonl` was measured.
 
-use batchfit_backend::{Mode, Precision};
-use batchfit_estimate::{Estimator, KvDtype};
+use batchfit_estimate::Estimator;
 use batchfit_model::{Model, ModelConfig};
+use batchfit_run::{Attention, KvDtype, Mode, Precision, Run};
 use serde::Deserialize;
 
 #[derive(Debug, Deserialize)]
@@ -10,12 +10,14 @@ struct Case {
     config: serde_json::Value,
     mode: Mode,
     precision: Precision,
-    attention: batchfit_estimate::Attention,
+    attention: Attention,
     batch: u64,
     seq_len: Option<u64>,
     checkpointing: bool,
     lora_targets: Option<Vec<String>>,
     peak_bytes: u64,
+    /// With an attention mask, for a model that takes one.
+    padded_peak_bytes: Option<u64>,
 }
 
 fn model(config: &str) -> Model {
@@ -34,10 +36,14 @@ fn peaks_are_within_a_few_percent_of_pytorchs() {
         if let Some(targets) = &case.lora_targets {
             estimator = estimator.with_lora_rank(16).with_lora_targets(targets);
         }
-        let peak = estimator.run(&model(&case.config.to_string())).unwrap().peak_bytes;
-        let error = (peak as f64 / case.peak_bytes as f64 - 1.0).abs();
-        assert!(error <= 0.12, "{peak} for {case:?}");
-        error
+        let error = |estimator: Estimator, reference: u64| {
+            let peak = estimator.run(&model(&case.config.to_string())).unwrap().peak_bytes;
+            let error = (peak as f64 / reference as f64 - 1.0).abs();
+            assert!(error <= 0.06, "{peak} for {reference} in {case:?}");
+            error
+        };
+        let unpadded = error(estimator.clone().with_run(Run::new().with_unpadded(true)), case.peak_bytes);
+        unpadded.max(error(estimator, case.padded_peak_bytes.unwrap_or(case.peak_bytes)))
     };
     let mut errors: Vec<f64> = include_str!("peaks.jsonl").lines().map(error).collect();
     errors.sort_by(f64::total_cmp);

@@ -12,6 +12,8 @@ pub struct Model {
     pub(crate) name: String,
     pub(crate) family: String,
     pub(crate) architecture: Architecture,
+    /// Whether its config describes something that is not known exactly, and so may hide parts of any size.
+    pub(crate) is_inexact: bool,
     pub(crate) stored: Stored,
     pub(crate) warnings: Vec<String>,
 }
@@ -49,6 +51,7 @@ impl Model {
         Ok(Self {
             name: config.name().to_owned(),
             family: config.family().to_owned(),
+            is_inexact: architecture.approximation.is_some(),
             architecture,
             stored: Stored::from_fields(fields),
             warnings: Vec::new(),
@@ -73,6 +76,11 @@ impl Model {
     /// What was assumed, if the model is only approximately known.
     pub fn approximation(&self) -> Option<&str> {
         self.architecture.approximation.as_deref()
+    }
+
+    /// Whether an estimate needs leave to approximate it. A model of which only the size was given needs none.
+    pub fn is_inexact(&self) -> bool {
+        self.is_inexact
     }
 
     /// What else to know about how it was read.

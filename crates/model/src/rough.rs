@@ -183,6 +183,7 @@ impl Model {
             name: rough.name(),
             family: "llama".into(),
             architecture,
+            is_inexact: false,
             stored: Stored::default(),
             warnings: Vec::new(),
         })

@@ -51,6 +51,10 @@ impl Planner {
     /// Plans every epoch for `lengths`.
     pub fn plan(&self, lengths: &Lengths) -> Result<Plan, PlanError> {
         self.check(lengths)?;
+        self.beside_gradients()?.lay_out(lengths)
+    }
+
+    fn lay_out(&self, lengths: &Lengths) -> Result<Plan, PlanError> {
         let has_target = lengths.target().is_some() && !self.pack && self.limit.has_target != Some(false);
         let mut examples = examples(lengths, has_target);
         let capacity = self.capacity(Shape::around(&examples));
@@ -77,6 +81,14 @@ fn examples(lengths: &Lengths, apart: bool) -> Vec<Example> {
 }
 
 impl Plan {
+    /// Puts warnings about the plan's inputs before its own.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_earlier_warnings(mut self, earlier: &[String]) -> Self {
+        self.warnings.splice(..0, earlier.iter().cloned());
+        self
+    }
+
     /// The steps that each rank takes in an epoch.
     pub fn steps(&self) -> usize {
         let (Layout::Padded(Groups { sizes, .. }) | Layout::Packed { sizes, .. }) = &self.layout;

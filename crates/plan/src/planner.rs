@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use batchfit_run::named;
+use batchfit_run::{Run, named};
 
 use crate::capacity::{Capacity, pad};
 use crate::lengths::{Example, Shape};
@@ -33,6 +33,7 @@ pub struct Planner {
     multiple_of: usize,
     pad_to_multiple_of: u32,
     pub(crate) world_size: usize,
+    accumulation: u64,
     pub(crate) seed: u64,
     pub(crate) shuffle: bool,
     too_long: TooLong,
@@ -44,12 +45,13 @@ impl Planner {
     /// Shuffled batches for one rank, as large as `limit` allows.
     pub fn new(limit: Limit) -> Self {
         Self {
+            threshold: limit.as_profile().map_or(Profile::DEFAULT_THRESHOLD, |profile| profile.threshold),
             limit,
-            threshold: Profile::DEFAULT_THRESHOLD,
             max_batch: usize::MAX,
             multiple_of: 1,
             pad_to_multiple_of: 1,
             world_size: 1,
+            accumulation: 1,
             seed: 0,
             shuffle: true,
             too_long: TooLong::Fail,
@@ -58,7 +60,7 @@ impl Planner {
         }
     }
 
-    /// The share of a profile's limit that a batch may take: 0.9 by default. Other limits are filled whole.
+    /// The share of a profile's limit that a batch may take: by default the one that it confirmed. Other limits are filled whole.
     pub fn with_threshold(self, threshold: f64) -> Self {
         Self { threshold, ..self }
     }
@@ -82,6 +84,11 @@ impl Planner {
     /// Shares each epoch among so many ranks, with equal step counts.
     pub fn with_world_size(self, world_size: usize) -> Self {
         Self { world_size, ..self }
+    }
+
+    /// Says that gradients are accumulated over so many batches. A profile that was measured without leaves room for them.
+    pub fn with_accumulation(self, accumulation: u64) -> Self {
+        Self { accumulation, ..self }
     }
 
     /// Seeds the shuffling: 0 by default. Every rank needs the same seed.
@@ -108,6 +115,13 @@ impl Planner {
     /// longest example, or as much longer as uses up a limit of tokens.
     pub fn with_seq_len(self, seq_len: u32) -> Self {
         Self { seq_len: Some(seq_len), ..self }
+    }
+
+    /// This planner, with a profile's limit lowered by what the ranks and the accumulation hold.
+    pub(crate) fn beside_gradients(&self) -> Result<Self, PlanError> {
+        let Some(profile) = self.limit.as_profile() else { return Ok(self.clone()) };
+        let run = Run::new().with_gpus(self.world_size as u64).with_accumulation(self.accumulation);
+        Ok(Self { limit: Limit::profile(&profile.for_run(&run)?), ..self.clone() })
     }
 
     pub(crate) fn describe_limit(&self) -> String {

@@ -26,6 +26,9 @@ pub struct Profile {
     /// The run that was measured. A profile from batchfit 0.1 has none.
     #[serde(default)]
     pub run: Option<Run>,
+    /// The most that the model's gradients take, if its parameters were counted.
+    #[serde(default)]
+    pub gradient_bytes: Option<u64>,
     /// The memory pool that set the limit, if its readings showed one. The fit is then in bytes.
     pub pool: Option<String>,
     /// The memory of a batch.
@@ -42,6 +45,9 @@ pub struct Profile {
     pub max_target_len: Option<u32>,
     /// The largest size that trials were allowed, if one reached it.
     pub max_batch: Option<u64>,
+    /// The share of the limit that a plan fills by default, and that was confirmed.
+    #[serde(default = "usual_threshold")]
+    pub threshold: f64,
     /// Whether the batches planned at the longest and the shortest lengths passed in a fresh process.
     pub confirmed: bool,
     /// What to know before relying on the profile.
@@ -50,6 +56,10 @@ pub struct Profile {
     /// Every trial, in order.
     #[serde(default)]
     pub trials: Vec<ProfileTrial>,
+}
+
+fn usual_threshold() -> f64 {
+    Profile::DEFAULT_THRESHOLD
 }
 
 /// One trial of a profile.
@@ -106,7 +116,7 @@ impl<'a> ProfileDocument<'a> {
 }
 
 impl Profile {
-    /// The share of the limit that a plan fills by default, and that a profile confirms.
+    /// A profile's [`threshold`](Self::threshold), unless its device needs more to spare.
     pub const DEFAULT_THRESHOLD: f64 = 0.9;
 
     /// A profile that says nothing yet of where it came from.
@@ -121,6 +131,7 @@ impl Profile {
             device,
             mode,
             run: None,
+            gradient_bytes: None,
             pool,
             fit,
             min_len,
@@ -129,6 +140,7 @@ impl Profile {
             max_seq_len,
             max_target_len,
             max_batch,
+            threshold: usual_threshold(),
             confirmed,
             warnings,
             trials,
@@ -149,6 +161,9 @@ impl Profile {
         let profile = Self::deserialize(value).map_err(|error| refuse(error.to_string()))?;
         if !profile.fit.is_sound() || profile.max_batch == Some(0) {
             return Err(refuse("its fit leaves no room for a batch, or has a negative term".into()));
+        }
+        if !(profile.threshold > 0.0 && profile.threshold <= 1.0) {
+            return Err(refuse("its threshold is no share between 0 and 1".into()));
         }
         Ok(profile)
     }
@@ -186,10 +201,41 @@ impl Profile {
         }
         let at_least_measured = |length: u32, longest: u32| length.max(self.min_len.min(longest));
         let target_len = self.target_len.map_or(0, |longest| at_least_measured(target_len, longest));
-        let most = self.fit.examples(at_least_measured(seq_len, self.seq_len), target_len);
+        let (seq_len, longest_target) = (at_least_measured(seq_len, self.seq_len), self.target_len.unwrap_or(0));
+        let measured = self.fit.examples(seq_len.min(self.seq_len), target_len.min(longest_target));
+        // Short lengths hide how much of the cost is attention's, so beyond them all of it is taken to be quadratic.
+        let ratio = |length: u32, longest: u32| f64::from(length) / f64::from(longest.max(1));
+        let stretch = ratio(seq_len, self.seq_len).max(ratio(target_len, longest_target)).max(1.0);
+        let most = measured / stretch.powi(2);
         // One example of the longest lengths passed a trial, however cautious the fit is there.
-        let was_measured = seq_len <= self.seq_len && target_len <= self.target_len.unwrap_or(0);
-        (most * threshold).max(if was_measured { 1.0 } else { most.min(1.0) })
+        (most * threshold).max(if stretch == 1.0 { 1.0 } else { most.min(1.0) })
+    }
+
+    /// How many copies of the gradients `run` holds throughout a step that this profile's trials did not.
+    fn unmeasured_gradients(&self, run: &Run) -> u64 {
+        let Some(measured) = self.run.as_ref().filter(|_| self.mode == Mode::Train) else { return 0 };
+        let accumulates = run.accumulation > Some(1) && measured.accumulation <= Some(1);
+        u64::from(accumulates) + u64::from(run.gpus() > 1 && measured.gpus() == 1)
+    }
+
+    /// This profile, with room left for the gradients that `run` accumulates or exchanges, and its trials did not.
+    pub(crate) fn for_run(&self, run: &Run) -> Result<Self, PlanError> {
+        let mut profile = self.clone();
+        let Some(gradient_bytes) = self.gradient_bytes.filter(|_| self.unmeasured_gradients(run) > 0) else {
+            return Ok(profile);
+        };
+        let remedy = "profile again with the --gpus and --accumulation of the run";
+        profile.fit.fixed += gradient_bytes as f64 * self.unmeasured_gradients(run) as f64;
+        // Without a pool the fit is in shares, from which no bytes can be taken.
+        if self.pool.is_none() || profile.fit.examples(self.seq_len, self.target_len.unwrap_or(0)) < 1.0 {
+            return Err(PlanError::Profile(format!(
+                "this run accumulates or exchanges gradients, and the profile shows no room for them; {remedy}"
+            )));
+        }
+        profile
+            .warnings
+            .push(format!("room is left for gradients of all the weights; to count them exactly, {remedy}"));
+        Ok(profile)
     }
 
     /// What a plan for examples up to `longest` should say of this profile.
@@ -197,9 +243,9 @@ impl Profile {
         let sides =
             [("seq-len", longest.source, self.seq_len), ("target-len", longest.target, self.target_len.unwrap_or(0))];
         let beyond = sides.into_iter().filter(|(_, length, measured)| length > measured).map(|(name, length, measured)| {
-            format!("the profile ends at a {name} of {measured}, so its limit at {length} is extrapolated; profile again with that {name}")
+            format!("the profile ends at a {name} of {measured}, so memory is taken to grow with the square of the length up to {length}; more may fit if you profile with that {name}")
         });
         let unconfirmed = (!self.confirmed).then(|| "the profile was not confirmed; keep the threshold low".to_owned());
-        beyond.chain(unconfirmed).collect()
+        beyond.chain(unconfirmed).chain(self.warnings.iter().cloned()).collect()
     }
 }

@@ -7,7 +7,7 @@ mod plan;
 
 use std::ffi::OsString;
 
-use batchfit::{Launcher, Optimizer, Run};
+use batchfit::{Launcher, Run};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -23,18 +23,11 @@ fn parse_size(text: &str) -> PyResult<u64> {
     batchfit_cli::parse_budget(text).map_err(PyValueError::new_err)
 }
 
-/// The optimizer that stands for the one that another tool calls `name`.
-#[pyfunction]
-fn optimizer_named(name: &str) -> String {
-    Optimizer::of_other_tool(name).unwrap_or_default().to_string()
-}
-
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("DEFAULT_HOST_SHARE", batchfit::Budget::DEFAULT_HOST_SHARE)?;
     module.add("RUN_SETTINGS", Run::SETTINGS)?;
-    module.add_function(wrap_pyfunction!(optimizer_named, module)?)?;
     plan::register(module)?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     module.add_function(wrap_pyfunction!(parse_size, module)?)?;

@@ -106,7 +106,7 @@ impl Fallback {
 #[pyfunction]
 fn profile_batch_size(profile: &str, seq_len: u32, target_len: u32, threshold: Option<f64>) -> PyResult<u64> {
     let profile = Profile::from_json(profile).map_err(refuse)?;
-    Ok(profile.batch_size(seq_len, target_len, threshold.unwrap_or(Profile::DEFAULT_THRESHOLD)))
+    Ok(profile.batch_size(seq_len, target_len, threshold.unwrap_or(profile.threshold)))
 }
 
 /// The JSON of the profile that is saved at `path`.

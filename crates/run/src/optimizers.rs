@@ -4,38 +4,31 @@ use crate::named;
 
 named! {
     /// What updates the weights.
+    ///
+    /// The names that transformers and Axolotl give theirs are read as the optimizer that holds as much, or more. Any
+    /// other name is refused, because its state may be larger than all of these.
     #[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
     Optimizer, "optimizer" {
-        /// AdamW, which keeps two values for each weight.
+        /// AdamW, which keeps two values for each weight, in the weight's own type.
         #[default]
-        AdamW = "adamw" | "adamw-torch",
+        AdamW = "adamw" | "adam" | "adamw-torch" | "adamw-hf" | "adagrad" | "rmsprop"
+            | "schedule-free-adamw" | "schedule-free-radam" | "schedule-free-sgd",
         /// AdamW in one kernel, with no temporary copy of the weights.
         AdamWFused = "adamw-fused" | "adamw-torch-fused",
-        /// AdamW with one byte for each value.
-        AdamW8Bit = "adamw-8bit" | "adamw-bnb-8bit",
+        /// AdamW with one byte for each value, except for embeddings, whose values stay in fp32.
+        AdamW8Bit = "adamw-8bit" | "adamw-bnb-8bit" | "paged-adamw-8bit" | "adamw-torch-8bit" | "adamw-torch-4bit"
+            | "ao-adamw-8bit" | "ao-adamw-4bit" | "ao-adamw-fp8" | "lion-8bit" | "paged-lion-8bit" | "rmsprop-bnb-8bit",
+        /// AdamW whose two values are in fp32, whatever the weights are in.
+        AdamW32Bit = "adamw-32bit" | "paged-adamw-32bit" | "adamw-apex-fused" | "lion-32bit" | "paged-lion-32bit"
+            | "rmsprop-bnb" | "rmsprop-bnb-32bit",
+        /// AdEMAMix, which keeps three values in fp32 for each weight.
+        AdEMAMix = "ademamix" | "paged-ademamix-32bit" | "ademamix-8bit" | "paged-ademamix-8bit",
         /// Adafactor, which keeps a value for each row and column.
         Adafactor = "adafactor",
         /// Stochastic gradient descent without momentum, which keeps none.
         Sgd = "sgd",
-    }
-}
-
-/// A part of another tool's name for an optimizer, and what holds as much as that. The first match counts.
-const OTHER_TOOLS: [(&str, Optimizer); 6] = [
-    ("8bit", Optimizer::AdamW8Bit),
-    ("4bit", Optimizer::AdamW8Bit),
-    ("adafactor", Optimizer::Adafactor),
-    ("adamw_apex_fused", Optimizer::AdamWFused),
-    ("fused_adam", Optimizer::AdamWFused),
-    ("adam", Optimizer::AdamW),
-];
-
-impl Optimizer {
-    /// The optimizer that stands for the one that transformers, Axolotl or the like call `name`, if any is known to.
-    pub fn of_other_tool(name: &str) -> Option<Self> {
-        let lower = name.to_ascii_lowercase().replace('-', "_");
-        let alike = || OTHER_TOOLS.into_iter().find(|(part, _)| lower.contains(part)).map(|(_, optimizer)| optimizer);
-        name.parse().ok().or_else(alike)
+        /// Stochastic gradient descent with momentum, which keeps one value for each weight.
+        SgdMomentum = "sgd-momentum",
     }
 }
 
@@ -44,11 +37,10 @@ mod tests {
     use super::Optimizer::{self, *};
 
     #[test]
-    fn other_tools_names_are_told_by_what_they_hold() {
-        let names = ["SGD", "paged_adamw_8bit", "adamw_torch_fused", "paged_adamw_32bit", "schedule_free_sgd", "muon"];
-        assert_eq!(
-            names.map(Optimizer::of_other_tool),
-            [Some(Sgd), Some(AdamW8Bit), Some(AdamWFused), Some(AdamW), None, None]
-        );
+    fn other_tools_names_are_read_as_what_holds_as_much_and_unknown_ones_are_refused() {
+        let read = |name: &str| name.parse::<Optimizer>().ok();
+        let known = ["SGD", "paged_adamw_8bit", "adamw_torch_fused", "paged_adamw_32bit", "ademamix_8bit"];
+        assert_eq!(known.map(read), [Sgd, AdamW8Bit, AdamWFused, AdamW32Bit, AdEMAMix].map(Some));
+        assert_eq!(["muon", "adamw_anyprecision", "grokadamw", "galore_adamw_8bit"].map(read), [None; 4]);
     }
 }

@@ -26,7 +26,7 @@ macro_rules! settings {
         /// What a step does, and with which settings. `None` leaves a setting to the default of whatever takes the run.
         ///
         /// Settings will be added, so make one with [`new`](Self::new), and end a pattern with `..`.
-        #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
         #[serde(default)]
         #[must_use]
@@ -77,6 +77,12 @@ settings! {
     image_size: u64, with_image_size, ALWAYS, None, None;
     /// The type of the weights and activations. An estimate takes the checkpoint's by default.
     precision: Precision, with_precision, ALWAYS, Some(Precision::Fp32), None;
+    /// Whether `int4` and `int8` apply to experts too, as in transformers 4. By default they stay in 16 bits.
+    quantize_experts: bool, with_quantize_experts, ALWAYS, Some(false), Some(false);
+    /// Whether QLoRA goes without peft's `prepare_model_for_kbit_training`, which raises all that is not quantised to fp32.
+    no_upcast: bool, with_no_upcast, TRAINING, Some(false), Some(false);
+    /// Whether rows are packed or full, so that attention gets no padding mask. By default it gets one.
+    unpadded: bool, with_unpadded, ALWAYS, Some(false), Some(false);
     /// How attention is computed. A trial leaves it to the framework by default.
     attention: Attention, with_attention, ALWAYS, None, Some(Attention::Sdpa);
     /// The head of a model that is built from its config.
@@ -91,6 +97,8 @@ settings! {
     lora_rank: u64, with_lora_rank, ALWAYS, None, None;
     /// The layers that LoRA adapts, as peft names them, or `all-linear`. By default peft's for the family.
     lora_targets: Vec<String>, with_lora_targets, ALWAYS, None, None;
+    /// The dropout before each adapter, from 0 to 1.
+    lora_dropout: f64, with_lora_dropout, TRAINING, Some(0.0), Some(0.0);
     /// Gradients are accumulated over so many micro-batches, and so are held during the next forward pass.
     accumulation: u64, with_accumulation, TRAINING, Some(1), Some(1);
     /// Training is data-parallel over so many GPUs; an estimate of the other modes is tensor-parallel. Sizes are for one.

@@ -38,6 +38,7 @@ class Progress:
         # Weak, because an optimizer holds its parameters and its state.
         self.counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self.stepping: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.held_gradients: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
         self.most_rows: int | None = None
         self.longest_vector: int | None = None
 
@@ -61,6 +62,9 @@ class Progress:
 
     def see_step_start(self, optimizer: Any) -> None:
         self.stepping.add(optimizer)
+        if os.environ.get("BATCHFIT_ACCUMULATES") == "1":
+            # The size is for a run that accumulates, and so holds gradients through its next forward pass.
+            self.held_gradients[optimizer] = [each.grad for group in optimizer.param_groups for each in group["params"]]
 
     def see_step_end(self, optimizer: Any) -> None:
         # A subclass that calls super().step() runs the hooks twice: start, start, end, end.

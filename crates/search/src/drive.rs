@@ -89,6 +89,14 @@ impl Search {
                     outcome
                 }
             };
+            let is_untimed = outcome.measurement().is_some_and(|pass| pass.step_seconds().is_none());
+            if is_untimed && self.max_step_time.is_some() {
+                return Err(SearchError::Settings(
+                    "the workload does not time its steps, so max-step-time cannot be kept; tell of them with --ok-steps \
+                     or a worker's step_seconds, or bound the whole trial with --trial-timeout"
+                        .into(),
+                ));
+            }
             let record = policy.tell(&trial, outcome, started.elapsed()).clone();
             let bounds = policy.bounds();
             observe(Event::Tried { trial: &record, largest: bounds.passed, smallest_failed: bounds.failed });

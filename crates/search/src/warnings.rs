@@ -116,9 +116,8 @@ fn still_creeping(report: &Report, search: &Search) -> Option<String> {
 }
 
 fn untimed(report: &Report, search: &Search) -> Option<String> {
-    let needs_times = search.objective == Objective::Throughput || search.max_step_time.is_some();
     let pass = report.trials.iter().find_map(|trial| trial.outcome.measurement())?;
-    (needs_times && pass.step_seconds().is_none())
+    (search.objective == Objective::Throughput && pass.step_seconds().is_none())
         .then(|| "the workload does not time its steps, so this is the largest size, whatever its speed".to_owned())
 }
 

@@ -29,6 +29,8 @@ class Profile(Result):
         min_len, seq_len, target_len: The shortest length that was measured, and the longest source and target.
         max_seq_len, max_target_len: The longest that the model takes, if it has a limit.
         max_batch: The largest size that trials were allowed, if one reached it.
+        threshold: The share of the limit that a plan fills by default.
+        gradient_bytes: The most that the model's gradients take.
         confirmed: Whether the batches for the longest and the shortest lengths passed in a fresh process.
         curve: The `max_batch` at each `seq_len` and `target_len`.
         warnings: What to know before relying on the profile.
@@ -48,6 +50,8 @@ class Profile(Result):
     max_seq_len: int | None
     max_target_len: int | None
     max_batch: int | None
+    threshold: float
+    gradient_bytes: int | None
     confirmed: bool
     curve: list[dict[str, Any]]
     warnings: list[str]
@@ -88,7 +92,7 @@ def profile(
     progress: Progress = True,
     **options: Unpack[ProfileOptions],
 ) -> Profile:
-    """Measures the largest batch at every length, in at most 25 trials in a worker process.
+    """Measures the largest batch at every length, in about 25 trials in a worker process.
 
     Every rank of a distributed job needs the same profile, so measure it beforehand.
 

@@ -13,7 +13,7 @@ from .._bridge.options import ResolveFileOptions, ResolveOptions, check_keywords
 from .._bridge.results import Estimate, Report, Result
 from .._bridge.sending import import_path, pickled
 from .._bridge.shapes import Shapes, as_spec
-from .estimate import config_of, write_config
+from .modules import config_of, run_of, write_config
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -117,7 +117,7 @@ def resolve(
         elif callable(model) and not is_estimated:
             parts = {"path": import_path(), "pickled": pickled({"model": model})}
         else:
-            settings["model"] = write_config(config_of(model), folder)
+            settings = {"model": write_config(config_of(model), folder), **run_of(model), **settings}
         result, summary = call("resolve", settings, progress=progress, parts=parts)
     if result["batch_size"] is None:
         raise NothingFitsError(summary)

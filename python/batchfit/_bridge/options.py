@@ -30,12 +30,15 @@ class LengthOptions(TypedDict, total=False):
 
 class StepOptions(TypedDict, total=False):
     precision: Any
+    no_upcast: bool
+    unpadded: bool
     attention: str
     task: str
     checkpointing: bool
     keep_outputs: bool
     lora_rank: int
     lora_targets: Sequence[str]
+    lora_dropout: float
     sharding: str
     new_tokens: int
 
@@ -47,6 +50,7 @@ class RunOptions(LengthOptions, StepOptions, total=False):
     image_size: int
     accumulation: int
     gpus: int
+    quantize_experts: bool
     prefill_chunk: int
     kv_dtype: str
 
@@ -123,6 +127,7 @@ class ProfileOptions(TrialOptions, MeasureOptions, RunOptions, PyTorchOptions, t
 
 class LightningOptions(SearchOptions, total=False):
     python: str | os.PathLike[str]
+    unpadded: bool
     sharding: str
     confirm: bool
     report: str | os.PathLike[str]
@@ -139,6 +144,7 @@ class PredictOptions(RunOptions, total=False):
     optimizer: str
     gpu: str
     overhead: Size
+    approximate: bool
 
 
 class ResolveOptions(SearchOptions, PyTorchOptions, PredictOptions, total=False):
@@ -181,6 +187,7 @@ class PlanOptions(PredictOptions, total=False):
     model: str | os.PathLike[str]
     memory: Size
     headroom: Share
+    device: Any
     columns: Sequence[str]
     format: str
     tokenizer: str | os.PathLike[str]

@@ -108,7 +108,8 @@ def measure(
         loaders = [data.train_dataloader(), *([data.val_dataloader()] if evaluates else [])]
     if not all(hasattr(loader, "dataset") and hasattr(loader, "collate_fn") for loader in loaders):
         raise UsageError("each stage must have one torch DataLoader; search several with find and its make_batch")
-    makers = [hardest_batches(loader.dataset, loader.collate_fn) for loader in loaders]
+    remedy = "search the module with find, and a make_batch that gives the hardest batch"
+    makers = [hardest_batches(loader.dataset, loader.collate_fn, remedy) for loader in loaders]
     training = for_training(settings, effective, length_of(loaders[0].dataset))
     accumulates = module.automatic_optimization and (training["effective_batch"] or trainer.accumulate_grad_batches > 1)
     package = next(each.__module__ for each in type(trainer).__mro__ if each.__module__.endswith(".trainer.trainer"))

@@ -24,7 +24,8 @@ def plan_trainer(trainer: Any, lengths: Any = None, **options: Unpack[PlanOption
     Args:
         trainer: It is changed in place, before `trainer.train()`.
         lengths: As for `plan`; by default those of the training set.
-        options: As for `plan`. By default the seed, the ranks and `pad_to_multiple_of` are the trainer's own.
+        options: As for `plan`. By default the seed, the ranks, the accumulation and `pad_to_multiple_of` are
+            the trainer's own.
 
     Raises:
         UsageError: As `plan` does, or if the trainer has no training set, or has a plan already.
@@ -51,6 +52,8 @@ def plan_trainer(trainer: Any, lengths: Any = None, **options: Unpack[PlanOption
             raise UsageError("some processes share their batches; give the data-parallel rank and world_size")
     defaults: dict[str, Any] = {"rank": args.process_index, "world_size": args.world_size}
     defaults["pad_to_multiple_of"] = getattr(trainer.data_collator, "pad_to_multiple_of", None)
+    if options.get("profile") or options.get("model"):
+        defaults["accumulation"] = args.gradient_accumulation_steps
     if options.get("shuffle", True):
         defaults["seed"] = args.seed if args.data_seed is None else args.data_seed
     has_target = is_encoder_decoder(trainer.model) if lengths is None else None

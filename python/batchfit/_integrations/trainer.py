@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .. import _core
 from .._api.find import search
 from .._bridge.command import Progress
+from .._bridge.errors import UsageError
 from .._bridge.options import TrainerOptions, check_keywords
 from .._bridge.ranks import Ranks
 from .examples import hardest_batches, length_of
@@ -49,26 +49,28 @@ def fit_training_arguments(
 
     Raises:
         NothingFitsError: If no size passes. `args` is then unchanged.
-        UsageError: If a setting is wrong.
+        UsageError: If a setting is wrong, or a model of text has neither `train_dataset` nor `seq_len`.
         WorkloadError: If the model fails for a reason other than its size.
     """
     check_keywords(options, TrainerOptions)
+    refuse_master_weights(args, model)
     settings = {**settings_of(args), **options}
     effective = args.per_device_train_batch_size * args.gradient_accumulation_steps * settings["gpus"]
 
     def parts_for(dataset: Any) -> dict[str, Any]:
-        return {} if dataset is None else {"make_batch": hardest_batches(dataset, collator_for(args, data_collator))}
+        if dataset is None:
+            return {}
+        remedy = "leave the dataset out, and give the longest length as seq_len"
+        return {"make_batch": hardest_batches(dataset, collator_for(args, data_collator), remedy)}
 
     def run(options: dict[str, Any], parts: dict[str, Any], job: dict[str, Any]) -> Any:
+        job = {**job, "needs_length": "seq_len" not in options and "seq_len" not in options.get("set", {})}
         return search(model, options, parts, job=job, progress=progress, ranks=Ranks.current())
 
     training = for_training(settings, effective if keep_effective_batch else None, length_of(train_dataset))
     train_parts = parts_for(train_dataset)
-    trained = run(
-        training,
-        train_parts,
-        {"accumulates": bool(training["effective_batch"]) or args.gradient_accumulation_steps > 1},
-    )
+    accumulation = None if training["effective_batch"] else args.gradient_accumulation_steps
+    trained = run({**training, "accumulation": accumulation}, train_parts, {})
     train_size = size_from(trained, "training")
 
     eval_parts = train_parts if eval_dataset is None else parts_for(eval_dataset)
@@ -89,15 +91,23 @@ def fit_training_arguments(
 
 
 def settings_of(args: Any) -> dict[str, Any]:
-    optimizer = str(getattr(args.optim, "value", args.optim))
     return {
         "device": args.device,
         "precision": "amp-bf16" if args.bf16 else "amp-fp16" if args.fp16 else None,
-        "optimizer": _core.optimizer_named(optimizer),
+        "optimizer": str(getattr(args.optim, "value", args.optim)),
         "checkpointing": bool(args.gradient_checkpointing),
         "gpus": args.world_size * max(args.n_gpu, 1),
         "sharding": sharding_of(args),
     }
+
+
+def refuse_master_weights(args: Any, model: Any) -> None:
+    weights = model.parameters() if hasattr(model, "parameters") and getattr(args, "deepspeed", None) else []
+    if any(weight.requires_grad and weight.element_size() < 4 for weight in weights):
+        raise UsageError(
+            "DeepSpeed keeps fp32 copies of 16-bit weights and their moments, which these trials do not; "
+            "search your launcher with find_command instead"
+        )
 
 
 def sharding_of(args: Any) -> str:

@@ -39,9 +39,9 @@ impl Transformer {
     }
 
     /// The loss in training, and the sum of the head's whole output in inference.
-    pub(crate) fn loss(&self, inputs: &Inputs) -> Tensor<1> {
+    pub(crate) fn loss(&self, inputs: &Inputs, padded: bool) -> Tensor<1> {
         let token_table = self.embeddings.tokens.val();
-        let tokens = Tokens::of(inputs, token_table.dtype());
+        let tokens = Tokens::of(inputs, token_table.dtype(), padded);
         let pass = Pass::new(&self.blueprint, &tokens, token_table.dtype());
         let mut states = self.embeddings.forward(tokens.ids.clone());
         for block in &self.blocks {

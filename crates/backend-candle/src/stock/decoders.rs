@@ -3,6 +3,8 @@
 //! Each step runs a clone of the model, which shares its weights. The clone's KV cache starts empty and is freed with
 //! it, also after an error, and also in the models that have no way to clear theirs.
 
+use batchfit_backend::Mode;
+use candle_core::{Result, Tensor};
 use candle_nn::init::DEFAULT_KAIMING_NORMAL;
 use candle_transformers::models::{
     gemma, gemma2, gemma3, llama, mistral, mixtral, olmo, olmo2, phi3, qwen2, qwen2_moe, qwen3, qwen3_moe,
@@ -12,13 +14,41 @@ use serde_json::json;
 use super::fields::Fields;
 use super::{Recipe, over_tokens};
 
+/// The logits that a step makes. candle-transformers' models stop at the last position's, as generation does.
+#[derive(Clone, Copy)]
+struct Logits {
+    for_every_position: bool,
+    softcap: Option<f64>,
+}
+
+impl Logits {
+    fn of(fields: &Fields) -> Self {
+        Self { for_every_position: fields.mode == Mode::Infer, softcap: fields.number("final_logit_softcapping") }
+    }
+
+    /// Call it while the model still holds its cache, as it would while its head ran.
+    fn widen(self, last: Tensor, ids: &Tensor) -> Result<Tensor> {
+        if !self.for_every_position {
+            return Ok(last);
+        }
+        let (batch, length) = ids.dims2()?;
+        let vocabulary = last.elem_count() / batch;
+        let all = last.reshape((batch, 1, vocabulary))?.broadcast_as((batch, length, vocabulary))?.contiguous()?;
+        self.softcap.map_or(Ok(all.clone()), |cap| (all / cap)?.tanh()? * cap)
+    }
+}
+
 /// The recipe of a model with the usual `new` and `forward`, which share no trait.
 macro_rules! decoder {
     ($model:ty, $fields:expr $(, $flash_attention:expr)?) => {{
-        let config = $fields.read_decoder()?;
+        let fields = $fields;
+        let (config, logits) = (fields.read_decoder()?, Logits::of(fields));
         Ok(over_tokens(
             move |builder| <$model>::new($($flash_attention,)? &config, builder),
-            |model, tokens| model.clone().forward(&tokens.ids, 0),
+            move |model, tokens| {
+                let mut model = model.clone();
+                logits.widen(model.forward(&tokens.ids, 0)?, &tokens.ids)
+            },
         ))
     }};
 }
@@ -46,17 +76,22 @@ fn llama(fields: &mut Fields) -> Recipe {
     if fields.size("head_dim") != usual_head_dim || fields.flag("attention_bias") || fields.flag("mlp_bias") {
         return Err("its Llama has no biases, and no `head_dim` of its own".to_owned());
     }
+    let logits = Logits::of(fields);
     Ok(over_tokens(
         move |builder| {
             let cache = llama::Cache::new(true, builder.dtype(), &config, builder.device())?;
             Ok((llama::Llama::load(builder, &config)?, cache))
         },
-        |(model, cache), tokens| model.forward(&tokens.ids, 0, &mut cache.clone()),
+        move |(model, cache), tokens| {
+            let mut cache = cache.clone();
+            logits.widen(model.forward(&tokens.ids, 0, &mut cache)?, &tokens.ids)
+        },
     ))
 }
 
 fn qwen2(fields: &mut Fields) -> Recipe {
     let config: qwen2::Config = fields.with_window().read_decoder()?;
+    let logits = Logits::of(fields);
     Ok(over_tokens(
         move |builder| {
             // The model ties its head unless it finds this weight.
@@ -66,7 +101,10 @@ fn qwen2(fields: &mut Fields) -> Recipe {
             }
             qwen2::ModelForCausalLM::new(&config, builder)
         },
-        |model, tokens| model.clone().forward(&tokens.ids, 0),
+        move |model, tokens| {
+            let mut model = model.clone();
+            logits.widen(model.forward(&tokens.ids, 0)?, &tokens.ids)
+        },
     ))
 }
 

@@ -5,9 +5,10 @@ mod decoders;
 mod encoders;
 mod fields;
 
-use batchfit_model::ModelConfig;
+use batchfit_backend::Mode;
+use batchfit_model::{Model, ModelConfig};
 use candle_core::Tensor;
-use candle_nn::VarBuilder;
+use candle_nn::{Init, VarBuilder};
 
 use self::fields::Fields;
 use crate::Inputs;
@@ -31,7 +32,6 @@ const ENCODERS: &[Family] = &[
 pub(crate) struct Stock {
     pub(crate) build: Build,
     pub(crate) max_positions: Option<usize>,
-    pub(crate) warnings: Vec<&'static str>,
 }
 
 /// The `model_type` of every family.
@@ -40,28 +40,31 @@ pub(crate) fn model_types() -> impl Iterator<Item = &'static str> {
 }
 
 /// The stock model for `config`, or why there is none.
-pub(crate) fn find(config: &ModelConfig) -> Result<Stock, String> {
+pub(crate) fn find(config: &ModelConfig, mode: Mode) -> Result<Stock, String> {
     let within = |families: &'static [Family]| families.iter().find(|(name, _)| *name == config.family());
-    let decoder = within(decoders::FAMILIES);
-    let (_, recipe) = decoder.or(within(ENCODERS)).ok_or("its family is not among those that can be built")?;
-    let mut fields = Fields::of(config)?;
-    let build = recipe(&mut fields)?;
-    let mut warnings = Vec::new();
-    if decoder.is_some() {
-        warnings.push(
-            "candle-transformers' model keeps only the last position's logits; keeping them all needs more memory",
-        );
-    }
-    if fields.nested {
-        warnings.push("only the language model is built; the config's other parts need more memory");
-    }
+    let encoder = within(ENCODERS).filter(|_| mode != Mode::Generate);
+    let (_, recipe) =
+        within(decoders::FAMILIES).or(encoder).ok_or("its family is not among those that can be built")?;
+    let mut fields = Fields::of(config, mode)?;
+    let mut language_model = recipe(&mut fields)?;
+    let other_weights = match fields.nested {
+        true => Model::from_config(config).map_err(|error| error.to_string())?.architecture().idle_parameters,
+        false => 0,
+    };
+    let build: Build = Box::new(move |builder| {
+        // The other parts, such as a vision tower, do not run for text, but their weights are loaded.
+        if other_weights > 0 {
+            builder.get_with_hints(other_weights as usize, "other_parts.weight", Init::Const(1.0))?;
+        }
+        language_model(builder)
+    });
     let max_positions = fields.size("max_position_embeddings").and_then(|limit| limit.try_into().ok());
-    Ok(Stock { build, max_positions, warnings })
+    Ok(Stock { build, max_positions })
 }
 
 fn over_tokens<M: 'static>(
     load: impl Fn(VarBuilder<'static>) -> candle_core::Result<M> + 'static,
-    forward: fn(&M, &Tokens) -> candle_core::Result<Tensor>,
+    forward: impl Fn(&M, &Tokens) -> candle_core::Result<Tensor> + Copy + 'static,
 ) -> Build {
     Box::new(move |builder| {
         let model = load(builder)?;

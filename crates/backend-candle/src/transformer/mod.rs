@@ -36,8 +36,11 @@ impl Transformer {
     }
 
     /// The loss in training, and the head's whole output in inference.
-    pub(crate) fn forward(&self, inputs: &Inputs) -> Result<Tensor> {
-        let (tokens, training) = (Tokens::of(inputs)?, inputs.is_training());
+    pub(crate) fn forward(&self, inputs: &Inputs, padded: bool) -> Result<Tensor> {
+        let (mut tokens, training) = (Tokens::of(inputs)?, inputs.is_training());
+        if padded {
+            tokens.mask = Some(tokens.mask_or_ones()?);
+        }
         let pass = Pass::new(&self.blueprint, &tokens, self.embeddings.tokens.dtype(), training)?;
         let mut states = self.embeddings.forward(&tokens.ids, training)?;
         states = dropout(states, self.blueprint.embedding_dropout, training)?;

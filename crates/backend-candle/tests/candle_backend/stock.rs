@@ -38,7 +38,6 @@ fn each_decoder_runs_and_forgets_its_cache() {
     });
     for model_type in families.split(' ') {
         let mut backend = for_inference(&tiny(model_type, extra.clone()));
-        assert!(backend.describe().unwrap().warnings[0].contains("last position"), "{model_type}");
         let first = loss(&mut backend, &token_trial(Mode::Infer, 3, 5).with_steps(1));
         loss(&mut backend, &token_trial(Mode::Infer, 1, 7));
         assert_eq!(loss(&mut backend, &token_trial(Mode::Infer, 3, 5)), first, "{model_type}");
@@ -55,13 +54,15 @@ fn a_head_is_tied_as_the_config_says() {
 }
 
 #[test]
-fn a_nested_language_model_is_built_alone_with_a_warning() {
+fn a_nested_language_model_runs_beside_the_weights_of_the_other_parts() {
     let text: Value = serde_json::from_str(&tiny("gemma3_text", json!({})).to_json()).unwrap();
-    let whole =
-        json!({"model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"], "text_config": text});
+    let whole = json!({
+        "model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"], "text_config": text,
+        "vision_config": {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1},
+    });
     let mut backend = for_inference(&ModelConfig::from_json("gemma3", &whole.to_string()).unwrap());
     loss(&mut backend, &token_trial(Mode::Infer, 2, 5));
-    assert!(backend.describe().unwrap().warnings[1].contains("only the language model"));
+    assert!(has_variable(&backend, "other_parts.weight"));
 }
 
 #[test]

@@ -20,6 +20,7 @@ unsafe extern "C" {
     fn batchfit_script_load(path: *const c_char, device: *const c_char, module: &mut *mut c_void) -> Status;
     fn batchfit_script_free(module: *mut c_void);
     fn batchfit_script_is_training(module: *mut c_void, training: &mut bool) -> Status;
+    fn batchfit_script_follows_mode(module: *mut c_void, follows: &mut bool) -> Status;
     fn batchfit_script_arguments(module: *mut c_void, has_forward: &mut bool, list: *mut c_void, add: OnName)
     -> Status;
     fn batchfit_script_tensors(module: *mut c_void, parameters: bool, list: *mut c_void, add: OnTensor) -> Status;
@@ -90,11 +91,14 @@ impl Module {
         Ok(Self(module))
     }
 
-    pub(crate) fn is_training(&self) -> Result<bool> {
-        let mut training = false;
+    /// The mode that its code is fixed in, as a trace's is: `true` for training. `None` if it can be switched.
+    pub(crate) fn fixed_mode(&self) -> Result<Option<bool>> {
+        let (mut training, mut follows) = (false, false);
+        // SAFETY: the module lives until `drop`.
+        unsafe { batchfit_script_follows_mode(self.0, &mut follows) }.check()?;
         // SAFETY: the module lives until `drop`.
         unsafe { batchfit_script_is_training(self.0, &mut training) }.check()?;
-        Ok(training)
+        Ok((!follows).then_some(training))
     }
 
     /// The arguments of `forward`, if there is such a method.

@@ -18,6 +18,8 @@ use crate::model::Model;
 
 pub(crate) struct Transformer {
     blueprint: Blueprint,
+    /// Whether attention gets a mask even where the inputs have none.
+    padded: bool,
     embeddings: Embeddings,
     blocks: Vec<Block>,
     final_norm: Option<Normalisation>,
@@ -25,11 +27,12 @@ pub(crate) struct Transformer {
 }
 
 impl Transformer {
-    pub(crate) fn new(blueprint: &Blueprint, path: &Path<'_>) -> Result<Self> {
+    pub(crate) fn new(blueprint: &Blueprint, path: &Path<'_>, padded: bool) -> Result<Self> {
         let embeddings = Embeddings::new(blueprint, &path.sub("embeddings"))?;
         let blocks = (0..blueprint.layers).map(|index| Block::new(blueprint, &path.sub("layers").sub(index)));
         Ok(Self {
             blueprint: blueprint.clone(),
+            padded,
             blocks: blocks.collect::<Result<_>>()?,
             final_norm: blueprint.final_norm.then(|| Normalisation::new(blueprint, &path.sub("norm"))).transpose()?,
             output: Output::new(blueprint, &embeddings.tokens, &path.sub("head"))?,
@@ -59,7 +62,8 @@ impl Model for Transformer {
         let ids = inputs.get(IDS).unwrap_or_else(|_| &inputs[0]).f_to_kind(Kind::Int64)?;
         let training = inputs.is_training();
         let mut states = self.embeddings.forward(&ids)?.f_dropout(self.blueprint.embedding_dropout, training)?;
-        let pass = Pass::new(&self.blueprint, &states, inputs.get(MASK).ok(), training)?;
+        let all_visible = self.padded.then(|| ids.f_ones_like()).transpose()?;
+        let pass = Pass::new(&self.blueprint, &states, inputs.get(MASK).ok().or(all_visible.as_ref()), training)?;
         for block in &self.blocks {
             states = self.residual(states, &block.attention_norm, &pass, |x| block.attention.forward(x, &pass))?;
             states = self.residual(states, &block.mlp_norm, &pass, |x| block.mlp.forward(x))?;

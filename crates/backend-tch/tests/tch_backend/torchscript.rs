@@ -77,10 +77,17 @@ fn a_scripted_module_trains_what_it_uses() {
 }
 
 #[test]
+fn a_trace_of_evaluation_is_not_trained() {
+    let _turn = alone();
+    let load = |mode| TchBackend::from_torchscript(fixture("traced_in_eval.pt"), &cpu(), mode);
+    refused(load(Mode::Train), ErrorKind::Usage, &["evaluation mode", "model.train()"]);
+    assert!(load(Mode::Infer).is_ok());
+}
+
+#[test]
 fn a_scripted_module_follows_the_mode() {
     let _turn = alone();
     let mut backend = tagger(Mode::Infer);
-    assert!(backend.describe().unwrap().warnings[0].contains("saved in training mode"));
     loss(&mut backend, &ids(1).with_mode(Mode::Infer));
     assert!(matches!(backend.run(&ids(1)), Ok(Outcome::TooSmall(_))));
 }

@@ -5,7 +5,7 @@ use batchfit_backend_tch::TchBackend;
 use batchfit_model::{Blueprint, ModelConfig};
 use serde_json::{Value, json};
 
-use crate::{alone, changed_by, cpu, loss, refused};
+use crate::{alone, changed_by, cpu, loss, peak, refused};
 
 const VOCABULARY: u64 = 48;
 const POSITIONS: u64 = 12;
@@ -124,4 +124,18 @@ fn other_families_and_shapes_are_usage_errors() {
         &["mamba", "gpt2"],
     );
     refused(built(&tiny("gpt2", json!({}))).run(&Trial::new(2)), ErrorKind::Usage, &["(batch_size, seq_len)"]);
+}
+
+#[test]
+fn attention_gets_a_mask_unless_the_rows_are_full() {
+    let _turn = alone();
+    let (batch, length) = (16, 256);
+    let config = tiny("llama", json!({"max_position_embeddings": length}));
+    let ids = Input::new("input_ids", DType::I64, [batch, length]).with_fill(Fill::Ids { below: VOCABULARY });
+    let [padded, unpadded] = [false, true].map(|unpadded| {
+        let mut backend = TchBackend::from_config(&config, &cpu().with_unpadded(unpadded), Mode::Train).unwrap();
+        peak(&mut backend, &Trial::new(batch).with_inputs(vec![ids.clone()]))
+    });
+    // Each layer keeps the mask as numbers.
+    assert!(padded > unpadded + 4 * batch * length * length, "{padded} and {unpadded}");
 }

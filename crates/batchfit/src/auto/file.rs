@@ -8,6 +8,7 @@ use batchfit_search::Event;
 use serde::{Serialize, Serializer};
 
 use super::sizing::Sizing;
+use super::target::Target;
 use super::{Resolution, ResolveError, Resolver, model};
 use crate::Backend;
 
@@ -104,7 +105,10 @@ impl Resolver {
         let mut given = self.given();
         // The file's accumulation is about to be replaced, so it may be anything.
         given.run.accumulation = given.run.accumulation.or(self.effective_batch);
-        let mut reading = document.read(sizes, &given)?;
+        Target::of(self).require_meant(self)?;
+        // A program reads the config for itself, and whatever that asks for is in its trials.
+        let is_probed_program = self.probe.program.is_some() && self.strategy != Some(Strategy::Static);
+        let mut reading = if is_probed_program { given } else { document.read(sizes, &given)? };
         reading.settings.retain(|setting| match setting.name {
             "accumulation" => self.effective_batch.is_none(),
             "model" => self.rough.is_none(),

@@ -2,6 +2,7 @@
 
 mod estimated;
 mod file;
+mod held;
 mod model;
 mod probe;
 

@@ -6,6 +6,8 @@ use batchfit_config::Reading;
 use batchfit_model::architecture::{Body, Output, Positions, Source, Stack};
 use batchfit_model::{Model, ModelConfig, ModelError};
 
+use super::ResolveError;
+
 /// What publishers add to a name without changing the model's dimensions.
 const TUNED_ENDINGS: [&str; 4] = ["-instruct", "-base", "-instruct-v0.1", "-v0.1"];
 
@@ -57,8 +59,59 @@ pub(super) fn fit_lengths(model: &Model, reading: &mut Reading) {
     }
 }
 
+/// Applies what the tool does for a model of this kind.
+pub(super) fn apply_tools_choices(model: &Model, reading: &mut Reading) {
+    let stored = model.stored();
+    let has_experts =
+        last_stack(model).is_some_and(|stack| stack.blocks.iter().any(|block| block.mlp.experts.is_some()));
+    let choices = [
+        (stored.quantization.as_deref() == Some("mxfp4"), &reading.if_mxfp4),
+        (narrow_format(model).is_none(), &reading.if_fp32),
+        (has_experts, &reading.if_experts),
+    ];
+    for (_, choice) in choices.into_iter().filter(|(applies, _)| *applies) {
+        reading.run = choice.clone().or(reading.run.clone());
+    }
+}
+
+/// What the checkpoint is stored in, unless that is fp32.
+fn narrow_format(model: &Model) -> Option<&str> {
+    let stored = model.stored();
+    stored.quantization.as_deref().or(stored.dtype.as_deref().filter(|&dtype| dtype != "float32"))
+}
+
+/// Refuses a run whose length is open, unless the model's table of positions bounds it.
+pub(super) fn settle_length(model: &Model, reading: &mut Reading) -> Result<(), ResolveError> {
+    let text = last_stack(model).filter(|stack| matches!(stack.source, Source::Tokens { .. }));
+    let Some(stack) = text.filter(|_| reading.run.seq_len.is_none()) else { return Ok(()) };
+    let limit = stack.max_positions.filter(|_| matches!(stack.positions, Positions::Learned { .. }));
+    let generated = reading.run.new_tokens.filter(|_| reads_one_sequence(model)).unwrap_or(0);
+    let unknown =
+        || ResolveError::Settings("the length of the examples is not known; give the longest as --seq-len".into());
+    reading.run.seq_len = Some(limit.ok_or_else(unknown)?.saturating_sub(generated).max(1));
+    Ok(())
+}
+
+/// Refuses a run whose precision is open, unless the checkpoint's is the widest. Programs often widen a narrow one.
+pub(super) fn require_precision(model: &Model, reading: &Reading) -> Result<(), ResolveError> {
+    match narrow_format(model).filter(|_| reading.run.precision.is_none()) {
+        Some(narrow) => Err(ResolveError::Settings(format!(
+            "the precision of the run is not known: {} is stored in {narrow}, but may be loaded in fp32; give --precision",
+            model.name()
+        ))),
+        None => Ok(()),
+    }
+}
+
 pub(super) fn reads_one_sequence(model: &Model) -> bool {
     matches!(model.architecture().body, Body::Single(_))
+}
+
+/// The parameters of the table of tokens, and of the head unless that shares them.
+pub(super) fn embedding_parameters(model: &Model) -> u64 {
+    let Some(Source::Tokens { vocabulary, width, .. }) = last_stack(model).map(|stack| stack.source) else { return 0 };
+    let has_own_head = matches!(model.architecture().output, Output::LanguageModel { tied: false, .. });
+    vocabulary * width * if has_own_head { 2 } else { 1 }
 }
 
 /// How many logits the model makes for each token, if it predicts tokens.

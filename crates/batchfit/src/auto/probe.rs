@@ -1,7 +1,8 @@
 //! The probe strategy: a search of the run's own step.
 
-use batchfit_backend::{Attention, Device, TrialBackend};
+use batchfit_backend::{Attention, Device, Mode, Run, TrialBackend};
 use batchfit_config::Strategy;
+use batchfit_estimate::Estimator;
 use batchfit_runner::{Budget, Command, Worker};
 use batchfit_search::Search;
 
@@ -24,7 +25,7 @@ impl Sizing<'_> {
             Some(Program::Command(command)) => (Box::new((*command).given(budget, Command::with_budget)), search),
             None => {
                 let (workload, search) = self.workload(wanted, search)?;
-                warnings.extend(self.framework_warning(workload.backend()));
+                warnings.extend(self.check_framework(workload.backend())?);
                 let worker = resolver.worker(&workload, budget.unwrap_or_default())?;
                 let worker = probe
                     .writable
@@ -49,7 +50,10 @@ impl Sizing<'_> {
     /// The step that the estimator would count, with the same defaults.
     fn workload(&self, wanted: WantedBatch, search: Search) -> Result<(Workload, Search), ResolveError> {
         let (resolver, probe, mut run) = (self.resolver, &self.resolver.probe, self.run_in(wanted.mode));
-        if let Some(estimate) = self.model.as_ref().map(|model| self.estimator(wanted.mode).run(model)).transpose()? {
+        // Only the precision and the length are taken from it, so what it cannot count does not matter.
+        let lengths = Run { mode: Some(Mode::Infer), seq_len: run.seq_len, precision: run.precision, ..Run::new() };
+        let estimator = Estimator::new().with_run(lengths).with_approximate(true);
+        if let Some(estimate) = self.model.as_ref().map(|model| estimator.run(model)).transpose()? {
             (run.precision, run.seq_len) = (Some(estimate.precision), estimate.seq_len);
         }
         if probe.shapes.is_some() {
@@ -68,15 +72,16 @@ impl Sizing<'_> {
         Ok((workload, search))
     }
 
-    fn framework_warning(&self, backend: Backend) -> Option<String> {
+    /// Answers do not carry between frameworks, so this refuses the wrong one, and tells of one that nobody chose.
+    fn check_framework(&self, backend: Backend) -> Result<Option<String>, ResolveError> {
         match (self.framework, self.resolver.probe.backend) {
-            (Some(own), _) if own != backend => {
-                Some(format!("this config trains with {own}, so a size that {backend} measured may not hold for it"))
-            }
-            (None, None) if Backend::built_in().any(|built_in| built_in == backend) => Some(format!(
+            (Some(own), _) if own != backend => Err(ResolveError::Settings(format!(
+                "this config trains with {own}, so a size that {backend} measured may not hold for it; drop --backend"
+            ))),
+            (None, None) if Backend::built_in().any(|built_in| built_in == backend) => Ok(Some(format!(
                 "no framework was named, so {backend} was probed; for training in another, name that backend"
-            )),
-            _ => None,
+            ))),
+            _ => Ok(None),
         }
     }
 }

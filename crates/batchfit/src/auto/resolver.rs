@@ -46,6 +46,7 @@ pub struct Resolver {
     pub(super) reserve: Option<u64>,
     pub(super) host_memory: Option<u64>,
     pub(super) overhead: Option<u64>,
+    pub(super) approximate: bool,
     pub(super) min: Option<u64>,
     pub(super) max: Option<u64>,
     pub(super) multiple_of: Option<u64>,
@@ -125,7 +126,8 @@ impl Resolver {
         /// A model of which only the size is known. It can only be estimated.
         with_rough_model(rough: RoughModel) rough = Some(rough);
 
-        /// The device of this machine to answer for: by default its accelerator, or else the CPU.
+        /// The device of this machine to answer for: by default its accelerator, or else the CPU. A file is resolved for
+        /// the CPU only if this says so, because it may be meant for another machine.
         with_device(device: Device) device = device;
         /// Answers for this card instead, which can only be estimated.
         with_gpu(card: Card) card = Some(card);
@@ -137,6 +139,8 @@ impl Resolver {
         with_host_memory(bytes: u64) host_memory = Some(bytes);
         /// Replaces an estimate's allowance for the CUDA context and fragmentation.
         with_overhead(bytes: u64) overhead = Some(bytes);
+        /// Whether to estimate a model that is not known exactly. Its size may be too large, so by default it is refused.
+        with_approximate(approximate: bool) approximate = approximate;
 
         /// The smallest size that will do: 1 by default.
         with_min(min: u64) min = Some(min);

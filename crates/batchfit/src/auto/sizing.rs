@@ -134,14 +134,22 @@ impl<'a> Sizing<'a> {
                 return Err(ResolveError::Settings(problem.into()));
             }
         };
+        model.iter().for_each(|model| model::apply_tools_choices(model, &mut reading));
         // Lengths that the caller gave are meant as they are.
         match (&model, resolver.run.seq_len, resolver.run.target_len) {
             (Some(model), None, None) => model::fit_lengths(model, &mut reading),
             (Some(model), Some(_), None) if model::reads_one_sequence(model) => reading.run.target_len = None,
             _ => {}
         }
-        let is_for_this_machine = strategy == Strategy::Probe || (resolver.memory.is_none() && resolver.card.is_none());
-        if is_for_this_machine && target.device == Device::Cpu && reading.precision_needs_gpu {
+        if let Some(model) = model.as_ref().filter(|_| resolver.probe.shapes.is_none()) {
+            model::settle_length(model, &mut reading)?;
+        }
+        // A known tool that leaves the precision open loads the checkpoint's.
+        if let Some(model) = model.as_ref().filter(|_| framework.is_none()) {
+            model::require_precision(model, &reading)?;
+        }
+        let is_on_cpu = target.is_cpu(resolver) || (strategy == Strategy::Probe && target.device == Device::Cpu);
+        if is_on_cpu && reading.precision_needs_gpu {
             drop_gpu_precision(&mut reading);
         }
         Ok(Self { resolver, reading, target, model, framework, strategy, reason })
@@ -151,9 +159,8 @@ impl<'a> Sizing<'a> {
         let Resolver { max, effective_batch, .. } = *self.resolver;
         let mode = self.reading.run.mode();
         let total = self.reading.total_batch.map(|total| total.saturating_mul(self.resolver.gpus()));
-        let wanted =
-            WantedBatch { mode, max, effective_batch: effective_batch.or(total), held_bytes: self.reference_bytes()? };
-        let mut resolution = self.answer(wanted, observe)?;
+        let wanted = WantedBatch { mode, max, effective_batch: effective_batch.or(total), held_bytes: 0 };
+        let mut resolution = self.answer(self.training_batch(wanted)?, observe)?;
         let asked = resolution.batch_size.zip(effective_batch);
         resolution.accumulation =
             asked.and_then(|(size, batch)| Accumulation::reaching(batch, size, self.resolver.gpus()));

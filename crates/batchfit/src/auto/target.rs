@@ -3,10 +3,11 @@
 use batchfit_backend::Device;
 use batchfit_config::Strategy;
 use batchfit_memory::{HostMemory, gpus};
-use batchfit_runner::Budget;
 use bytesize::ByteSize;
 
 use super::{ResolveError, Resolver};
+use crate::Backend;
+use crate::devices::free_memory;
 
 pub(super) struct Target {
     /// The device of this machine that a probe would run on.
@@ -31,16 +32,32 @@ impl Target {
             (device, _) => device,
         };
         let host = matches!(device, Device::Cpu | Device::Metal).then(HostMemory::read);
-        let of_host = |host: &HostMemory| {
-            let usual = (host.available_bytes as f64 * Budget::DEFAULT_HOST_SHARE) as u64;
-            ("this machine's host memory".to_owned(), resolver.host_memory.unwrap_or(usual))
-        };
+        let of_host = host.as_ref().and(resolver.host_memory).map(|bytes| ("this machine's host memory".into(), bytes));
         let room = (resolver.memory.map(|bytes| ("the memory given".to_owned(), bytes)))
             .or(resolver.card.map(|card| (card.name.to_owned(), card.usable_bytes)))
-            .or(gpu.as_ref().map(|gpu| (format!("what is free of {}", gpu.name), gpu.free_bytes)))
-            .or(host.as_ref().map(of_host))
+            .or(of_host)
+            .or_else(|| free_memory(device))
             .map(|(name, bytes)| (name, bytes.saturating_sub(resolver.reserve.unwrap_or(0))));
         Self { device, total_bytes: gpu.map(|gpu| gpu.total_bytes).or(host.map(|host| host.total_bytes)), room }
+    }
+
+    /// Whether an estimate is for this machine's CPU. A card or a size alone stands for a GPU elsewhere.
+    pub(super) fn is_cpu(&self, resolver: &Resolver) -> bool {
+        let is_elsewhere = resolver.card.is_some() || (resolver.memory.is_some() && resolver.device == Device::Auto);
+        self.device == Device::Cpu && !is_elsewhere
+    }
+
+    /// Refuses to take a machine without an accelerator for the one that a file is meant for: it may be a login node.
+    pub(super) fn require_meant(&self, resolver: &Resolver) -> Result<(), ResolveError> {
+        let runs_here = resolver.strategy == Some(Strategy::Probe) || resolver.probe.program.is_some();
+        if self.is_cpu(resolver) && resolver.device == Device::Auto && resolver.host_memory.is_none() && !runs_here {
+            return Err(ResolveError::Settings(
+                "this machine has no accelerator, so the device to size for is not known; name the card with --gpu, such \
+                 as --gpu a100-80gb, or give --device cpu to train here"
+                    .into(),
+            ));
+        }
+        Ok(())
     }
 
     /// The strategy to run, and why. `asked` is the caller's, or else the file's.
@@ -50,6 +67,18 @@ impl Target {
             Some(card) => Some(format!("the card {} is named, not present", card.name)),
             None => resolver.rough.as_ref().map(|_| "only the model's size is known".to_owned()),
         };
+        // An estimate is PyTorch's, and the same model can take several times as much in another framework.
+        let other_framework =
+            resolver.probe.backend.filter(|backend| matches!(backend, Backend::Candle | Backend::Burn));
+        if let Some(backend) = other_framework {
+            return match only_estimated.is_some() || (is_callers && asked == Strategy::Static) {
+                true => Err(ResolveError::Settings(format!(
+                    "an estimate holds for PyTorch, and {backend} may take several times as much; use the strategy probe, \
+                     on the machine that trains"
+                ))),
+                false => Ok((Strategy::Probe, format!("{backend} cannot be estimated"))),
+            };
+        }
         let is_larger = |bytes: &u64| self.total_bytes.is_some_and(|total| *bytes > total);
         Ok(match (asked, only_estimated) {
             (Strategy::Probe, Some(why)) if is_callers => {
@@ -59,7 +88,7 @@ impl Target {
                 (Strategy::Static, format!("nothing can be probed: {why}"))
             }
             _ if is_callers => (asked, "it was asked for".into()),
-            _ if resolver.probe.program.is_some() && resolver.model.is_none() => {
+            _ if resolver.probe.program.is_some() => {
                 (Strategy::Probe, "a program was given, which can only be run".into())
             }
             (Strategy::Static | Strategy::Probe, _) => (asked, "the config asks for it".into()),

@@ -51,7 +51,7 @@ fn estimator(job: &Job, description: &Description) -> Estimator {
     let gpus = if backend == Backend::PyTorch && run.mode() == Mode::Train { run.gpus() } else { 1 };
     let run =
         run.with_precision(job.run.precision.unwrap_or_default()).with_optimizer(optimizer).with_attention(attention);
-    Estimator::new().with_run(run.with_gpus(gpus))
+    Estimator::new().with_run(run.with_gpus(gpus)).with_approximate(true)
 }
 
 fn at(inputs: &[Input], estimator: Estimator) -> Option<Estimator> {

@@ -60,15 +60,16 @@ impl Job {
         #[rustfmt::skip]
         let Run {
             // Every backend takes these.
-            mode: _, seq_len: _, target_len: _, image_size: _, precision: _, optimizer: _,
-            // These choose no backend, and `warnings` tells where they are not held.
+            mode: _, seq_len: _, target_len: _, image_size: _, precision: _, optimizer: _, unpadded: _,
             accumulation: _, gpus: _,
             // `check` refuses these for all.
-            prefill_chunk: _, kv_dtype: _,
-            attention, task, checkpointing, keep_outputs, lora_rank, lora_targets, sharding, new_tokens,
+            prefill_chunk: _, kv_dtype: _, quantize_experts: _,
+            attention, task, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, no_upcast, sharding,
+            new_tokens,
         } = &self.run;
         let settings = [
             (*lora_rank > Some(0) || lora_targets.as_ref().is_some_and(|targets| !targets.is_empty()), "LoRA"),
+            (*lora_dropout > Some(0.0) || *no_upcast == Some(true), "setting of peft"),
             (*checkpointing == Some(true), "checkpointing"),
             (keep_outputs.is_some(), "choice of what backward holds"),
             (task.is_some_and(|task| task != Task::Auto), "choice of task"),
@@ -88,6 +89,9 @@ impl Job {
                 "trials read a prompt whole, and keep the cache in the model's type; prefill-chunk and kv-dtype can only \
                  be estimated"
                     .to_owned()
+            }
+            _ if run.quantize_experts == Some(true) => {
+                "trials leave experts in 16 bits, as transformers 5 does; quantize-experts can only be estimated".to_owned()
             }
             Some(setting) if backend != Backend::PyTorch => {
                 format!("{backend} trials have no {setting}; use the pytorch backend")
@@ -142,8 +146,10 @@ impl Job {
         let settings = &StepSettings::new()
             .with_device(self.device)
             .with_precision(self.run.precision.unwrap_or_default())
-            .with_optimizer(self.run.optimizer.unwrap_or_default());
-        if !matches!(mode, Mode::Train | Mode::Infer) {
+            .with_optimizer(self.run.optimizer.unwrap_or_default())
+            .with_unpadded(self.run.unpadded == Some(true));
+        let generates = mode == Mode::Generate && self.backend() == Backend::Candle;
+        if !(generates || matches!(mode, Mode::Train | Mode::Infer)) {
             return Err(BackendError::usage(format!(
                 "{} trials cannot {mode}; use the mode train or infer, or the pytorch backend",
                 self.backend()

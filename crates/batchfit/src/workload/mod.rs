@@ -79,10 +79,10 @@ impl Workload {
         Self(Job { device, ..self.0 })
     }
 
-    /// Sets the device, the precision and the optimizer.
+    /// Sets the device, the precision, the optimizer and the padding.
     pub fn with_settings(self, settings: StepSettings) -> Self {
         let run = Run::new().with_precision(settings.precision()).with_optimizer(settings.optimizer());
-        self.with_device(settings.device()).with_run(run)
+        self.with_device(settings.device()).with_run(Run { unpadded: settings.unpadded().then_some(true), ..run })
     }
 
     /// Sets what only PyTorch's trials can do. Any of it makes PyTorch the default backend.
@@ -105,15 +105,6 @@ impl Workload {
     pub fn guide(&self, search: Search) -> Search {
         let run = self.0.run.clone().with_mode(self.0.run.mode()).or(search.given_run()).or(self.0.known_defaults());
         first_guess::add(search.with_run(run.clone()), Job { run, ..self.clone().with_backend(self.backend()).0 })
-    }
-
-    /// What the real run of `search` holds and this workload's trials do not.
-    pub fn warnings(&self, search: &Search) -> Vec<String> {
-        let (run, backend) = (search.given_run(), self.backend());
-        let unheld =
-            [(run.gpus > Some(1), "buffers for --gpus"), (run.accumulation > Some(1), "gradients for --accumulation")];
-        let unheld = unheld.into_iter().filter(|(is_asked, _)| *is_asked && backend != Backend::PyTorch);
-        unheld.map(|(_, what)| format!("{backend} trials hold no {what}; only pytorch's count them")).collect()
     }
 
     /// For the Python package's trials in its own process: the program of a worker, and the line that it starts from.

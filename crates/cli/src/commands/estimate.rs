@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use batchfit::{
-    Backend, Budget, Cache, Card, Device, Estimate, Estimator, Given, HtmlReport, Mode, Model, ModelError,
-    PyTorchSettings, Report, RoughModel, Search, Workload,
+    Backend, Budget, Cache, Card, Estimate, Estimator, Given, HtmlReport, Mode, Model, ModelError, PyTorchSettings,
+    Report, RoughModel, Search, Workload,
 };
 use batchfit_calculator::CommandLine;
 use batchfit_report::units;
@@ -66,9 +66,6 @@ pub(super) struct Args {
     /// Then measure the same run in PyTorch, with the device's size as the budget, and show both
     #[arg(long, requires = "model", conflicts_with = "list_gpus", help_heading = CHECK)]
     pub check: bool,
-    /// auto, cpu, cuda:N or metal [default: auto]
-    #[arg(long, requires = "check", help_heading = CHECK)]
-    device: Option<Device>,
     /// The interpreter that has torch [default: $BATCHFIT_PYTHON, or python3]
     #[arg(long, value_name = "PATH", value_parser = path_parser(), requires = "check", help_heading = CHECK)]
     python: Option<PathBuf>,
@@ -165,7 +162,7 @@ fn measure(args: &Args, estimate: &Estimate, context: &Context<'_>) -> Result<Re
         .with_pytorch(PyTorchSettings::new().given(args.python.as_ref(), PyTorchSettings::with_python))
         .with_backend(Backend::PyTorch)
         .with_run(estimate.run.clone())
-        .given(args.device, Workload::with_device);
+        .given(args.card.device, Workload::with_device);
     let search =
         Search::new().with_interrupt(context.interrupt.clone()).given(args.card.headroom, Search::with_headroom);
     let mut worker = context.launcher.worker(&workload, Budget::new().with_memory(capacity))?;

@@ -50,7 +50,7 @@ pub(super) struct Args {
 
     #[command(flatten)]
     limit: LimitFlags,
-    /// The share of the profile's limit that a batch may take [default: 90%]
+    /// The share of the profile's limit that a batch may take [default: the profile's, which is 90%, or 45% on a CPU]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = LIMIT)]
     #[arg(conflicts_with_all = ["base_batch", "max_tokens", "model"])]
     threshold: Option<f64>,
@@ -117,8 +117,11 @@ pub(super) fn run(args: &Args, context: &Context<'_>) -> Result<Answer, Error> {
         Ok(Ok((plan, lengths))) => (plan, args.page.is_given().then_some(lengths)),
         // Examples that do not fit are a result, which JSON lists in full.
         Ok(Err(ref error @ PlanError::TooLong(ref examples))) => {
-            let listed =
-                Answer::new(context, &versioned(NoPlan { too_long: examples, ..NoPlan::default() }), String::new());
+            let listed = Answer::new(
+                context,
+                &versioned(NoPlan { too_long: examples, warnings: &warnings, ..NoPlan::default() }),
+                String::new(),
+            );
             return Ok(listed
                 .with_warnings(&warnings)
                 .with_error(Error::bad_input(error))
@@ -167,8 +170,9 @@ impl Args {
         let choice = self.limit.choose(profile, self.world_size.unwrap_or(1), warnings)?;
         let lengths = lengths.map_or_else(|| self.read(warnings), Ok)?;
         let plan = self.planner(Planner::new(choice.for_lengths(&lengths)?)).plan(&lengths);
+        let plan = plan.map(|plan| plan.with_earlier_warnings(warnings));
         if let Ok(plan) = &plan {
-            warnings.extend_from_slice(plan.warnings());
+            *warnings = plan.warnings().to_vec();
             if self.start_step > plan.steps() {
                 return Err(Error::bad_input(format!("--start-step is beyond the epoch's {} steps", plan.steps())));
             }
@@ -188,7 +192,12 @@ impl Args {
             }
             _ => reader.read(io::stdin().lock()),
         };
-        let LengthsFile { lengths, warnings: passed_over, .. } = read.map_err(Error::bad_input)?;
+        let LengthsFile { lengths, sequences, warnings: passed_over, .. } = read.map_err(Error::bad_input)?;
+        if sequences > 1 && self.too_long == TooLong::Truncate {
+            return Err(Error::bad_input(format!(
+                "each example is {sequences} sequences, so there is no one length to cut it to; use --too-long skip"
+            )));
+        }
         warnings.extend(passed_over);
         Ok(lengths)
     }
@@ -202,6 +211,7 @@ impl Args {
             .with_too_long(self.too_long)
             .with_pack(self.pack)
             .given(self.limit.run.run().seq_len.map(|length| length as u32), Planner::with_seq_len)
+            .given(self.limit.run.run().accumulation, Planner::with_accumulation)
             .given(self.seed, Planner::with_seed)
             .with_shuffle(!self.no_shuffle)
             .given(self.world_size, Planner::with_world_size)

@@ -18,7 +18,7 @@ const CONFIG: &str = "The config (a flag of the run overrides it)";
 const ESTIMATE: &str = "An estimate";
 const EXAMPLES: &str = "\
 Examples:
-  batchfit resolve soup.yaml                                 print it with `auto` replaced
+  batchfit resolve soup.yaml                                 print it with `auto` replaced, for this machine's GPU
   batchfit resolve sft.yaml --gpu a100-80gb --write          for another machine, in place
   batchfit resolve qlora.yml --effective-batch 64 --gpus 2   set the accumulation too
   batchfit resolve my.toml --key train.batch --model gpt2    a layout of your own
@@ -56,6 +56,9 @@ pub(super) struct Args {
     /// The allowance for the CUDA context and fragmentation [default: 512MiB and 5% of the peak]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, help_heading = ESTIMATE)]
     overhead: Option<u64>,
+    /// Accept a model that is not known exactly, although its size may be too large
+    #[arg(long, help_heading = ESTIMATE)]
+    approximate: bool,
     #[command(flatten)]
     trial: TrialFlags,
     #[command(flatten)]
@@ -142,6 +145,7 @@ fn resolver(args: &Args, context: &Context<'_>) -> Result<Resolver, Error> {
         .given(effective_batch, Resolver::with_effective_batch)
         .given(args.gpu, Resolver::with_gpu)
         .given(args.overhead, Resolver::with_overhead)
+        .with_approximate(args.approximate)
         .with_device(trial.device)
         .given(trial.memory, Resolver::with_memory)
         .given(trial.reserve, Resolver::with_reserve)

@@ -1,6 +1,6 @@
 //! The flags that say which device an estimate is for.
 
-use batchfit::{Card, Estimator, Given, Run};
+use batchfit::{Card, Device, Estimator, Given, Run};
 
 use super::values::{parse_budget, parse_bytes, parse_share};
 
@@ -15,6 +15,12 @@ pub(crate) struct CardFlags {
     /// A device of this size
     #[arg(long, value_name = "SIZE", value_parser = parse_budget, help_heading = DEVICE)]
     memory: Option<u64>,
+    /// auto, cpu, cuda:N or metal: this machine's, or the kind that --memory is of. On a CPU the process counts too
+    #[arg(long, help_heading = DEVICE)]
+    pub device: Option<Device>,
+    /// Accept a model that is not known exactly, although its answer may be too large
+    #[arg(long, help_heading = DEVICE)]
+    approximate: bool,
     /// The share of the device to leave free [default: 10%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = DEVICE)]
     pub headroom: Option<f64>,
@@ -25,13 +31,15 @@ pub(crate) struct CardFlags {
 
 impl CardFlags {
     pub(crate) fn estimator(&self, run: Run) -> Estimator {
+        let device = self.device.unwrap_or_default();
         let estimator = match (self.memory, self.gpu) {
-            (Some(bytes), _) => Estimator::new().with_memory(bytes),
+            (Some(bytes), _) => Estimator::new().with_device(device).with_memory(bytes),
             (_, Some(card)) => Estimator::new().with_gpu(card),
-            _ => batchfit::estimator_for_this_machine(),
+            _ => batchfit::estimator_for(device),
         };
         estimator
             .with_run(run)
+            .with_approximate(self.approximate)
             .given(self.headroom, Estimator::with_headroom)
             .given(self.overhead, Estimator::with_overhead)
     }

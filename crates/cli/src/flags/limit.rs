@@ -56,7 +56,8 @@ impl LimitFlags {
             }
             return Ok(Choice::Estimated(Box::new((self.card.estimator(run), model))));
         }
-        if let Some(flag) = self.run.first_besides(&["seq_len"]) {
+        let with_any_limit: &[&str] = if self.profile.is_some() { &["seq_len", "accumulation"] } else { &["seq_len"] };
+        if let Some(flag) = self.run.first_besides(with_any_limit) {
             return Err(Error::bad_input(format!("{flag} is for a limit that is estimated; give --model, or drop it")));
         }
         Ok(Choice::Ready(Box::new(match (&self.profile, self.base_batch) {

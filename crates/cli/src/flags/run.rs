@@ -2,7 +2,7 @@
 
 use batchfit::{Attention, KvDtype, Mode, Optimizer, Precision, Run, Sharding, Task};
 
-use super::values::{lora_targets, parse_whole};
+use super::values::{lora_targets, parse_share, parse_whole};
 
 /// None has a default here, so that the library's stands in one place, and a config's value shows through.
 #[derive(clap::Args)]
@@ -23,6 +23,18 @@ pub(crate) struct RunFlags {
     /// fp32, fp16, bf16, amp-bf16, amp-fp16, int8 or int4 [default: fp32 in trials, and the checkpoint's in estimates]
     #[arg(long)]
     precision: Option<Precision>,
+    /// int4 and int8 apply to experts too, as in transformers 4 [default: they stay in 16 bits]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    quantize_experts: Option<bool>,
+    /// QLoRA without peft's prepare_model_for_kbit_training, which raises all that is not quantised to fp32
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    no_upcast: Option<bool>,
+    /// Rows are packed or full, so attention gets no padding mask [default: it gets one]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    unpadded: Option<bool>,
     /// sdpa or eager [default: the framework's choice in trials, and sdpa in estimates]
     #[arg(long)]
     attention: Option<Attention>,
@@ -30,7 +42,8 @@ pub(crate) struct RunFlags {
     /// image-classification, audio-classification, speech-seq2seq, ctc or base [default: the one that the config names]
     #[arg(long)]
     task: Option<Task>,
-    /// adamw, adamw-fused, adamw-8bit, adafactor or sgd [default: adamw]
+    /// adamw, adamw-fused, adamw-8bit, adamw-32bit, ademamix, adafactor, sgd, sgd-momentum, or a name that transformers
+    /// gives one [default: adamw]
     #[arg(long)]
     optimizer: Option<Optimizer>,
     /// Compute each block again in backward
@@ -47,6 +60,9 @@ pub(crate) struct RunFlags {
     /// The layers to adapt, as peft names them, or all-linear [default: peft's for the family]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     lora_targets: Option<Vec<String>>,
+    /// The dropout before each adapter [default: 0]
+    #[arg(long, value_name = "SHARE", value_parser = parse_share)]
+    lora_dropout: Option<f64>,
     /// Accumulate gradients over this many micro-batches [default: 1]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
     accumulation: Option<u64>,
@@ -71,14 +87,16 @@ impl RunFlags {
     pub(crate) fn run(&self) -> Run {
         #[rustfmt::skip]
         let Self {
-            mode, seq_len, target_len, image_size, precision, attention, task, optimizer, checkpointing, keep_outputs,
-            lora_rank, lora_targets: _, accumulation, gpus, sharding, new_tokens, prefill_chunk, kv_dtype,
+            mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
+            optimizer, checkpointing, keep_outputs, lora_rank, lora_targets: _, lora_dropout, accumulation, gpus, sharding,
+            new_tokens, prefill_chunk, kv_dtype,
         } = *self;
         let lora_targets = self.lora_targets.as_deref().map(|list| lora_targets(list).map(str::to_owned).collect());
         #[rustfmt::skip]
         let run = Run {
-            mode, seq_len, target_len, image_size, precision, attention, task, optimizer, checkpointing, keep_outputs,
-            lora_rank, lora_targets, accumulation, gpus, sharding, new_tokens, prefill_chunk, kv_dtype,
+            mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
+            optimizer, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, accumulation, gpus, sharding,
+            new_tokens, prefill_chunk, kv_dtype,
         };
         run
     }

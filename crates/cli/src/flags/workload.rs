@@ -111,7 +111,6 @@ impl TrialFlags {
         if workload.backend() != Backend::PyTorch {
             search.check(workload.signature().as_ref())?;
         }
-        workload.warnings(&search).iter().for_each(|warning| (context.progress)(&format!("warning: {warning}")));
         let mut budget = self.budget();
         if is_demo && self.memory.is_none() {
             let bytes = match (workload.backend(), self.device) {

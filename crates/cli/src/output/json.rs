@@ -48,6 +48,7 @@ pub(crate) struct NoPlan<'a> {
     pub steps: (),
     pub padding: (),
     pub too_long: &'a [LongExample],
+    pub warnings: &'a [String],
 }
 
 /// What became of a config file.

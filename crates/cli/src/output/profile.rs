@@ -24,6 +24,6 @@ pub(crate) fn of(profile: &Profile) -> String {
         "\nThe largest batch by the fit{across}:\n\n{table}\n\n{run}Fitted to {} trials{facts}.\nAt the longest and the shortest \
          lengths, the {} of it that a plan fills {checked} in a fresh process.",
         profile.trials.len(),
-        units::percent(Profile::DEFAULT_THRESHOLD),
+        units::percent(profile.threshold),
     )
 }

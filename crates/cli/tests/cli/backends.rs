@@ -1,6 +1,6 @@
 //! The same search on every backend and device that this machine has.
 
-use crate::support::{batchfit, budget_with_room, trials};
+use crate::support::{batchfit, budget_with_room, number, trials};
 
 fn meets_a_failure_and_confirms(backend: &str, flags: &str) -> serde_json::Value {
     let flags = format!("find --json --backend {backend} --seq-len 32 --confirm-steps 2 {flags}");
@@ -80,4 +80,25 @@ fn the_host_is_listed_with_its_memory_and_backends() {
     assert!(host["device"] == "cpu" && host["free_bytes"].as_u64() <= host["capacity_bytes"].as_u64(), "{listing}");
     let built_in = [cfg!(feature = "candle"), cfg!(feature = "tch"), cfg!(feature = "burn")];
     assert_eq!(host["backends"].as_array().unwrap().len(), built_in.iter().filter(|&&on| on).count());
+}
+
+#[test]
+fn every_backend_holds_the_gradients_of_a_run_that_accumulates_or_has_ranks() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("config.json");
+    let fields = r#"{"model_type": "gpt2", "vocab_size": 64, "n_embd": 256, "n_layer": 4, "n_head": 2}"#;
+    std::fs::write(&config, fields).unwrap();
+    for backend in batchfit::Backend::built_in() {
+        let peak = |flags: &str| {
+            let search =
+                format!("find --json --backend {backend} --device cpu --memory 2GiB --seq-len 64 --no-confirm");
+            let report =
+                batchfit(&format!("{search} --min 4 --max 4 {flags} --model"), &[config.to_str().unwrap()]).json(0);
+            (number(&trials(&report)[0]["peak_bytes"]), 4 * number(&report["parameters"]))
+        };
+        let (alone, gradients) = peak("");
+        for flags in ["--effective-batch 16", "--gpus 2"] {
+            assert!(peak(flags).0 > alone + gradients / 2, "{backend} {flags}");
+        }
+    }
 }

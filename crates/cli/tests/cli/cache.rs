@@ -124,7 +124,7 @@ fn a_required_size_takes_one_trial() {
         assert_eq!(tried, [json!([size, outcome])]);
     }
     let ran = find_python("--worker --require 101", &["worker.py", "100"]);
-    assert_eq!(ran.stdout, "101 does not fit  (out of memory: the gpu is full)\n");
+    assert_eq!(ran.stdout, "101 does not fit  (out of memory: the gpu is full)\nrun  mode=train\n");
     find_python("--worker --require 11", &["worker.py", "100", "bug"]).failed_saying(3, "KeyError");
 }
 

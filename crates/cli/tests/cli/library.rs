@@ -53,3 +53,25 @@ const _: () = {
     shared::<(Report, Estimate, Profile, Plan, ResolvedConfig, SearchError, ResolveError, PlanError, HtmlReportError)>(
     );
 };
+
+#[test]
+#[cfg(unix)]
+fn a_searchs_gpus_reach_the_pytorch_worker() {
+    use std::os::unix::fs::PermissionsExt;
+
+    use batchfit::{Budget, Launcher, PyTorchSettings, Search, Workload};
+
+    let launcher = Launcher::register_in_test();
+    // An interpreter that only tells what job it was sent.
+    let folder = tempfile::tempdir().unwrap();
+    let python = folder.path().join("python");
+    let tell = r#"#!/usr/bin/env python3
+import json
+print("@batchfit", json.dumps({"type": "failed", "outcome": "usage", "message": f"{json.loads(input())['job']['gpus']} gpus"}))
+"#;
+    std::fs::write(&python, tell).unwrap();
+    std::fs::set_permissions(&python, std::fs::Permissions::from_mode(0o755)).unwrap();
+    let workload = Workload::load("tiny-gpt2").unwrap().with_pytorch(PyTorchSettings::new().with_python(python));
+    let mut worker = launcher.worker(&workload, Budget::new().with_memory(1 << 30)).unwrap();
+    assert!(Search::new().with_gpus(8).run(&mut worker).unwrap_err().to_string().contains("8 gpus"));
+}

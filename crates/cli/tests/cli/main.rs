@@ -13,4 +13,5 @@ mod reports;
 mod resolve;
 mod serve;
 mod support;
+mod too_large;
 mod workers;

@@ -15,7 +15,7 @@ fn table() -> String {
     (0..600).map(lengths).map(|(source, target)| format!("{source},{target}\n")).collect()
 }
 
-fn plan(flags: &str, more: &[&str], input: &str) -> Ran {
+pub(crate) fn plan(flags: &str, more: &[&str], input: &str) -> Ran {
     let mut command = command(&format!("plan {flags}"), more);
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     // A command that refuses its flags reads nothing.

@@ -14,56 +14,67 @@ const LLAMA_FACTORY: &str = include_str!("../../../config/tests/config/fixtures/
 const AXOLOTL: &str = include_str!("../../../config/tests/config/fixtures/axolotl.yml");
 const OWN: &str = "[fit]\nsize = \"auto\"  # keep\n\n[trainer]\naccumulate_grad_batches = 1\n";
 
-struct Config {
+pub(crate) struct Config {
     _folder: TempDir,
     path: PathBuf,
 }
 
 impl Config {
-    fn new(text: &str) -> Self {
+    pub(crate) fn new(text: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config");
         fs::write(&path, text).unwrap();
         Self { _folder: folder, path }
     }
 
-    fn resolve(&self, flags: &str) -> Ran {
+    pub(crate) fn resolve(&self, flags: &str) -> Ran {
         let mut command = command("resolve", &[self.path.to_str().unwrap()]);
         command.args(flags.split_whitespace()).env("CUDA_VISIBLE_DEVICES", "").output().unwrap().into()
     }
 
-    fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         fs::read_to_string(&self.path).unwrap()
     }
 }
 
-fn resolved(text: &str, flags: &str) -> Value {
+pub(crate) fn resolved(text: &str, flags: &str) -> Value {
     Config::new(text).resolve(&format!("--json {flags}")).json(0)
 }
 
-fn estimated(flags: &str) -> u64 {
+pub(crate) fn estimated(flags: &str) -> u64 {
     number(&batchfit(&format!("estimate --json {flags}"), &[]).json(0)["max_batch"])
 }
 
 #[test]
 fn each_tools_config_gets_the_estimate_of_the_run_that_it_describes() {
+    let with_flash = format!("{AXOLOTL}flash_attention: true\n");
     let cases = [
-        (SOUP, "llama-3.1-8b --seq-len 1024 --lora-rank 16 --precision int4 --checkpointing --accumulation 4"),
+        (
+            SOUP,
+            "llama-3.1-8b --seq-len 1024 --lora-rank 16 --lora-dropout 0.05 --precision int4 --checkpointing --accumulation 4",
+        ),
         (
             TRL,
-            "mistral-7b --seq-len 512 --lora-rank 32 --lora-targets q_proj,k_proj --optimizer adamw-8bit --accumulation 2",
+            "mistral-7b --seq-len 512 --lora-rank 32 --lora-targets q_proj,k_proj --lora-dropout 0.05 --optimizer adamw-8bit --accumulation 2",
         ),
         (
             LLAMA_FACTORY,
-            "qwen2.5-7b --seq-len 768 --lora-rank 8 --lora-targets all-linear --precision int4 --checkpointing",
+            "qwen2.5-7b --seq-len 768 --lora-rank 8 --lora-targets all-linear --precision int4 --no-upcast --checkpointing",
         ),
-        (AXOLOTL, "smollm2-135m --seq-len 256 --precision bf16 --checkpointing"),
+        (&with_flash, "smollm2-135m --seq-len 256 --precision bf16 --checkpointing"),
     ];
     for (text, flags) in cases {
         let report = resolved(text, "--gpu a100-40gb");
         let expected = json!([1, "static", estimated(&format!("{flags} --gpu a100-40gb"))]);
         assert_eq!(json!([report["schema"], report["strategy"], report["batch_size"]]), expected, "{flags}");
     }
+}
+
+#[test]
+fn axolotls_fp32_embeddings_get_room() {
+    let size = |text: &str| number(&resolved(text, "--gpu a100-40gb")["batch_size"]);
+    let (widened, narrow) = (size(AXOLOTL), size(&format!("{AXOLOTL}flash_attention: true\n")));
+    assert!((narrow * 9 / 10..narrow).contains(&widened), "{widened} and {narrow}");
 }
 
 #[test]
@@ -127,9 +138,9 @@ fn evaluation_lies_between_training_and_bare_inference() {
 }
 
 #[test]
-fn a_preference_pair_is_two_sequences() {
+fn a_preference_pair_is_two_sequences_and_their_logits_in_the_reference_pass() {
     let size = |task| number(&resolved(&SOUP.replace("sft", task), "--gpu h100")["batch_size"]);
-    assert_eq!(size("dpo"), size("sft") / 2);
+    assert!((size("sft") / 3..size("sft") / 2).contains(&size("dpo")));
 }
 
 #[test]
@@ -139,7 +150,7 @@ fn the_configs_model_and_length_are_made_usable() {
     let config = Config::new("base: ./own.json\ndata: {train: x}\n");
     fs::write(config.path.with_file_name("own.json"), r#"{"model_type": "gpt2"}"#).unwrap();
     assert_eq!(config.resolve("--json --gpu t4").json(0)["training"]["estimate"]["seq_len"], 1024);
-    Config::new("base: no/such-model\ndata: {train: x}\n").resolve("").failed_saying(2, "--model overrides");
+    Config::new("base: no/such-model\ndata: {train: x}\n").resolve("--gpu t4").failed_saying(2, "--model overrides");
 }
 
 #[test]
@@ -147,14 +158,14 @@ fn soup_does_not_quantise_on_a_cpu() {
     let precision = |flags| {
         resolved("base: tiny-llama\ndata: {max_length: 8}\n", flags)["training"]["estimate"]["precision"].clone()
     };
-    assert_eq!([precision("--device cpu --host-memory 1GiB"), precision("--memory 1GiB")], ["fp32", "int4"]);
+    assert_eq!([precision("--device cpu --host-memory 2GiB"), precision("--memory 1GiB")], ["fp32", "int4"]);
 }
 
 #[test]
 fn any_other_layout_takes_a_key_and_a_model_or_a_program() {
     let config = Config::new(OWN);
     config.resolve("").failed_saying(2, "--key, such as");
-    config.resolve("--key fit.size").failed_saying(2, "no model is named");
+    config.resolve("--key fit.size --gpu t4").failed_saying(2, "no model is named");
     assert_eq!(resolved(OWN, "--key fit.size --model gpt2 --gpu t4")["batch_size"], estimated("gpt2 --gpu t4"));
     let probe = format!("--key fit.size --effective-batch 256 --host-memory 1GiB --worker -- {PYTHON} worker.py");
     assert_eq!(config.resolve(&format!("{probe} 100")).stdout, OWN.replace("\"auto\"", "64").replace('1', "4"));
@@ -174,7 +185,7 @@ fn the_strategy_is_the_flags_or_the_files_or_the_devices() {
     let asks_for_a_probe = Config::new(&SOUP.replace("  epochs: 2", "  auto_batch_size_strategy: probe"));
     let reason =
         |config: &Config, flags: &str| config.resolve(&format!("--json {flags}")).json(0)["reason"].to_string();
-    assert!(reason(&Config::new(SOUP), "--memory 24GiB --device cpu").contains("the device is a CPU"));
+    assert!(reason(&Config::new(SOUP), "--memory 240GiB --device cpu").contains("the device is a CPU"));
     assert!(reason(&asks_for_a_probe, "--gpu h100").contains("named, not present"));
     assert!(reason(&asks_for_a_probe, "--memory 24GiB --strategy static").contains("it was asked for"));
     asks_for_a_probe.resolve("--gpu h100 --strategy probe").failed_saying(2, "nothing can be probed");

@@ -1,11 +1,18 @@
 //! Recognises which tool a config is for, and where it keeps its sizes.
 
 mod axolotl;
+mod inheritance;
 mod keys;
 mod llama_factory;
+mod optimizer;
+mod read;
 mod soup;
+mod targets;
+mod task;
 mod tool;
 mod transformers;
+mod trl;
+mod uncounted;
 
 use std::fmt;
 
@@ -98,13 +105,41 @@ impl Document {
     }
 
     /// The run that the config describes. What is set in `given` overrides it, and is not read at all.
+    ///
+    /// A value that cannot be understood is an error, and so is a setting that takes memory and is not counted.
     pub fn read(&self, sizes: &Sizes, given: &Reading) -> Result<Reading, ConfigError> {
-        let tool = sizes.layout.tool().unwrap_or(&tool::Unknown);
         let tables = match sizes.layout {
-            Layout::Transformers => transformers::tables(self, &sizes.home),
+            Layout::Transformers => transformers::tables(self, &sizes.home)?,
             _ => vec![Key::default()],
         };
-        tool::read(tool, &Keys::new(self, tables), given)
+        let size = sizes.batch.as_ref().or(sizes.evaluation.as_ref()).map(|(key, _)| key.clone());
+        let keys = Keys::new(self, tables).with_size(size.unwrap_or_default());
+        let Some(tool) = sizes.layout.tool() else { return read::read(&tool::Unknown, &keys, given, false) };
+        inheritance::check(self, &keys)?;
+        self.check_tool(sizes.layout, tool, &keys)?;
+        let sizes_evaluation = match &sizes.evaluation {
+            Some((_, size)) => *size == BatchSize::Auto,
+            // Axolotl then evaluates at the training batch.
+            None => sizes.layout == Layout::Axolotl,
+        };
+        read::read(tool, &keys, given, sizes_evaluation)
+    }
+
+    /// A tool's defaults hold only for a file that is surely that tool's.
+    fn check_tool(&self, layout: Layout, tool: &dyn Tool, keys: &Keys<'_>) -> Result<(), ConfigError> {
+        if let Some(key) = keys.present(tool.foreign_keys()) {
+            let problem = format!("is not a key of {layout}, whose config this otherwise is; remove it, or");
+            return Err(keys.error(&key, format!("{problem} {}", keys.how_to_probe())));
+        }
+        // Scripts have a `stage` too, and LLaMA-Factory's `max_length` is not the length of training.
+        if layout == Layout::LlamaFactory && keys.any(&["max_length"]) && !keys.any(&["cutoff_len"]) {
+            let problem = "may be a script's length, where LLaMA-Factory has `cutoff_len`; add that, or";
+            return Err(keys.error(&Key::new("max_length"), format!("{problem} {}", keys.how_to_probe())));
+        }
+        if layout == Layout::Axolotl && !keys.any(&["base_model", "sequence_len"]) {
+            return Err(self.no_size("several tools have `micro_batch_size`, and Axolotl's `base_model` is missing"));
+        }
+        Ok(())
     }
 
     fn recognise(&self, chosen: Option<&Key>) -> Result<(Layout, Key), ConfigError> {
@@ -115,15 +150,24 @@ impl Document {
             homes = self.search(|name, _| name == transformers::EVALUATION);
         }
         let homes: Vec<_> = homes.iter().map(Key::parent).collect();
+        let is_llama_factory = root.any(&llama_factory::OWN_KEYS)
+            && (is_text("model_name_or_path") || (homes == [Key::default()] && root.any(&["finetuning_type"])));
         let layout = match homes.as_slice() {
             [] if is_text("base") && root.any(&["training", "data.train", "data.max_length"]) => Layout::Soup,
+            [] if chosen.is_none()
+                && root.any(&["micro_batch_size"])
+                && !is_text("base_model")
+                && root.any(&llama_factory::V1_KEYS) =>
+            {
+                return Err(self.no_size("this looks like LLaMA-Factory's v1 layout, whose settings are not read"));
+            }
             _ if root.any(&["micro_batch_size"])
                 && (is_text("base_model") || (chosen.is_none() && homes.is_empty())) =>
             {
                 Layout::Axolotl
             }
             [] if is_text("base_model") && root.any(&["sequence_len"]) => Layout::Axolotl,
-            _ if is_text("model_name_or_path") && root.any(&llama_factory::OWN_KEYS) => Layout::LlamaFactory,
+            _ if is_llama_factory => Layout::LlamaFactory,
             [] => Layout::Other,
             [home] => return Ok((Layout::Transformers, home.clone())),
             _ => {

@@ -1,26 +1,105 @@
-//! transformers' `TrainingArguments`, with the names that its example scripts and TRL add. Where the defaults of the
-//! two differ, the one that takes more memory is assumed.
+//! transformers' `TrainingArguments`, with the names that its example scripts and TRL add. TRL's defaults are taken only
+//! for a file with keys of TRL's own, because any script may read these arguments.
 
-use batchfit_run::Attention;
-use batchfit_run::Precision;
+use batchfit_run::{Attention, Optimizer, Precision, Run};
 
-use super::keys::{Found, Keys, Stated};
-use super::tool::{Tool, attention, autocast, count_or, model_at_revision, quantised_on_load};
+use super::keys::{Found, Keys, Stated, WRITTEN_OUT, is_off, is_unexpanded};
+use super::targets::{self, ALL_LINEAR};
+use super::tool::{self, Tool, count_or, fraction_or, length_or, model_at_revision};
+use super::uncounted::When::{Evaluating, InUse, Mentions, Present, Unless, WithAdapters};
+use super::uncounted::{GROUPED_EXPERTS, SAME_MODEL, Uncounted};
+use super::{optimizer, trl};
+use crate::document::count;
 use crate::{ConfigError, Document, Key, Reading};
 
 pub(super) const BATCH: &str = "per_device_train_batch_size";
 pub(super) const EVALUATION: &str = "per_device_eval_batch_size";
-const SWITCHES: [&str; 2] = ["use_peft", "use_lora"];
-const RANK: [&str; 4] = ["lora_r", "lora_rank", "lora.r", "peft_config.r"];
+const LENGTHS: [&str; 9] = [
+    "max_source_length",
+    "max_seq_length",
+    "max_length",
+    "block_size",
+    "model_max_length",
+    "max_seq_len",
+    "max_input_length",
+    "seq_length",
+    "seq_len",
+];
+const DTYPES: [&str; 2] = ["dtype", "torch_dtype"];
+const RANK: [&str; 5] = ["lora_r", "lora_rank", "lora.r", "lora_config.r", "peft_config.r"];
+/// What scripts have in place of TRL's `use_peft`.
+const SCRIPT_SWITCHES: [&str; 6] =
+    ["use_lora", "lora_enable", "lora.enable", "lora.enabled", "peft.enable", "peft.enabled"];
+
+#[rustfmt::skip]
+const UNCOUNTED: &[Uncounted] = &[
+    Uncounted("distillation", InUse, &["teacher*", "lmbda", "seq_kd", "distill*"]),
+    Uncounted("training on generated text, as in GRPO or PPO", Present, &trl::ONLINE_KEYS),
+    Uncounted("a second model", InUse, &[
+        "ref_model", "ref_model_name*", "ref_model_path", "reward_model*", "sft_model_path", "force_use_ref_model",
+        "rlhf_type",
+    ]),
+    Uncounted("a moving average of the weights", InUse, &["use_ema", "ema", "ema_decay"]),
+    Uncounted("a method other than LoRA", Unless(&["lora", "qlora", "full"]), &[
+        "peft_type", "peft_method", "train_type", "tuner_type",
+    ]),
+    Uncounted("DoRA", WithAdapters, &["*dora"]),
+    Uncounted("training whole layers beside the adapters", WithAdapters, &[
+        "*modules_to_save", "additional_target", "trainable_params",
+    ]),
+    // TRL trains the embeddings of the tokens that a template adds, and the whole head with them.
+    Uncounted("training tokens beside the adapters", WithAdapters, &["*trainable_token_indices", "chat_template_path"]),
+    Uncounted("LoRA on bare parameters", WithAdapters, &["*target_parameters"]),
+    Uncounted("a rank for each layer", WithAdapters, &["*rank_pattern"]),
+    Uncounted("repeating layers", WithAdapters, &["*layer_replication"]),
+    Uncounted("leaving layers unquantised", WithAdapters, &["llm_int8_skip_modules", "llm_int8_has_fp16_weight"]),
+    Uncounted("DeepSpeed", InUse, &["deepspeed", "deepspeed_config*"]),
+    Uncounted("images, video or audio", Present, &[
+        "image_*", "video_*", "audio_*", "vision_tower", "max_pixels", "freeze_vision*", "freeze_vit",
+    ]),
+    Uncounted("simulated quantisation or fp8", InUse, &["qat", "qat_*", "use_qat", "fp8", "use_fp8"]),
+    Uncounted("fp8", Mentions(&["fp8"]), &["mixed_precision"]),
+    Uncounted("a changed model", InUse, &["config_overrides"]),
+    Uncounted("a changed model", SAME_MODEL, &["model_init_kwargs", "model_kwargs"]),
+    Uncounted("a copy of an expert for each token", GROUPED_EXPERTS, &["experts_implementation"]),
+    Uncounted("a loss that copies the logits", InUse, &["label_smoothing_factor", "use_weighting"]),
+    Uncounted("generation during evaluation", Evaluating, &["predict_with_generate", "generate_during_eval"]),
+];
 
 pub(super) struct Transformers;
 
-/// Where settings are looked for: beside the batch, at the top, and in sections such as `model_args`.
-pub(super) fn tables(document: &Document, home: &Key) -> Vec<Key> {
-    const SECTIONS: [&str; 6] = ["model", "data", "train", "lora", "peft", "quant"];
-    let names = document.tree.root.entries().iter().filter(|entry| !entry.node.entries().is_empty());
-    let sections = names.filter(|entry| SECTIONS.iter().any(|word| entry.name.starts_with(word)));
-    [home.clone(), Key::default()].into_iter().chain(sections.map(|entry| Key::default().child(&entry.name))).collect()
+/// Where settings are looked for: beside the batch, at the top, and in sections such as `model_args`, at any depth.
+pub(super) fn tables(document: &Document, home: &Key) -> Result<Vec<Key>, ConfigError> {
+    const SECTIONS: [&str; 12] =
+        ["model", "data", "train", "lora", "peft", "quant", "bnb", "script", "sft", "dpo", "kto", "grpo"];
+    const MAX_TABLES: usize = 64;
+    let mut tables = vec![home.clone(), Key::default()];
+    tables.dedup();
+    let mut next = 0;
+    while let Some(table) = tables.get(next).cloned() {
+        next += 1;
+        let names = document.get(&table).map(|node| node.names()).unwrap_or_default();
+        for name in names.into_iter().filter(|name| SECTIONS.iter().any(|word| name.starts_with(word))) {
+            let key = table.child(name);
+            let Some(node) = document.get(&key) else { continue };
+            if is_surely_section(name) && node.scalar().is_some_and(is_unexpanded) {
+                return Err(document.error_at(node, format!("the settings of `{key}` must be {WRITTEN_OUT}")));
+            }
+            if !node.entries().is_empty() && !tables.contains(&key) {
+                tables.push(key);
+            }
+            if tables.len() > MAX_TABLES {
+                return Err(document.error(format!("it has over {MAX_TABLES} sections; give one run's config")));
+            }
+        }
+    }
+    Ok(tables)
+}
+
+/// Unlike `model` or `dataset_config`, which may be a name.
+fn is_surely_section(name: &str) -> bool {
+    let has_ending = ["_args", "_arguments", "_config", "_kwargs"].iter().any(|ending| name.ends_with(ending));
+    (has_ending && name != "dataset_config") || ["lora", "peft", "training", "quantization"].contains(&name)
 }
 
 impl Tool for Transformers {
@@ -32,88 +111,168 @@ impl Tool for Transformers {
         Some(EVALUATION)
     }
 
+    fn foreign_keys(&self) -> &'static [&'static str] {
+        &["cutoff_len", "finetuning_type", "lora_target", "micro_batch_size", "sequence_len"]
+    }
+
+    fn uncounted(&self) -> &'static [Uncounted] {
+        UNCOUNTED
+    }
+
+    fn savings(&self) -> &'static [&'static str] {
+        &["fsdp", "use_liger_kernel", "activation_offloading"]
+    }
+
     fn model(&self, keys: &Keys<'_>) -> Found<String> {
-        let names = ["model_name_or_path", "model_name", "model_id", "model.name_or_path", "model.name", "base_model"];
+        let names = [
+            "config_name",
+            "model_name_or_path",
+            "model_name",
+            "model_id",
+            "model.name_or_path",
+            "model.name",
+            "base_model",
+        ];
         // `model` may be a name or a section.
         Ok(model_at_revision(keys, &names, "model_revision")?.or_else(|| keys.text(&["model"]).ok()?))
     }
 
     fn seq_len(&self, keys: &Keys<'_>) -> Found<u64> {
-        let names =
-            ["max_source_length", "max_seq_length", "max_length", "block_size", "model_max_length", "max_seq_len"];
-        match (keys.count(&names)?, keys.count(&["max_completion_length"])?) {
-            (None, Some(completion)) => {
-                let prompt = keys.count(&["max_prompt_length"])?.map_or(0, |prompt| prompt.value);
-                Ok(Some(Stated { value: completion.value.saturating_add(prompt), key: completion.key }))
-            }
-            (length, _) => Ok(length.or(Some(Stated::assumed(1024)))),
-        }
+        tool::check_rows_are_cut(keys, "dataset_kwargs.skip_prepare_dataset")?;
+        length_or(keys, &LENGTHS, trl::is_trl(keys).then_some(1024))
     }
 
     fn target_len(&self, keys: &Keys<'_>) -> Found<u64> {
-        keys.count(&["max_target_length"])
+        keys.longest(&["max_target_length"])
+    }
+
+    fn evaluation_lengths(&self) -> [&'static [&'static str]; 2] {
+        [&["eval_max_length", "eval_max_seq_length", "max_eval_length"], &["val_max_target_length"]]
+    }
+
+    fn padding(&self, keys: &Keys<'_>) -> Found<u64> {
+        // TRL's `auto` pads so for SDPA on an H100 or a B200.
+        let auto = if tool::has_varlen_kernel(keys) { 1 } else { 128 };
+        let stated = keys.parsed(&["pad_to_multiple_of"], "auto or a whole number", |text| match text {
+            "auto" => Some(auto),
+            _ if is_off(text) => Some(1),
+            _ => count(text),
+        })?;
+        let is_auto = trl::is_trl(keys) && keys.null(&["pad_to_multiple_of"]).is_none();
+        Ok(stated.or(is_auto.then(|| Stated::assumed(auto))))
     }
 
     fn lora_rank(&self, keys: &Keys<'_>) -> Found<u64> {
-        match keys.flag(&SWITCHES) {
-            Some(flag) if flag.value => count_or(keys, &RANK, 16),
-            Some(flag) => Ok(Some(flag.means(0))),
-            None => keys.count(&RANK),
+        let by_trl = keys.flag(&["use_peft"])?;
+        let by_script = keys.flag(&SCRIPT_SWITCHES)?;
+        if let Some(off) = by_trl.iter().chain(&by_script).find(|switch| !switch.value) {
+            return Ok(Some(off.clone().means(0)));
+        }
+        if by_trl.is_some() {
+            return count_or(keys, &RANK, 16);
+        }
+        match (by_script.and_then(|switch| switch.key), keys.present(&RANK)) {
+            (Some(switch), None) => Err(keys.error(&switch, "leaves the rank to the script; add `lora_r`")),
+            (Some(_), Some(_)) => keys.count(&RANK),
+            // A section that holds peft's own arguments is there to be used.
+            (None, Some(rank)) if rank.name() == "r" => keys.count(&RANK),
+            (None, Some(rank)) if rank.name() != "lora_r" => {
+                Err(keys.error(&rank, "may be unused, since nothing turns LoRA on; add `use_peft`"))
+            }
+            (None, _) => Ok(None),
         }
     }
 
-    fn lora_targets(&self, keys: &Keys<'_>) -> Option<Stated<Vec<String>>> {
-        keys.list(&["lora_target_modules", "target_modules"])
+    fn lora_targets(&self, keys: &Keys<'_>) -> Found<Vec<String>> {
+        let named = targets::read(keys, &["lora_target_modules", "target_modules", "lora_targets"])?;
+        // A script may choose the layers itself.
+        let is_scripts = keys.any(&SCRIPT_SWITCHES) && !keys.any(&["use_peft"]);
+        Ok(named.or(is_scripts.then(|| Stated::assumed(vec![ALL_LINEAR.to_owned()]))))
+    }
+
+    fn lora_dropout(&self, keys: &Keys<'_>) -> Found<f64> {
+        fraction_or(keys, &["lora_dropout", "lora.dropout"], 0.05)
     }
 
     fn precision(&self, keys: &Keys<'_>, _has_adapters: bool) -> Found<Precision> {
-        if let Some(quantised) = quantised_on_load(keys) {
+        let four = keys.if_on(&["load_in_4bit"], Precision::Int4)?;
+        if let Some(quantised) = keys.if_on(&["load_in_8bit"], Precision::Int8)?.or(four) {
             return Ok(Some(quantised));
         }
-        let names = ["dtype", "torch_dtype", "model_init_kwargs.dtype", "model_init_kwargs.torch_dtype"];
-        let dtype = keys.parsed(&names, "auto, bfloat16, float16 or float32", |text| {
-            let text = text.trim_start_matches("torch.");
-            if text.eq_ignore_ascii_case("auto") { Some(None) } else { text.parse().ok().map(Some) }
-        })?;
-        Ok(match dtype {
+        Ok(match dtype(keys)? {
             Some(Stated { value: None, .. }) => None,
             Some(stated @ Stated { value: Some(half @ (Precision::Bf16 | Precision::Fp16)), .. }) => {
                 Some(stated.means(half))
             }
-            _ => Some(autocast(keys)),
+            _ => Some(autocast(keys)?),
         })
     }
 
-    fn optimizer(&self, keys: &Keys<'_>) -> Found<String> {
-        keys.word(&["optim"])
+    fn precision_if_fp32(&self, keys: &Keys<'_>) -> Found<Precision> {
+        let is_auto = dtype(keys)?.is_some_and(|dtype| dtype.value.is_none());
+        if is_auto { autocast(keys).map(Some) } else { Ok(None) }
     }
 
-    fn checkpointing(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
-        keys.flag(&["gradient_checkpointing"])
+    /// TRL's SFT leaves the type that it loaded. Its ORPO and CPO upcast, as its earlier releases and most scripts do.
+    fn no_upcast(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
+        let half = dtype(keys).ok()?.filter(|dtype| matches!(dtype.value, Some(Precision::Bf16 | Precision::Fp16)))?;
+        (trl::is_current(keys) && matches!(trl::task(keys), Ok(None))).then(|| half.means(true))
+    }
+
+    fn unpadded(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
+        let is_sure = tool::has_varlen_kernel(keys) && matches!(trl::task(keys), Ok(None));
+        keys.if_on(&["padding_free"], true).ok()?.filter(|_| is_sure)
+    }
+
+    fn optimizer(&self, keys: &Keys<'_>) -> Found<Optimizer> {
+        optimizer::read(keys, &["optim", "optimizer"], None)
+    }
+
+    fn checkpointing(&self, keys: &Keys<'_>) -> Found<bool> {
+        keys.flag(&["activation_checkpointing", "gradient_checkpointing"])
+    }
+
+    fn partial_checkpointing(&self, keys: &Keys<'_>) -> Result<Option<Key>, ConfigError> {
+        tool::skips_layers(keys)
     }
 
     fn attention(&self, keys: &Keys<'_>) -> Found<Attention> {
-        attention(keys, &["attn_implementation"])
+        tool::attention(keys)
     }
 
-    /// The script chooses the trainer, so only its settings tell.
     fn task(&self, keys: &Keys<'_>) -> Found<String> {
-        let is_set = |name: &str| keys.flag(&[name]);
-        let grpo = is_set("num_generations").map(|key| key.means("grpo"));
-        let task = grpo.or_else(|| is_set("beta").map(|key| key.means("dpo")));
-        Ok(task.map(|task| Stated { value: task.value.to_owned(), key: task.key }))
+        trl::task(keys)
     }
 
-    fn savings(&self) -> &'static [&'static str] {
-        &["deepspeed", "fsdp", "use_liger_kernel", "activation_offloading"]
-    }
-
-    fn remark(&self, keys: &Keys<'_>, reading: &mut Reading) -> Result<(), ConfigError> {
-        if reading.run.lora_rank > Some(0) && keys.any(&["lora_r"]) && !keys.any(&SWITCHES) {
-            let warning = "`lora_r` is counted as LoRA, but without `use_peft` TRL trains all the weights; set that, or \
-                           give a LoRA rank of 0";
+    fn finish(&self, keys: &Keys<'_>, given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
+        if let Some(key) = keys.in_use(&["padding_free"]).filter(|_| !tool::has_varlen_kernel(keys)) {
+            return Err(tool::one_row_refusal(keys, &key, "attn_implementation: flash_attention_2"));
+        }
+        if given.lora_rank.is_none() && reading.run.lora_rank.is_none() && keys.any(&["lora_r"]) {
+            let warning = "without `use_peft`, `lora_r` is unused and all the weights are trained; if a script does \
+                           use it, give --lora-rank";
             reading.warnings.push(warning.into());
         }
         Ok(())
     }
+}
+
+/// The type that the weights are loaded in, which for `auto` is `None`. Of several, the one that takes most.
+fn dtype(keys: &Keys<'_>) -> Found<Option<Precision>> {
+    let parse = |text: &str| match text.to_ascii_lowercase().trim_start_matches("torch.") {
+        "auto" => Some(None),
+        "bfloat16" | "bf16" => Some(Some(Precision::Bf16)),
+        "float16" | "fp16" | "half" => Some(Some(Precision::Fp16)),
+        "float32" | "fp32" | "float" => Some(Some(Precision::Fp32)),
+        _ => None,
+    };
+    let stated = keys.each(&DTYPES, "auto, bfloat16, float16 or float32", parse)?;
+    Ok(stated.into_iter().min_by_key(|dtype| (dtype.value != Some(Precision::Fp32), dtype.value.is_some())))
+}
+
+/// TRL turns `bf16` on unless the file says otherwise.
+fn autocast(keys: &Keys<'_>) -> Result<Stated<Precision>, ConfigError> {
+    let stated = tool::autocast(keys)?;
+    let is_default = stated.key.is_none() && !keys.any(&["bf16"]) && trl::is_current(keys);
+    Ok(if is_default { Stated::assumed(Precision::AmpBf16) } else { stated })
 }

@@ -23,6 +23,8 @@ pub(crate) struct Tree {
     pub root: Node,
     /// The anchors that some alias refers to.
     pub aliased: HashSet<usize>,
+    /// Where the first YAML tag stands that brings in another file, such as `!include`.
+    pub include: Option<usize>,
 }
 
 /// Why a text cannot be read, as the end of a sentence that starts with its name.
@@ -53,7 +55,7 @@ impl Syntax {
     }
 
     pub(crate) fn parse(self, text: &str) -> Result<Tree, Problem> {
-        let without_aliases = |root| Tree { root, aliased: HashSet::new() };
+        let without_aliases = |root| Tree { root, aliased: HashSet::new(), include: None };
         let tree = match self {
             Self::Yaml => yaml::parse(text)?,
             Self::Toml => without_aliases(toml::parse(text)?),

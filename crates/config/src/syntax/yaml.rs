@@ -19,16 +19,18 @@ struct Reader<'a> {
     anchored: HashMap<usize, Node>,
     aliased: HashSet<usize>,
     copied: usize,
+    include: Option<usize>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
     let offsets = text.char_indices().map(|(offset, _)| offset).collect();
     let (anchored, aliased) = Default::default();
-    let mut reader = Reader { text, parser: Parser::new_from_str(text), offsets, anchored, aliased, copied: 0 };
+    let mut reader =
+        Reader { text, parser: Parser::new_from_str(text), offsets, anchored, aliased, copied: 0, include: None };
     let mut root = Node::new(Value::Null, 0..0);
     loop {
         match reader.next()?.0 {
-            Event::StreamEnd => return Ok(Tree { root, aliased: reader.aliased }),
+            Event::StreamEnd => return Ok(Tree { root, aliased: reader.aliased, include: reader.include }),
             Event::DocumentStart(_) => match reader.node(0)? {
                 None | Some(Node { value: Value::Null, .. }) => {}
                 Some(document) if matches!(root.value, Value::Null) => root = document,
@@ -51,6 +53,9 @@ impl<'a> Reader<'a> {
     /// The next value, or `None` at the end of a list or a table.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Problem> {
         let (event, mut span) = self.next()?;
+        if self.include.is_none() && includes_a_file(&event) {
+            self.include = Some(span.start);
+        }
         if let Event::Scalar(_, style, _, tag) = &event {
             let written = after_properties(&self.text[span.clone()]);
             span.start = span.end - written.len();
@@ -99,6 +104,13 @@ impl<'a> Reader<'a> {
             _ => node.entries().iter().try_for_each(|entry| self.count_copy(&entry.node, depth + 1)),
         }
     }
+}
+
+fn includes_a_file(event: &Event<'_>) -> bool {
+    let (Event::Scalar(.., tag) | Event::SequenceStart(_, tag) | Event::MappingStart(_, tag)) = event else {
+        return false;
+    };
+    tag.as_ref().is_some_and(|tag| ["inc", "import"].iter().any(|start| tag.suffix.starts_with(start)))
 }
 
 /// The parser's span of a value starts at its anchor or tag.

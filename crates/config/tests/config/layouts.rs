@@ -1,35 +1,31 @@
 //! What is read from each tool's configs, and what is assumed.
 
-use batchfit_config::{BatchSize, Layout, Reading, Run, Source};
+use batchfit_config::{BatchSize, Layout, Reading, Source};
+use batchfit_run::{Precision, Run, Sharding};
 
-use crate::document;
-
-fn read(name: &str, text: &str, given: &Run) -> (Layout, Reading) {
-    let document = document(name, text);
-    let sizes = document.sizes(None).unwrap();
-    (sizes.layout, document.read(&sizes, given).unwrap())
-}
-
-/// The settings that were not left open, with a `?` after those that were assumed.
-fn summary(reading: &Reading) -> String {
-    let is_set = |name| name != "strategy" || reading.run.strategy.is_some();
-    let settings = reading.settings.iter().filter(|setting| is_set(setting.name));
-    let words = settings
-        .map(|set| format!("{}={}{}", set.name, set.value, if set.source == Source::Assumed { "?" } else { "" }));
-    words.collect::<Vec<_>>().join(" ")
-}
+use crate::{AXOLOTL, LLAMA_FACTORY, SCRIPT, SOUP, TRL, document, read, read_with, summary};
 
 #[track_caller]
 fn check(text: &str, layout: Layout, expected: &str) -> Reading {
-    let (found, reading) = read("config", text, &Run::default());
+    let (found, reading) = (document("config", text).sizes(None).unwrap().layout, read(text));
     assert!(found == layout && summary(&reading).contains(expected), "{found}: {}", summary(&reading));
     reading
 }
 
+/// `expected` is in the summary of each of these configs, which have `start` in common.
+#[track_caller]
+fn check_each(start: &str, cases: &[(&str, &str)]) {
+    for (more, expected) in cases {
+        let found = summary(&read(&format!("{start}{more}")));
+        assert!(found.contains(expected), "{more}: {found}");
+    }
+}
+
 #[test]
 fn soup_defaults_to_qlora() {
-    let expected = "model=llama-3.1-8b seq_len=1024 lora_rank=16 lora_targets=queries and values? precision=int4? \
-                    optimizer=adamw? checkpointing=true attention=sdpa? accumulation=4? task=sft";
+    let expected = "model=llama-3.1-8b seq_len=1024 lora_rank=16 lora_targets=queries and values? \
+                    lora_dropout=0.05? precision=int4? optimizer=adamw? checkpointing=true attention=sdpa? \
+                    accumulation=4? task=sft";
     check(include_str!("fixtures/soup.yaml"), Layout::Soup, expected);
     let bare = "base: m\ndata: {train: x}\n";
     check(bare, Layout::Soup, "seq_len=2048? lora_rank=64?");
@@ -44,13 +40,13 @@ fn soups_precision_depends_on_what_is_trained() {
     check(&soup("quantization: 8bit, optimizer: adamw_bnb_8bit"), Layout::Soup, "precision=int8 optimizer=adamw-8bit ");
     check(&soup("auto_batch_size_strategy: Probe"), Layout::Soup, "strategy=probe");
     let partial = check(&soup("gradient_checkpointing: selective"), Layout::Soup, "checkpointing=false ");
-    assert!(partial.warnings[0].contains("`selective` checkpointing is counted as none"));
+    assert!(partial.warnings[0].contains("is counted as none"));
 }
 
 #[test]
 fn transformers_and_trl() {
-    let expected = "model=mistral-7b seq_len=512 lora_rank=32 lora_targets=q_proj,k_proj precision=bf16 \
-                    optimizer=adamw-8bit checkpointing=false? attention=sdpa accumulation=2";
+    let expected = "model=mistral-7b seq_len=512 lora_rank=32 lora_targets=q_proj,k_proj lora_dropout=0.05? \
+                    precision=bf16 optimizer=adamw-8bit checkpointing=false? attention=sdpa accumulation=2";
     check(include_str!("fixtures/trl.yaml"), Layout::Transformers, expected);
     let json = r#"{"model_name_or_path": "o/m", "model_revision": "v2", "max_source_length": "2_048",
         "max_target_length": 64.0, "fp16": true, "per_device_train_batch_size": "auto", "lora_r": 8, "use_peft": false}"#;
@@ -60,14 +56,14 @@ fn transformers_and_trl() {
     check(
         sections,
         Layout::Transformers,
-        "model=m seq_len=1024? lora_rank=4 lora_targets=queries and values? precision=int4 ",
+        "model=m lora_rank=4 lora_targets=queries and values? lora_dropout=0.05? precision=int4 ",
     );
 }
 
 #[test]
 fn llama_factory_defaults_to_lora_with_checkpointing() {
-    let expected = "model=qwen2.5-7b seq_len=768 lora_rank=8? lora_targets=all-linear precision=int4 optimizer=adamw? \
-                    checkpointing=true? attention=sdpa? accumulation=1?";
+    let expected = "model=qwen2.5-7b seq_len=768 lora_rank=8? lora_targets=all-linear lora_dropout=0? \
+                    precision=int4 no_upcast=true? optimizer=adamw? checkpointing=true? attention=sdpa? accumulation=1?";
     check(include_str!("fixtures/llama_factory.yaml"), Layout::LlamaFactory, expected);
     let full = "model_name_or_path: m\nfinetuning_type: full\nbf16: True\nflash_attn: disabled\n\
                 disable_gradient_checkpointing: yes\nper_device_train_batch_size: auto\n";
@@ -83,14 +79,18 @@ fn axolotl_has_adapters_only_where_it_names_them() {
     let text = include_str!("fixtures/axolotl.yml");
     check(text, Layout::Axolotl, "seq_len=256 lora_rank=0? precision=bf16 optimizer=adamw checkpointing=true");
     let qlora = text.replace("adapter:", "adapter: qlora\nlora_target_linear: true");
-    check(&qlora, Layout::Axolotl, "lora_rank=8 lora_targets=all-linear precision=int4 ");
+    check(
+        &qlora,
+        Layout::Axolotl,
+        "lora_rank=8 lora_targets=all-linear lora_dropout=0? precision=int4 no_upcast=true?",
+    );
     assert!(document("a.yml", text).sizes(None).unwrap().evaluation.is_none());
 }
 
 #[test]
 fn what_is_given_is_not_read() {
     let text = "base: m\ndata: {max_length: '${length}'}\ntraining: {quantization: none}\n";
-    let (_, reading) = read("a.yaml", text, &Run { seq_len: Some(99), lora_rank: Some(0), ..Run::default() });
+    let reading = read_with(text, Run::new().with_seq_len(99).with_lora_rank(0)).unwrap();
     assert!(summary(&reading).contains("seq_len=99 lora_rank=0 precision=amp-bf16 "), "{}", summary(&reading));
     assert_eq!(reading.settings[1].source, Source::Given);
 }
@@ -103,33 +103,204 @@ fn values_are_read_through_aliases() {
 }
 
 #[test]
-fn preference_training_counts_pairs_and_what_is_not_modelled_is_said() {
-    let task =
-        |more: &str| read("a.yaml", &format!("base_model: m\nmicro_batch_size: auto\n{more}"), &Run::default()).1;
-    let shape = |reading: Reading| (reading.in_pairs, reading.has_reference_model);
-    assert_eq!(shape(task("rl: dpo")), (true, true));
-    assert_eq!(shape(task("rl: dpo\nadapter: lora")), (true, false));
-    assert_eq!(shape(task("rl: orpo")), (true, false));
-    let warnings = task("rl: grpo\noptimizer: muon\ndeepspeed: zero3.json").warnings.join("\n");
-    assert!(
-        ["`grpo` is counted as supervised", "`muon` is counted as AdamW", "`deepspeed`"]
-            .iter()
-            .all(|words| warnings.contains(words))
+fn preference_training_counts_pairs_and_a_reference_where_the_tool_loads_one() {
+    for (start, more, expected) in [
+        (AXOLOTL, "rl: dpo", (true, true)),
+        (AXOLOTL, "rl: dpo\nadapter: lora", (true, false)),
+        (AXOLOTL, "rl: dpo\nadapter: lora\nrl_adapter_ref_model: true", (true, true)),
+        (AXOLOTL, "rl: orpo", (true, false)),
+        (AXOLOTL, "rl: simpo", (true, true)),
+        (AXOLOTL, "rl: false", (false, false)),
+        (LLAMA_FACTORY, "stage: dpo\nfinetuning_type: full\npref_loss: simpo", (true, false)),
+        (SCRIPT, "beta: 0", (true, true)),
+        (SCRIPT, "loss_type: sigmoid", (true, true)),
+        (SCRIPT, "loss_type: [sft, hinge]", (true, true)),
+        (SCRIPT, "precompute_ref_log_probs: false", (true, true)),
+        (SCRIPT, "undesirable_weight: 1.3", (true, true)),
+        (SCRIPT, "max_prompt_length: 64\nuse_peft: true", (true, false)),
+        (SCRIPT, "center_rewards_coefficient: 0.01", (true, false)),
+        (SCRIPT, "output_dir: runs/small-dpo", (true, true)),
+        (SCRIPT, "dataset_name: ours/answers_binarized\npacking: false", (false, false)),
+        (SCRIPT, "loss_type: dft", (false, false)),
+    ] {
+        let reading = read(&format!("{start}{more}"));
+        assert_eq!((reading.in_pairs, reading.has_reference_model), expected, "{more}");
+    }
+}
+
+#[test]
+fn a_rank_without_its_switch_trains_all_the_weights() {
+    let reading = read(&format!("{SCRIPT}lora_r: 8\nlora_modules_to_save: [lm_head]"));
+    assert!(reading.run.lora_rank.is_none() && reading.warnings[0].contains("--lora-rank"), "{reading:?}");
+    check_each(
+        SCRIPT,
+        &[
+            ("lora_r: 8\nuse_peft: true", "lora_rank=8 lora_targets=queries and values? "),
+            ("lora_r: 8\nuse_lora: true", "lora_rank=8 lora_targets=all-linear? "),
+            ("lora: {r: 8, enabled: false}", "lora_rank=0 "),
+        ],
+    );
+    check_each(
+        SOUP,
+        &[
+            ("task: classifier", "lora_rank=0 precision=amp-bf16? "),
+            ("task: reranker\ntraining: {classifier_lora: true}", "precision=the checkpoint's? "),
+            ("training: {lisa_enabled: true, quantization: none}", "lora_rank=0 precision=amp-bf16 "),
+        ],
     );
 }
 
 #[test]
-fn what_may_train_more_weights_than_are_counted_is_warned_of() {
-    let trl = "per_device_train_batch_size: auto\nlora_r: 8\n";
-    let axolotl = "base_model: m\nmicro_batch_size: auto\nadapter: lora\n";
-    for (text, words) in [
-        (trl.to_owned(), Some("without `use_peft`")),
-        (format!("{trl}use_peft: true"), None),
-        (format!("{axolotl}lora_modules_to_save: [lm_head]"), Some("`lora_modules_to_save` are counted as frozen")),
-        (format!("{axolotl}lora_modules_to_save: []"), None),
-    ] {
-        let warnings = read("a.yaml", &text, &Run::default()).1.warnings;
-        assert_eq!(warnings.len(), usize::from(words.is_some()), "{warnings:?}");
-        assert!(words.is_none_or(|words| warnings[0].contains(words)), "{warnings:?}");
+fn trls_defaults_are_not_a_scripts() {
+    let start = "per_device_train_batch_size: auto\n";
+    assert_eq!(read(start).run.seq_len, None);
+    check_each(
+        start,
+        &[
+            ("dataset_name: x", "lora_rank=0? precision=fp32? "),
+            ("packing: true", "seq_len=1024? lora_rank=0? precision=amp-bf16? "),
+            ("packing: true\nbf16: false", "precision=fp32? "),
+            ("packing: true\nmax_seq_length: 256", "precision=fp32? "),
+        ],
+    );
+}
+
+#[test]
+fn of_a_layout_that_is_not_known_nothing_is_assumed() {
+    let document = document("a.toml", "defaults = ['x']\n[fit]\nsize = 'auto'\ndtype = 'float32'\n");
+    let reading = document.read(&document.sizes(Some("fit.size")).unwrap(), &Reading::default()).unwrap();
+    assert_eq!(reading.run, Run::new());
+    assert!(!reading.settings.iter().any(|setting| ["model", "seq_len", "precision"].contains(&setting.name)));
+}
+
+#[test]
+fn of_keys_that_disagree_the_one_that_takes_more_counts() {
+    check_each(
+        SCRIPT,
+        &[
+            ("max_seq_length: 64", "seq_len=256 "),
+            ("data_args: {block_size: 512}", "seq_len=512 "),
+            ("dtype: bfloat16\nmodel_init_kwargs: {dtype: float32}", "precision=amp-bf16? "),
+            ("attn_implementation: sdpa\nmodel_init_kwargs: {attn_implementation: eager}", "attention=eager "),
+        ],
+    );
+}
+
+#[test]
+fn checkpointing_counts_only_where_it_covers_every_layer() {
+    let (on, off) = ("checkpointing=true", "checkpointing=false");
+    check_each(
+        SCRIPT,
+        &[
+            ("activation_checkpointing: true", on),
+            ("activation_checkpointing: false\ngradient_checkpointing: true", off),
+            ("gradient_checkpointing: true\ngradient_checkpointing_kwargs: {every_n_layers: 2}", off),
+        ],
+    );
+    check_each(
+        AXOLOTL,
+        &[
+            ("gradient_checkpointing: offload_disk", on),
+            ("fsdp_config: {fsdp_activation_checkpointing: true}", on),
+            ("activation_checkpointing: true", off),
+            ("gradient_checkpointing: true\nselective_checkpointing: true", off),
+        ],
+    );
+    check_each(SOUP, &[("training: {gradient_checkpointing: full}", on)]);
+}
+
+#[test]
+fn an_optimizers_arguments_count() {
+    check_each(
+        SCRIPT,
+        &[
+            ("optim: sgd", "optimizer=sgd "),
+            ("optim: sgd\noptim_args: 'momentum=0.9, nesterov=true'", "optimizer=sgd-momentum "),
+            ("optim: rmsprop\noptim_args: centered=true", "optimizer=ademamix "),
+            ("optim: paged_adamw_32bit\noptim_args: eps=1e-6", "optimizer=adamw-32bit "),
+        ],
+    );
+    check_each(AXOLOTL, &[("optim_args: {amsgrad: true}", "optimizer=ademamix ")]);
+    check_each(LLAMA_FACTORY, &[("optim: adamw_8bit\nuse_muon: true", "optimizer=adamw ")]);
+}
+
+#[test]
+fn a_regex_that_matches_only_projections_is_bounded_by_every_linear_layer() {
+    for regex in [r"blocks.\d+.(q|v)_proj", r".*\.q_proj$|.*\.(?:up_proj|(a|b)_proj)$", r"[(|]x_proj"] {
+        let reading = read(&format!("{AXOLOTL}adapter: lora\nlora_target_modules: '{regex}'"));
+        assert_eq!(reading.run.lora_targets.unwrap(), ["all-linear"], "{regex}");
     }
+    let both = "adapter: lora\nlora_target_linear: true\nlora_target_modules: [q_proj, lm_head]";
+    check_each(AXOLOTL, &[(both, "lora_targets=all-linear,lm_head ")]);
+}
+
+#[test]
+fn what_saves_memory_is_set_only_where_the_tool_surely_does_it() {
+    let run = |start: &str, more: &str| read(&format!("{start}{more}")).run;
+    let no_upcast = |start, more: &str| run(start, more).no_upcast == Some(true);
+    assert!(no_upcast(TRL, "load_in_4bit: true\ndtype: bfloat16"));
+    for more in ["", "dtype: auto", "torch_dtype: bfloat16", "dtype: bfloat16\nbeta: 0.1"] {
+        assert!(!no_upcast(TRL, &format!("load_in_4bit: true\n{more}")), "{more}");
+    }
+    assert!(!no_upcast(LLAMA_FACTORY, "quantization_bit: 4\nupcast_layernorm: true"));
+    assert!(!no_upcast(AXOLOTL, "adapter: qlora\nbf16: false") && !no_upcast(SOUP, ""));
+
+    let flash = "attn_implementation: flash_attention_2";
+    assert_eq!(run(TRL, &format!("padding_free: true\n{flash}")).unpadded, Some(true));
+    assert_eq!(run(TRL, "packing: true").unpadded, None);
+    assert_eq!(run(AXOLOTL, "adapter: qlora").quantize_experts, None);
+    assert_eq!(run(AXOLOTL, "adapter: qlora\nquantize_moe_experts: true").quantize_experts, Some(true));
+}
+
+#[test]
+fn padding_lengthens_the_rows() {
+    let counted = |text: &str| read(text).run.seq_len.unwrap();
+    assert_eq!(counted(&format!("{AXOLOTL}sequence_len: 300")), 320);
+    assert_eq!(counted(&format!("{SCRIPT}pad_to_multiple_of: 100")), 300);
+    let trl = "per_device_train_batch_size: auto\nuse_peft: true\nmax_length: 300\n";
+    assert_eq!([counted(trl), counted(&format!("{trl}pad_to_multiple_of: null"))], [384, 300]);
+    assert_eq!(read_with(trl, Run::new().with_seq_len(300)).unwrap().run.seq_len, Some(300));
+}
+
+#[test]
+fn what_depends_on_the_checkpoint_is_left_to_the_caller() {
+    let auto = read(&format!("{TRL}dtype: auto"));
+    assert_eq!((auto.if_mxfp4.precision, auto.if_fp32.precision), (Some(Precision::Bf16), Some(Precision::AmpBf16)));
+    assert_eq!(read(&format!("{LLAMA_FACTORY}fp16: true")).if_fp32.precision, Some(Precision::AmpFp16));
+    assert_eq!(read(&format!("{LLAMA_FACTORY}quantization_bit: 4")).if_fp32, Run::new().with_no_upcast(false));
+    assert!(read(SOUP).if_experts.lora_targets.unwrap().contains(&"o_proj".to_owned()));
+    let given = read_with(&format!("{TRL}dtype: auto"), Run::new().with_precision(Precision::Fp16)).unwrap();
+    assert_eq!([given.if_fp32, given.if_mxfp4], [Run::new(), Run::new()]);
+}
+
+#[test]
+fn weights_that_a_tool_raises_to_fp32_count_so() {
+    assert!(read(AXOLOTL).has_fp32_embeddings);
+    for more in ["adapter: lora", "flash_attention: true", "plugins: [a.b.CutCrossEntropyPlugin]"] {
+        assert!(!read(&format!("{AXOLOTL}{more}")).has_fp32_embeddings, "{more}");
+    }
+    check_each(AXOLOTL, &[("bf16:", "precision=fp32 ")]);
+    check_each(LLAMA_FACTORY, &[("bf16: true\nupcast_layernorm: true", "precision=amp-bf16 ")]);
+
+    let fsdp = format!("{SCRIPT}dtype: bfloat16\nbf16: true\nfsdp: full_shard");
+    let split = read_with(&fsdp, Run::new().with_gpus(8).with_sharding(Sharding::Zero3)).unwrap();
+    assert_eq!([read(&fsdp).run.precision, split.run.precision], [Precision::Bf16, Precision::AmpBf16].map(Some));
+}
+
+#[test]
+fn ordinary_keys_and_those_that_are_off_pass() {
+    let trainer = "learning_rate: 1e-4\nreport_to: [none]\noutput_dir: ${HOME}/out\nneftune_noise_alpha: 5\n\
+                   label_smoothing_factor: 0.0\ndeepspeed:\nfsdp: full_shard\nuse_dora: false\n";
+    read(&format!("{LLAMA_FACTORY}{trainer}packing: true\ntemplate: mistral\nenable_liger_kernel: true"));
+    read(&format!(
+        "defaults: [_self_, override hydra/job_logging: disabled]\n{TRL}{trainer}packing: true\n\
+         lora_modules_to_save: []\ndataset_name: ${{data}}\nmodel_init_kwargs: {{use_cache: false}}\n\
+         generation: {{temperature: 0.5}}"
+    ));
+    read(&format!(
+        "defaults: &usual {{seed: 1}}\n{AXOLOTL}adapter: qlora\nload_in_4bit: true\nsample_packing: true\n\
+         lora_model_dir:\nplugins: [a.b.LigerPlugin]\nactivation_offloading: legacy\nbatch_flattening: auto\n\
+         eval_sequence_len: 9000\neval_batch_size: 1\nmodel_config: {{rope_theta: 1}}"
+    ));
+    read(&format!("{SOUP}backend: transformers\nmodality: text\ntraining: {{packing: true, use_flash_attn: true}}"));
 }

@@ -1,13 +1,13 @@
 //! What is refused, and in which words.
 
-use batchfit_config::{ConfigError, Document, Key, Run};
+use batchfit_config::{ConfigError, Document, Key, Reading};
 
 #[track_caller]
 fn check(name: &str, text: &str, words: &str) {
     let attempt = || -> Result<Document, ConfigError> {
         let document = Document::parse(name, text.as_bytes())?;
         let sizes = document.sizes(None)?;
-        document.read(&sizes, &Run::default())?;
+        document.read(&sizes, &Reading::default())?;
         document.with_number(&sizes.batch.unwrap().0, 8, &Key::default())
     };
     let error = attempt().unwrap_err().to_string();
@@ -26,11 +26,11 @@ fn a_value_that_other_places_share_is_not_changed() {
 
 #[test]
 fn a_value_that_cannot_become_a_plain_number_is_not_changed() {
-    check("a.yaml", "micro_batch_size: !!str auto\n", "write it as a plain key and value");
-    check("a.yaml", "micro_batch_size: >-\n  auto\nx: 1\n", "write it as a plain key and value");
+    check("a.yaml", "base_model: m\nmicro_batch_size: !!str auto\n", "write it as a plain key and value");
+    check("a.yaml", "base_model: m\nmicro_batch_size: >-\n  auto\nx: 1\n", "write it as a plain key and value");
     check(
         "a.yaml",
-        "micro_batch_size: 4\nx: 1\nmicro_batch_size: auto\n",
+        "micro_batch_size: 4\nbase_model: m\nmicro_batch_size: auto\n",
         "line 3: `micro_batch_size` stands on line 1 too",
     );
 }

@@ -3,7 +3,7 @@
 use batchfit_model::architecture::{Attention, Linear, Norm, Projection};
 
 use super::Net;
-use super::block::Context;
+use super::block::{Context, Encoded};
 use super::layers::Place;
 use crate::size::Size;
 use crate::torch::{FLOAT, Holding, Keeps, Tensor};
@@ -26,6 +26,7 @@ struct View<'a> {
     keys: u64,
     /// Whether it needs a mask even in the fused form.
     masked: bool,
+    padded: bool,
     causal: bool,
     bias: Option<Tensor>,
 }
@@ -38,20 +39,21 @@ impl Net {
         attention: &Attention,
         norm: Norm,
         context: &Context,
-        encoded: Option<&Tensor>,
+        encoded: Option<&Encoded>,
     ) -> (Tensor, Option<Tensor>) {
         let queries = context.tokens;
         let causal = context.causal && encoded.is_none();
         let past = if causal { cached_tokens(attention, self.pass.past) } else { 0 };
         let keys = encoded.map_or(past + queries, |_| context.source_tokens);
-        let masked = causal
-            && (attention.always_masked
-                || attention.window.is_some_and(|window| keys >= window)
-                || (past > 0 && queries > 1));
+        let padded = encoded.map_or(context.padded, |encoded| encoded.padded);
+        let is_irregular = attention.always_masked
+            || attention.window.is_some_and(|window| keys >= window)
+            || (past > 0 && queries > 1);
+        let masked = padded || (causal && is_irregular);
         let bias = if encoded.is_some() { &context.cross_bias } else { &context.bias };
-        let view = View { attention, queries, keys, masked, causal, bias: bias.clone() };
+        let view = View { attention, queries, keys, masked, padded, causal, bias: bias.clone() };
 
-        let heads = self.project(x, encoded.unwrap_or(x), &view, norm, context);
+        let heads = self.project(x, encoded.map_or(x, |encoded| &encoded.states), &view, norm, context);
         let (mixed, probabilities) = match self.pass.eager || attention.sinks {
             true => self.eager(&heads, &view),
             false => (self.fused(&heads, &view), None),
@@ -141,12 +143,19 @@ impl Net {
     fn fused(&self, heads: &Heads, view: &View<'_>) -> Tensor {
         let attention = view.attention;
         let grouped = !view.masked && attention.head_dim <= WIDEST_GROUPED_HEAD;
-        let repeat = |x: &Tensor| if grouped || view.queries == 1 { x.clone() } else { repeat_heads(x, attention) };
+        let repeat = |x: &Tensor| {
+            if grouped || (view.queries == 1 && !view.padded) { x.clone() } else { repeat_heads(x, attention) }
+        };
         let (key, value) = (repeat(&heads.key), repeat(&heads.value));
         let [query, key_operand, value_operand] = [&heads.query, &key, &value].map(|x| self.operand(x.clone()));
         // A mask of truth values becomes one of numbers, for each sample and in each layer.
         let mask = || self.tape.tensor(Size::per_sample(view.queries) * view.keys, query.width);
         let bias = match &view.bias {
+            // The padding differs by sample, and the bias by head, so their sum is as large as the scores.
+            Some(bias) if view.padded => {
+                let scores = Size::per_sample(view.queries) * view.keys * attention.heads;
+                Some(self.tape.tensor(scores, query.width).plus(bias.clone()))
+            }
             Some(bias) if view.causal => Some(bias.clone().copy()),
             Some(bias) => {
                 Some(if bias.needs_gradient() || !self.pass.training { bias.clone().copy() } else { bias.clone() })
@@ -176,7 +185,7 @@ impl Net {
         if let Some(bias) = &view.bias {
             scores = scores.plus(bias.clone());
         }
-        if view.causal {
+        if view.causal || view.padded {
             // The mask itself is the stack's.
             scores = scores.plus(self.tape.tensor(Size::fixed(1), self.pass.width));
         }

@@ -5,18 +5,26 @@ use batchfit_model::architecture::{Attention, Block, Layout};
 use super::Net;
 use crate::torch::Tensor;
 
+/// An encoder's output, as its decoder reads it.
+#[derive(Clone)]
+pub(super) struct Encoded {
+    pub states: Tensor,
+    pub padded: bool,
+}
+
 /// What a stack hands to each of its blocks.
 #[derive(Clone)]
 pub(super) struct Context {
     pub hidden: u64,
     pub tokens: u64,
     pub causal: bool,
+    pub padded: bool,
     /// The sines and cosines of rotary positions.
     pub angles: Option<Tensor>,
     /// Added to the scores of self-attention.
     pub bias: Option<Tensor>,
     pub cross_bias: Option<Tensor>,
-    pub encoded: Option<Tensor>,
+    pub encoded: Option<Encoded>,
     pub source_tokens: u64,
 }
 
@@ -24,7 +32,7 @@ impl Net {
     pub(super) fn block(&self, input: &Tensor, block: &Block, context: &Context) -> Tensor {
         let norm = |x: &Tensor| self.norm(x, block.norm, context.hidden);
         let mut probabilities = Vec::new();
-        let mut attend = |x: &Tensor, attention: &Attention, encoded: Option<&Tensor>| {
+        let mut attend = |x: &Tensor, attention: &Attention, encoded: Option<&Encoded>| {
             let (output, held) = self.attention(x, attention, block.norm, context, encoded);
             probabilities.push(held);
             self.dropout(output, attention.output_dropout)

@@ -66,7 +66,8 @@ impl Net {
             inventory.in_experts += if matrices > 1 { count } else { 0.0 };
         });
         let expanded = || self.tape.held_as(Holding::Weights, Size::fixed(rows) * columns, self.pass.width);
-        (self.weight(matrices * rows, columns), self.pass.quantized.then(expanded))
+        let is_quantized = self.pass.quantized && (matrices == 1 || self.pass.experts_quantized);
+        (self.weight(matrices * rows, columns), is_quantized.then(expanded))
     }
 
     /// Casts an operand of a product, as autocast does.
@@ -107,7 +108,7 @@ impl Net {
         }
         // Each adapted layer keeps an fp32 copy of its input, so LoRA on every layer can cost more than no LoRA.
         let (width, x) = (result.width, x.clone().cast(FLOAT));
-        let narrow = self.apply(x.clone(), self.adapter(lora.rank, from), rows * lora.rank);
+        let narrow = self.apply(self.dropout(x.clone(), lora.dropout), self.adapter(lora.rank, from), rows * lora.rank);
         let update = self.apply(narrow, self.adapter(to, lora.rank), rows * to).scale();
         result.plus(update).cast(width)
     }

@@ -18,6 +18,7 @@ use std::rc::Rc;
 use batchfit_model::architecture::{Architecture, Body};
 
 pub(crate) use self::attention::cached_tokens;
+use self::block::Encoded;
 use crate::size::Size;
 use crate::torch::{Tape, Tensor, Width};
 
@@ -29,6 +30,9 @@ pub(crate) struct Pass {
     pub width: Width,
     pub autocast: bool,
     pub quantized: bool,
+    pub experts_quantized: bool,
+    /// Whether the rows of text come with a mask that hides some of their tokens.
+    pub padded: bool,
     pub eager: bool,
     pub checkpointing: bool,
     pub lora: Option<Lora>,
@@ -57,6 +61,7 @@ pub(crate) struct Lora {
     pub rank: u64,
     /// Empty for peft's default: the queries and the values.
     pub targets: Vec<String>,
+    pub dropout: f64,
 }
 
 /// The weights that a pass met.
@@ -109,7 +114,8 @@ impl Net {
             Body::EncoderDecoder { encoder, decoder } => {
                 let table = self.token_table(decoder);
                 let encoded = self.stack(encoder, table.as_ref(), self.pass.source_tokens, None);
-                let hidden = self.stack(decoder, table.as_ref(), self.pass.tokens, Some(&encoded));
+                let source = Encoded { states: encoded.clone(), padded: self.is_padded(encoder) };
+                let hidden = self.stack(decoder, table.as_ref(), self.pass.tokens, Some(source));
                 if !self.pass.training || self.pass.keep_outputs {
                     self.hand_to_caller(encoded.clone());
                 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use batchfit_model::architecture::{Activation, Linear, Positions, Source, Stack};
 
 use super::Net;
-use super::block::Context;
+use super::block::{Context, Encoded};
 use super::layers::{Place, activate};
 use crate::size::Size;
 use crate::torch::{BOOL, Keeps, LONG, Tensor};
@@ -26,7 +26,7 @@ impl Net {
         stack: &Stack,
         table: Option<&Tensor>,
         tokens: u64,
-        encoded: Option<&Tensor>,
+        encoded: Option<Encoded>,
     ) -> Tensor {
         let mut embedded = self.embed(stack, table, tokens);
         if self.pass.checkpointing {
@@ -44,8 +44,12 @@ impl Net {
         }
         x = self.dropout(x, stack.embedding_dropout);
 
-        let _masks = self.masks(stack, tokens);
         let context = self.context(stack, tokens, encoded);
+        let masks = self.masks(stack, &context);
+        if self.pass.checkpointing {
+            // Each checkpointed block holds its arguments until backward.
+            masks.iter().for_each(|mask| self.hand_to_caller(mask.clone()));
+        }
         x = self.blocks(x, &stack.blocks, &context);
         if let Some(norm) = stack.final_norm {
             x = self.norm(&x, norm, stack.hidden);
@@ -56,6 +60,11 @@ impl Net {
             x = self.linear(&x, Linear { name: "project_out", bias: false }, stack.hidden, width, Place::Block);
         }
         self.dropout(x, stack.final_dropout)
+    }
+
+    /// Images and Whisper's audio have one size, and so no padding.
+    pub(super) fn is_padded(&self, stack: &Stack) -> bool {
+        self.pass.padded && matches!(stack.source, Source::Tokens { .. })
     }
 
     fn embed(&self, stack: &Stack, table: Option<&Tensor>, tokens: u64) -> Tensor {
@@ -107,28 +116,35 @@ impl Net {
         }
     }
 
-    /// One mask for full attention and one for sliding windows, where the blocks need them.
-    fn masks(&self, stack: &Stack, tokens: u64) -> Vec<Tensor> {
-        let attentions = || stack.blocks.iter().map(|block| &block.attention).filter(|_| stack.causal);
-        let keys = self.pass.past + tokens;
-        let pairs = Size::fixed(tokens) * keys;
+    /// One mask for full attention, one for sliding windows and one for the encoder's padding, where the blocks need them.
+    fn masks(&self, stack: &Stack, context: &Context) -> Vec<Tensor> {
+        let (tokens, is_eager) = (context.tokens, self.pass.eager);
+        let for_each_sample = |keys: u64, is_eager: bool| {
+            self.tape.tensor(Size::per_sample(tokens) * keys, if is_eager { self.pass.width } else { BOOL })
+        };
+        let keys = if stack.causal { self.pass.past + tokens } else { tokens };
         let mask = |sliding: bool| {
-            let attention = attentions().find(|attention| attention.window.is_some() == sliding)?;
-            if self.pass.eager || attention.sinks {
-                return Some(self.tape.tensor(Size::per_sample(tokens) * keys, self.pass.width));
+            let mut attentions = stack.blocks.iter().map(|block| &block.attention);
+            let attention = attentions.find(|attention| attention.window.is_some() == sliding)?;
+            let is_eager = is_eager || attention.sinks;
+            if context.padded || (stack.causal && is_eager) {
+                return Some(for_each_sample(keys, is_eager));
             }
             let needed = attention.always_masked || attention.window.is_some_and(|window| keys >= window);
-            needed.then(|| self.tape.tensor(pairs, BOOL))
+            (stack.causal && needed).then(|| self.tape.tensor(Size::fixed(tokens) * keys, BOOL))
         };
-        [false, true].into_iter().filter_map(mask).collect()
+        let source = context.encoded.as_ref().filter(|encoded| encoded.padded);
+        let of_source = source.map(|_| for_each_sample(context.source_tokens, is_eager));
+        [false, true].into_iter().filter_map(mask).chain(of_source).collect()
     }
 
-    fn context(&self, stack: &Stack, tokens: u64, encoded: Option<&Tensor>) -> Context {
+    fn context(&self, stack: &Stack, tokens: u64, encoded: Option<Encoded>) -> Context {
         let heads = stack.blocks.first().map_or(1, |block| block.attention.heads);
         let rotary = stack.blocks.first().map_or(0, |block| block.attention.rotary);
         let keys = if stack.causal { self.pass.past + tokens } else { tokens };
-        let source_tokens =
-            encoded.map_or(0, |encoded| (encoded.elements.per_sample / stack.hidden as f64).round() as u64);
+        let source_tokens = encoded
+            .as_ref()
+            .map_or(0, |encoded| (encoded.states.elements.per_sample / stack.hidden as f64).round() as u64);
         let scores = |keys: u64| Size::fixed(heads) * tokens * keys;
         let (mut angles, mut bias, mut cross_bias) = (None, None, None);
         match stack.positions {
@@ -138,12 +154,14 @@ impl Net {
             }
             Positions::RelativeBias { buckets } => {
                 bias = Some(self.weight(buckets, heads).embed(scores(keys)));
-                cross_bias = encoded.map(|_| self.tape.tensor(scores(source_tokens), self.pass.width));
+                cross_bias = encoded.as_ref().map(|_| self.tape.tensor(scores(source_tokens), self.pass.width));
             }
             Positions::Alibi => bias = Some(self.tape.tensor(Size::per_sample(heads) * tokens * keys, self.pass.width)),
             Positions::Learned { .. } | Positions::Sinusoidal => {}
         }
-        let (hidden, causal, encoded) = (stack.hidden, stack.causal, encoded.cloned());
-        Context { hidden, tokens, causal, angles, bias, cross_bias, encoded, source_tokens }
+        // A decoder's targets are padded at their ends, which no token attends to, so transformers gives it no mask.
+        let padded = self.is_padded(stack) && encoded.is_none();
+        let (hidden, causal) = (stack.hidden, stack.causal);
+        Context { hidden, tokens, causal, padded, angles, bias, cross_bias, encoded, source_tokens }
     }
 }

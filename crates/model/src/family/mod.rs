@@ -82,8 +82,7 @@ const FAMILIES: &[Family] = &[
     bart::M2M_100,
     bart::WHISPER,
     vit::VIT,
-    // Only its size is known exactly.
-    Family::new("siglip_vision_model", vit::siglip_defaults, unknown::describe),
+    vit::SIGLIP,
     resnet::RESNET,
     Family { positions_follow_padding: true, ..Family::new("mpnet", || json!({"pad_token_id": 1}), unknown::describe) },
 ];

@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use super::{Described, Family, Reader, overlay, parts, task};
 use crate::ModelError;
-use crate::architecture::{Attention, Body, Mlp, Positions, Source, Stack};
+use crate::architecture::{Attention, Body, Mlp, Output, Positions, Source, Stack};
 use crate::fields::{CHANNELS, LAYERS, PIXELS, WIDTH};
 
 pub(super) const VIT: Family = Family::new("vit", defaults, describe);
+pub(super) const SIGLIP: Family = Family::new("siglip_vision_model", siglip_defaults, describe_siglip);
 
 fn defaults() -> Value {
     json!({
@@ -17,7 +18,7 @@ fn defaults() -> Value {
     })
 }
 
-pub(super) fn siglip_defaults() -> Value {
+fn siglip_defaults() -> Value {
     overlay(defaults(), json!({"hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6, "vision_use_head": true}))
 }
 
@@ -25,16 +26,23 @@ fn describe(config: Reader) -> Described {
     task::vision(config, Body::Single(stack(config)?), true)
 }
 
-pub(super) fn siglip_parameters(config: Reader) -> Result<u64, ModelError> {
+/// As a ViT, which has a class token more, and with a whole block for the pooling head. Both take more than SigLIP does.
+fn describe_siglip(config: Reader) -> Described {
+    Ok(parts::whole(Body::Single(siglip_stack(config)?), Output::Hidden { pooler: false }))
+}
+
+fn siglip_stack(config: Reader) -> Result<Stack, ModelError> {
     let mut stack = stack(config)?;
-    let hidden = stack.hidden;
-    // It has no class token, and so no position for one.
-    let mut absent = 2 * hidden;
     if config.flag("vision_use_head")? {
-        // The pooling head is a block with one norm, and a query that it learns.
         stack.blocks.extend_from_within(..1);
-        absent += hidden;
     }
+    Ok(stack)
+}
+
+pub(super) fn siglip_parameters(config: Reader) -> Result<u64, ModelError> {
+    let stack = siglip_stack(config)?;
+    // It has no class token, and so no position for one. Its pooling head has one norm less than a block, and a query.
+    let absent = stack.hidden * if config.flag("vision_use_head")? { 3 } else { 2 };
     Ok(parts::parameters_of(stack) - absent)
 }
 

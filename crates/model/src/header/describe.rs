@@ -76,7 +76,7 @@ impl Checkpoint {
             let counted = if self.is_packed() { "takes packed weights to have 4 bits" } else { "is exact" };
             model.architecture.approximation =
                 Some(format!("there is no config.json: the parameter count {counted}, but {assumed}"));
-            Some(model)
+            Some(Model { is_inexact: false, ..model })
         };
         let inferred = || {
             let (config, towers) = shape_config::guess(&self.tensors)?;

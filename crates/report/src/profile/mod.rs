@@ -35,7 +35,7 @@ fn answer(profile: &Profile) -> Markup {
     let headline = format!("The limit is batch {} at length {longest}", long.max_batch);
     let proof = format!(
         "It is a fit. At the longest and the shortest lengths, the {} of it that a plan fills {} in a fresh process.",
-        percent(Profile::DEFAULT_THRESHOLD),
+        percent(profile.threshold),
         if profile.confirmed { "passed" } else { "was not confirmed" },
     );
     let seconds: f64 = profile.trials.iter().map(|trial| trial.seconds).sum();

@@ -126,6 +126,7 @@ impl Session {
         let steps = wanted.map(|wanted| Steps::create(&progress).map(|steps| (steps, wanted))).transpose();
         let steps = steps.map_err(BackendError::usage)?;
         command.envs(wanted.map(|_| (PROGRESS_VARIABLE, progress)));
+        command.env("BATCHFIT_ACCUMULATES", if trial.accumulates { "1" } else { "0" });
         command.env("BATCHFIT_STEPS", wanted.unwrap_or(trial.steps).to_string());
 
         let mut meter = Meter::new(self.limits.host_bytes, GpuMeter::new(&self.gpus, deadlines));

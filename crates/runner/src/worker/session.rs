@@ -27,6 +27,8 @@ struct Warm {
     last_failed: bool,
     /// A failure may strand memory, and so cause the next.
     has_failed: bool,
+    /// What it was started for. A confirmation's process has other allocator settings than a search's.
+    purpose: Purpose,
 }
 
 /// How one request ended.
@@ -57,8 +59,10 @@ impl Session {
         trial: &Trial,
         deadlines: &Deadlines,
     ) -> Result<Outcome, BackendError> {
-        let wants_fresh = trial.purpose == Purpose::Confirm || trial.afresh;
-        let mut kept = self.warm.take().filter(|warm| !wants_fresh && warm.process.is_running());
+        let follows_on = trial.place_in_series > Some(0);
+        let wants_fresh = (trial.purpose == Purpose::Confirm && !follows_on) || trial.afresh;
+        let mut kept =
+            self.warm.take().filter(|warm| !wants_fresh && warm.purpose == trial.purpose && warm.process.is_running());
         let mut may_repeat_for_timing = true;
         loop {
             let lost_files = kept.is_some() && self.workspace.undo_trial()?;
@@ -76,8 +80,7 @@ impl Session {
                 Ok(Attempt::Judged(Outcome::Fits(pass)))
                     if warm.process.spoiled_timing(&pass) && std::mem::take(&mut may_repeat_for_timing) => {}
                 Ok(Attempt::Judged(outcome)) => {
-                    // A confirmation's process has other allocator settings than a search's.
-                    self.warm = (trial.purpose != Purpose::Confirm).then_some(warm);
+                    self.warm = (trial.purpose != Purpose::Confirm || trial.place_in_series.is_some()).then_some(warm);
                     return Ok(self.workspace.with_real_paths(outcome));
                 }
                 Ok(Attempt::LeftOver) => {}
@@ -117,7 +120,7 @@ impl Session {
             .map_err(|error| launch.cannot_start(&error))?;
         settings.job_line.iter().for_each(|line| process.send(&line(&settings.run)));
         let mut description = await_ready(&mut process, deadlines)?;
-        description.confirmations_fragment = settings.is_own();
+        description.confirmations_fragment = settings.is_own() && environment::confirmations_fragment(launch);
         if let Some(launcher) = launcher_in(launch).filter(|_| description.memory.is_empty() && !process.showed_work())
         {
             settings.budget.require_declared(&[], launcher)?;
@@ -139,7 +142,7 @@ impl Session {
             let budget = Request::Budget { memory: description.memory.clone() };
             process.send(&serde_json::to_string(&budget).map_err(BackendError::workload)?);
         }
-        Ok(Warm { process, description, last_id: 0, last_failed: false, has_failed: false })
+        Ok(Warm { process, description, last_id: 0, last_failed: false, has_failed: false, purpose })
     }
 }
 

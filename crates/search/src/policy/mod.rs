@@ -96,7 +96,7 @@ impl Policy {
         let inputs = self.shapes.as_ref().map(|shapes| shapes.resolve(trial.size)).transpose()?.unwrap_or_default();
         trial.times_longer = trial.steps.div_ceil(self.search.steps);
         trial.afresh |= self.strands && self.log.last().is_some_and(|last| !last.fits());
-        Ok(Some(trial.with_mode(self.search.run.mode()).with_inputs(inputs)))
+        Ok(Some(trial.with_run(&self.search.run_for_backend()).with_inputs(inputs)))
     }
 
     /// Records what a trial showed, and how long it took.

@@ -3,6 +3,7 @@
 //! What is fitted is the limit itself, not the peaks on the way to it. So memory that the readings miss, a floor set by
 //! the optimizer's step, and a device with no readings at all cost trials, but cannot make the fit too bold.
 
+mod check;
 mod fit;
 mod inputs;
 mod limit;
@@ -12,9 +13,10 @@ mod warnings;
 
 use std::collections::HashSet;
 
-use batchfit_backend::{ErrorKind, Purpose, Run, Trial, TrialBackend};
-use batchfit_plan::{Fit, Profile};
+use batchfit_backend::{ErrorKind, Precision, Run, TrialBackend};
+use batchfit_plan::Profile;
 
+use self::check::check;
 use self::fit::fit;
 use self::inputs::{Inputs, Lengths};
 use self::limit::{MeasuredLimit, Start};
@@ -29,11 +31,9 @@ const TRIALS_A_LENGTH: usize = 2;
 const SHORTEST: u32 = 8;
 /// Most data is far shorter than its longest example, so the middle lengths are too.
 const MIDDLE_DIVISOR: u32 = 4;
-/// What a failed check leaves of the batch.
-const RETREAT: f64 = 0.8;
 
 impl Search {
-    /// Measures the largest batch at every length, in at most 25 trials.
+    /// Measures the largest batch at every length, in 25 trials, or more if its checks keep failing.
     ///
     /// The fixed axes `seq_len` and `target_len`, or the shapes' second dimensions, are the longest lengths to measure. By
     /// default both are the model's limit, up to 2048, or 1024 if it has none. A workload that declares no inputs gets
@@ -158,46 +158,10 @@ fn fitted(session: &Session<'_>, measured: &[MeasuredLimit], too_long: Option<Le
         (description.device.clone(), search.run.mode(), pool.map(|pool| pool.name));
     let lengths = Run { seq_len: Some(longest.source.into()), target_len: longest.target.map(u64::from), ..Run::new() };
     profile.run = Some(lengths.or(search.used_run(None)));
+    let is_half = matches!(search.run.precision, Some(Precision::Bf16 | Precision::Fp16));
+    profile.gradient_bytes = description.parameters.map(|count| count.saturating_mul(if is_half { 2 } else { 4 }));
     (profile.max_seq_len, profile.max_target_len) = inputs.model_limits;
     profile.max_batch = measured.iter().any(|limit| limit.reached_max).then(|| search.max());
     profile.warnings = [description.warnings.clone(), warnings::about(&profile, measured, too_long)].concat();
     profile
-}
-
-/// Runs what a plan would at each extreme, afresh and for longer. A failure lowers the whole fit.
-fn check(session: &mut Session<'_>, profile: &mut Profile) -> Result<(), SearchError> {
-    let steps = session.search.confirm_steps();
-    let (mut longest_passed, mut failures) = (false, 0);
-    while session.trials_left() > 0 && !profile.confirmed {
-        let longest = Lengths { source: profile.seq_len, target: profile.target_len };
-        let shortest = longest.map(|length| length.min(SHORTEST));
-        let lengths = if longest_passed { shortest } else { longest };
-        let (source, target) = (lengths.source, lengths.target.unwrap_or(0));
-        let size = profile.batch_size(source, target, Profile::DEFAULT_THRESHOLD).min(session.search.max());
-        let trial = Trial::new(size).with_steps(steps).with_purpose(Purpose::Confirm);
-        if session.run(&mut session.policy(session.search.clone()), trial, lengths)?.fits() {
-            longest_passed = true;
-            profile.confirmed = lengths == shortest;
-            continue;
-        }
-        failures += 1;
-        if size == 1 && lengths == shortest {
-            return Err(no_profile(
-                Stopped::NothingFits,
-                format!("not one example of {lengths} passed in a fresh process"),
-            ));
-        } else if size == 1 {
-            let halved = longest.map(|length| length.div_ceil(2));
-            (profile.seq_len, profile.target_len) = (halved.source, halved.target);
-        }
-        let Fit { capacity, fixed, .. } = profile.fit;
-        let allowed = size as f64 * RETREAT.powi(failures) / Profile::DEFAULT_THRESHOLD;
-        profile.fit.capacity = fixed + (capacity - fixed) * (allowed / profile.fit.examples(source, target)).min(1.0);
-    }
-    let warnings = [
-        (failures > 0, "a check in a fresh process failed, so the limit is set below what the other trials showed"),
-        (!profile.confirmed, "the trials ran out before both checks had passed; keep the threshold low"),
-    ];
-    profile.warnings.extend(warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_owned()));
-    Ok(())
 }

@@ -37,7 +37,7 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn trials_left(&self) -> usize {
-        MOST_TRIALS - self.trials.len()
+        MOST_TRIALS.saturating_sub(self.trials.len())
     }
 
     /// A search over the batch that starts from what earlier lengths showed of the fixed memory.
@@ -59,7 +59,7 @@ impl<'a> Session<'a> {
             return Err(cancelled(self.search));
         }
         let inputs = self.inputs.at(trial.size, lengths)?;
-        let trial = trial.with_mode(self.search.run.mode()).with_inputs(inputs);
+        let trial = trial.with_run(&self.search.run_for_backend()).with_inputs(inputs);
         (self.observe)(Event::Trying(&trial));
         self.backend.set_deadlines(deadlines);
         let started = Instant::now();

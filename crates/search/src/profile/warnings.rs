@@ -24,13 +24,5 @@ pub(super) fn about(profile: &Profile, measured: &[MeasuredLimit], too_long: Opt
     if longest.source >= SHORTEST * MIDDLE_DIVISOR && examples(shortest) < examples(longest) * FLAT {
         warnings.push("the limit hardly depends on the length; does the workload use the inputs' shapes?".to_owned());
     }
-    // No trial meets this fragmentation, because each keeps to one shape.
-    if cfg!(all(target_os = "linux", target_env = "gnu")) && profile.device.as_deref() == Some("cpu") {
-        warnings.push(
-            "on the CPU, batches of changing shapes fragment glibc's heap; train with MALLOC_MMAP_THRESHOLD_=131072, \
-             or at a threshold of about 50%"
-                .to_owned(),
-        );
-    }
     warnings
 }

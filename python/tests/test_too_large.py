@@ -1,0 +1,145 @@
+"""What takes memory in PyTorch is in the trials, or refused."""
+
+import itertools
+import subprocess
+import sys
+
+import peft
+import pytest
+import torch
+import transformers
+
+import batchfit
+from batchfit._integrations import examples
+
+QUICK = {"memory": "2GiB", "confirm": False, "headroom": 0, "progress": False}
+
+
+def tiny(**fields):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**{**sizes, "vocab_size": 50, **fields}))
+
+
+def pad(rows):
+    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row["input_ids"]) for row in rows], batch_first=True)
+    return {"input_ids": ids, "attention_mask": (ids > 0).long(), "labels": ids}
+
+
+def hardest(dataset, collate, size):
+    return examples.hardest_batches(dataset, collate, "")(size)
+
+
+def test_one_long_row_in_a_hundred_sets_the_size():
+    def cap(model, args, kwargs):
+        if kwargs["input_ids"].numel() > 14 * 64:
+            torch.empty(1 << 50)
+
+    model = tiny()
+    model.register_forward_pre_hook(cap, with_kwargs=True)
+    data = [{"input_ids": [1] * (64 if row % 100 == 51 else 8)} for row in range(640)]
+    args = transformers.TrainingArguments("out")
+    options = {**QUICK, "start": 14, "keep_effective_batch": False}
+    batchfit.fit_training_arguments(args, model, train_dataset=data, data_collator=pad, **options)
+    assert (args.per_device_train_batch_size, args.per_device_eval_batch_size) == (14, 14)
+
+
+def test_the_hardest_batch_has_a_row_to_pad():
+    batch = hardest([{"input_ids": [1] * length} for length in (3, 9, 7, 2)], pad, 4)
+    assert batch["attention_mask"].sum(1).tolist() == [9, 7, 9, 9]
+
+
+def test_text_is_as_long_as_the_collator_makes_it():
+    def tokenize(rows):
+        return pad([{"input_ids": [1] * len(row["text"].split())} for row in rows])
+
+    data = [{"text": "incomprehensibilities"}, {"text": "a b c d"}, {"text": "one two"}]
+    assert hardest(data, tokenize, 1)["input_ids"].shape == (1, 4)
+
+
+def test_a_stream_is_read_to_its_end_or_refused():
+    def stream(count):
+        return ({"input_ids": [1] * (9 if row == 20_000 else 2)} for row in itertools.islice(itertools.count(), count))
+
+    assert hardest(stream(20_001), pad, 1)["input_ids"].shape == (1, 9)
+    with pytest.raises(batchfit.UsageError, match="its longest is not known"):
+        hardest(stream(None), pad, 1)
+
+
+def test_with_no_data_and_no_length_there_is_no_size():
+    args = transformers.TrainingArguments("out", per_device_train_batch_size=3)
+    with pytest.raises(batchfit.UsageError, match="seq_len"):
+        batchfit.fit_training_arguments(args, tiny(), **QUICK)
+    assert args.per_device_train_batch_size == 3
+
+
+@pytest.mark.parametrize("unpadded", [False, True])
+def test_attention_gets_a_mask_unless_the_rows_are_full(unpadded):
+    def check(layer, args, kwargs):
+        assert (kwargs["attention_mask"] is None) == unpadded
+
+    model = tiny()
+    model.model.layers[0].self_attn.register_forward_pre_hook(check, with_kwargs=True)
+    shapes = {"input_ids": "(-1, 8)"}
+    assert batchfit.find(model, shapes, unpadded=unpadded, min=2, max=2, **QUICK).largest == 2
+
+
+def test_a_module_is_estimated_as_it_is_and_not_as_its_config_says():
+    model = tiny(dtype="bfloat16", attn_implementation="eager").float()
+    run = batchfit.estimate(model).run
+    assert (run["precision"], run["attention"]) == ("fp32", "eager")
+    assert batchfit.resolve("auto", model, seq_len=64, gpu="t4", progress=False).run["precision"] == "fp32"
+    assert batchfit.estimate(model, precision="bf16").precision == batchfit.estimate(model.config).precision == "bf16"
+
+    adapted = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=["q_proj"]))
+    assert batchfit.estimate(adapted).trainable_parameters == adapted.get_nb_trainable_parameters()[0]
+    with pytest.raises(batchfit.UsageError, match="use_dora"):
+        batchfit.estimate(peft.get_peft_model(tiny(), peft.LoraConfig(use_dora=True)))
+
+
+def test_a_trace_of_evaluation_is_not_trained():
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout()).eval()
+    torch.jit.trace(model, torch.ones(2, 4)).save("traced.pt")
+    torch.jit.script(model).save("scripted.pt")
+    with pytest.raises(batchfit.UsageError, match="model.train"):
+        batchfit.find("traced.pt", (-1, 4), min=2, max=2, **QUICK)
+    assert batchfit.find("scripted.pt", (-1, 4), min=2, max=2, **QUICK).largest == 2
+
+
+def test_a_script_holds_its_gradients_when_the_size_is_for_accumulating(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import sys, weakref, torch\n"
+        "model = torch.nn.Linear(4, 4)\n"
+        "optimizer = torch.optim.SGD(model.parameters(), 0.1)\n"
+        "while True:\n"
+        "    model(torch.ones(int(sys.argv[1]), 4)).sum().backward()\n"
+        "    gradient = weakref.ref(model.weight.grad)\n"
+        "    optimizer.step()\n"
+        "    optimizer.zero_grad()\n"
+        "    assert gradient() is not None\n"
+    )
+    options = {**QUICK, "ok_steps": 2, "effective_batch": 4, "start": 4}
+    assert batchfit.find_command([sys.executable, "train.py", "{batch}"], **options).largest == 4
+
+
+def test_a_check_measures_the_run_that_was_estimated():
+    options = {"seq_len": 64, "gpus": 2, "memory": "1100MiB"}
+    checked = batchfit.estimate("tiny-gpt2", check=True, **options)
+    assert checked.check["run"] == checked.run and checked.check["confirmed"]
+
+
+def test_a_static_size_holds_on_the_cpu(tmp_path):
+    config = {"model_type": "gpt2", "n_embd": 64, "n_layer": 2, "n_head": 4, "vocab_size": 2000}
+    size = batchfit.resolve("auto", config, seq_len=128, device="cpu", memory="1500MiB", progress=False).batch_size
+    training = f"""
+import torch, transformers
+model = transformers.GPT2LMHeadModel(transformers.AutoConfig.for_model(**{config}))
+optimizer = torch.optim.AdamW(model.parameters())
+for _ in range(8):
+    ids = torch.randint(2000, ({size}, 128))
+    model(ids, attention_mask=(ids > 9).long(), labels=ids).loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+    peak_kib = int(subprocess.run([sys.executable, "-c", training], capture_output=True, check=True).stdout)
+    assert size > 4 and peak_kib < 1500 * 1024
