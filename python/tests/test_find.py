@@ -25,7 +25,7 @@ def test_a_real_limit_is_met_with_the_callers_own_parts_and_nothing_of_theirs_ch
         return (output.float().expand(-1, 4 * MIB) * 2).sum()
 
     def optimizer(weights):
-        (tmp_path / "optimizer").touch()
+        (tmp_path / "signs/optimizer").touch()
         return torch.optim.SGD(weights, lr=0.1)
 
     report = batchfit.find(
@@ -38,6 +38,7 @@ def test_a_real_limit_is_met_with_the_callers_own_parts_and_nothing_of_theirs_ch
         tolerance="20%",
         confirm_steps=2,
         progress=lines.append,
+        writable=tmp_path / "signs",
         report=tmp_path / "search.html",
     )
     assert report.confirmed and 1 < report.recommended <= report.largest < report.smallest_failed
@@ -45,7 +46,7 @@ def test_a_real_limit_is_met_with_the_callers_own_parts_and_nothing_of_theirs_ch
     assert max(trial.peak_bytes or 0 for trial in report.trials) <= 1024 * MIB
     assert report.framework.startswith("pytorch") and json.loads(json.dumps(report.to_dict()))["schema"] == 1
     assert "recommended" in str(report) and any(line.startswith("confirm") for line in lines)
-    assert (tmp_path / "optimizer").exists()
+    assert (tmp_path / "signs/optimizer").exists()
     page = (tmp_path / "search.html").read_text(encoding="utf-8")
     assert "<svg" in page and report.framework in page and f">{report.recommended}<" in page
     assert torch.equal(before, model[0].weight) and model[0].weight.grad is None
@@ -53,7 +54,7 @@ def test_a_real_limit_is_met_with_the_callers_own_parts_and_nothing_of_theirs_ch
 
 
 def test_ctrl_c_ends_the_search_and_its_worker(tmp_path):
-    caller, pid_file = os.getpid(), tmp_path / "pid"
+    caller, pid_file = os.getpid(), tmp_path / "signs/pid"
 
     def hang():
         pid_file.write_text(str(os.getpid()))
@@ -63,7 +64,7 @@ def test_ctrl_c_ends_the_search_and_its_worker(tmp_path):
     # A shell starts background jobs with the signal ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        batchfit.find(hang, (-1, 2), memory="2GiB", time_limit="2m")
+        batchfit.find(hang, (-1, 2), memory="2GiB", time_limit="2m", writable=pid_file.parent)
     with pytest.raises(ProcessLookupError):
         os.kill(int(pid_file.read_text()), 0)
 

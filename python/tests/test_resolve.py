@@ -19,10 +19,10 @@ training:
 
 
 def test_auto_is_the_estimate_on_a_cpu_and_a_number_is_left_alone():
-    run = {"seq_len": 256, "memory": "4GiB"}
+    run = {"seq_len": 256, "memory": "12GiB", "device": "cpu"}
     expected = batchfit.estimate("gpt2", **run).max_batch
     for model in ("gpt2", transformers.GPT2Config(architectures=["GPT2LMHeadModel"])):
-        resolution = batchfit.resolve("Auto", model, device="cpu", **run)
+        resolution = batchfit.resolve("Auto", model, **run)
         assert (resolution.batch_size, resolution.strategy) == (expected, "static")
     fixed = batchfit.resolve(4, "no/such-model", effective_batch=32)
     assert (fixed.batch_size, fixed.strategy, fixed.accumulation["steps"]) == (4, None, 8)
@@ -30,7 +30,7 @@ def test_auto_is_the_estimate_on_a_cpu_and_a_number_is_left_alone():
 
 def test_no_answer_is_an_exception(tmp_path):
     with pytest.raises(batchfit.NothingFitsError, match="Nothing fits"):
-        batchfit.resolve("auto", "llama-3.1-8b", gpu="t4")
+        batchfit.resolve("auto", "llama-3.1-8b", gpu="t4", seq_len=512, precision="bf16")
     for wrong in (0, None, True, 2.5, "many"):
         with pytest.raises(batchfit.UsageError, match="batch size"):
             batchfit.resolve(wrong, "gpt2")

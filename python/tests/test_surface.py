@@ -41,7 +41,8 @@ def documented():
         if callable(item):
             yield name, item
         if inspect.isclass(item):
-            yield from ((f"{name}.{member}", value) for member, value in own_members(item).items())
+            methods = {member: value for member, value in own_members(item).items() if member not in fields(item)}
+            yield from ((f"{name}.{member}", value) for member, value in methods.items())
 
 
 def test_every_public_name_is_exported():
@@ -76,7 +77,8 @@ def test_example(name):
 )
 def test_keywords_are_the_commands_flags_and_no_others_are_taken(command, functions):
     usage = subprocess.check_output([sys.executable, "-m", "batchfit", command, "--help"], encoding="utf-8")
-    flags = {flag.replace("-", "_") for flag in re.findall(r"^ +--(?:no-)?([\w-]+)", usage, re.MULTILINE)}
+    flags = {flag.replace("-", "_") for flag in re.findall(r"^ +--([\w-]+)", usage, re.MULTILINE)}
+    flags |= {flag.removeprefix("no_") for flag in flags}
     for function in map(EXPORTS.get, functions.split()):
         assert not set(keywords(function)) - flags
         parameters = inspect.signature(function).parameters.values()
@@ -104,7 +106,8 @@ def test_results_have_the_keys_of_their_json_and_are_read_only():
     report = batchfit.find_command([sys.executable, "-c", "print({batch})"], memory="1GiB", require=2, ok_pattern="2")
     summary, profile = batchfit.plan([3, 4], max_tokens=8).summary(), batchfit.Profile.load(PROFILE)
     for result in (config, config.training, config.training.estimate, report, report.trials[0], summary, profile):
-        assert set(result) - {"schema"} == set(fields(type(result)))
+        # Only `estimate` itself can check an estimate.
+        assert set(result) - {"schema"} == set(fields(type(result))) - {"check"}
         assert result.to_dict() == json.loads(json.dumps(dict(result))) == pickle.loads(pickle.dumps(result))
         result.to_dict().clear()
         assert len(result) > 0

@@ -3,6 +3,7 @@
 import itertools
 import subprocess
 import sys
+import types
 
 import peft
 import pytest
@@ -46,6 +47,39 @@ def test_one_long_row_in_a_hundred_sets_the_size():
 def test_the_hardest_batch_has_a_row_to_pad():
     batch = hardest([{"input_ids": [1] * length} for length in (3, 9, 7, 2)], pad, 4)
     assert batch["attention_mask"].sum(1).tolist() == [9, 7, 9, 9]
+
+
+def test_a_collator_that_joins_its_rows_gets_only_the_longest():
+    data = [{"label": 0, "input_ids": [1] * length} for length in (3, 9, 7)]
+    assert len(hardest(data, lambda rows: torch.tensor(sum((row["input_ids"] for row in rows), [])), 4)) == 36
+
+
+def test_each_axis_is_padded_to_its_own_longest():
+    images = [torch.zeros(shape) for shape in ((4, 13), (13, 4), (8, 8))]
+    assert {image.shape for image in hardest(images, list, 3)} == {(4, 13), (13, 4), (8, 8)}
+
+
+def test_a_batch_may_be_any_object_that_holds_tensors():
+    def collate(texts):
+        return types.SimpleNamespace(ids=torch.zeros(len(texts), max(map(len, texts))))
+
+    assert hardest(["a", "a" * 500], collate, 4).ids.shape == (4, 500)
+    with pytest.raises(batchfit.UsageError, match="no tensor"):
+        hardest(["a"], lambda texts: object(), 1)
+
+
+def test_what_else_the_arguments_ask_for_is_run_or_refused():
+    def fit(args):
+        batchfit.fit_training_arguments(args, tiny(), seq_len=8, **{**QUICK, "start": 8})
+        return args.per_device_train_batch_size
+
+    assert fit(transformers.TrainingArguments("out", label_smoothing_factor=0.1)) == 8
+    with pytest.raises(batchfit.UsageError, match="optim_args"):
+        fit(transformers.TrainingArguments("out", optim_args="amsgrad=True"))
+    preference = transformers.TrainingArguments("out")
+    preference.beta = 0.1
+    with pytest.raises(batchfit.UsageError, match="second model"):
+        fit(preference)
 
 
 def test_text_is_as_long_as_the_collator_makes_it():

@@ -38,8 +38,9 @@ def test_a_trainer_keeps_its_checkpoints_and_tells_of_its_steps():
 
 
 def test_a_finished_run_is_no_answer_until_its_folder_is_hidden():
-    run("trainer.py", "--batch=2", "--steps=2")
-    command = [sys.executable, "trainer.py", "--batch={batch}", "--steps=2"]
+    whole_epochs = ["--steps=-1", "--rows=8"]
+    run("trainer.py", "--batch=2", *whole_epochs)
+    command = [sys.executable, "trainer.py", "--batch={batch}", *whole_epochs]
     with pytest.raises(batchfit.WorkloadError, match="--empty"):
         batchfit.find_command(command, ok_steps=2, require=4, **{**BRIEF, "start": None})
     assert batchfit.find_command(command, ok_steps=2, require=4, empty=["out"], **{**BRIEF, "start": None}).confirmed

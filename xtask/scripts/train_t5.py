@@ -46,6 +46,7 @@ def train(job: Path) -> None:
         optimizer.step()
         padded_tokens += input_ids.numel() + labels.numel()
     job.write_text(json.dumps([time.process_time() - began, padded_tokens, fallback.failures]))
+    print("trained")
 
 
 def measure(name: str, batches: list[list[int]], lengths: list[tuple[int, int]], budget: str) -> bool:
@@ -55,7 +56,8 @@ def measure(name: str, batches: list[list[int]], lengths: list[tuple[int, int]],
         job.write_text(json.dumps([[lengths[row] for row in batch] for batch in batches]))
         # One trial of a command: it is ended if it goes over the budget.
         command = [sys.executable, __file__, "--train", str(job)]
-        trial = batchfit.find_command(command, max=1, confirm=False, memory=budget, progress=False).trials[0]
+        options: Any = {"max": 1, "confirm": False, "ok_pattern": "trained", "writable": folder, "progress": False}
+        trial = batchfit.find_command(command, memory=budget, **options).trials[0]
         if trial.outcome != "fits":
             print(f"{name}: {len(batches)} steps, {trial.outcome} ({trial.message})", flush=True)
             return False
@@ -83,8 +85,7 @@ def dynabatch_batches(sources: list[int], size: int) -> list[list[int]]:
 
 
 def compare(path: str, budget: str = "1GiB") -> None:
-    # Without the threshold, glibc keeps freed tensors, and resident memory says little about any of the three.
-    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="", MALLOC_MMAP_THRESHOLD_="131072")
+    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
     with open(path, newline="") as file:
         lengths = [(int(row["source"]), int(row["target"])) for row in csv.DictReader(file)]
     seq_len, target_len = map(max, zip(*lengths, strict=True))

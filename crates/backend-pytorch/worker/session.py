@@ -34,6 +34,9 @@ class Session:
         # transformers knows that a byte of a 4-bit layer holds two weights.
         is_packed = getattr(self.inner, "is_loaded_in_4bit", False)
         self.count = self.inner.num_parameters() if is_packed else sum(weight.numel() for weight in model.parameters())
+        self.gradient_bytes = sum(
+            each.numel() * each.element_size() for each in model.parameters() if each.requires_grad
+        )
         page_in(model)
         self.signature = None if "make_batch" in self.parts else signature.describe(job, self.inner)
         self.model = parallel.distribute(job, model, device) if parallel.is_parallel(job) else model
@@ -48,6 +51,7 @@ class Session:
             "device": self.devices.name,
             "model": self.name,
             "parameters": self.count,
+            "gradient_bytes": self.gradient_bytes,
             "memory": self.devices.pools(),
             "signature": self.signature,
         }

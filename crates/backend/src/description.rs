@@ -18,6 +18,9 @@ pub struct Description {
     /// How many parameters the model has.
     #[serde(deserialize_with = "crate::lenient::optional_count")]
     pub parameters: Option<u64>,
+    /// The size of the gradients of those that train, where that is not all of them.
+    #[serde(deserialize_with = "crate::lenient::optional_count", skip_serializing_if = "Option::is_none")]
+    pub gradient_bytes: Option<u64>,
     /// The pools that peaks are reported for. Isolation adds the host's.
     #[serde(deserialize_with = "crate::lenient::list_or_null")]
     pub memory: Vec<Pool>,
@@ -33,6 +36,10 @@ pub struct Description {
     #[doc(hidden)]
     #[serde(skip)]
     pub confirmations_fragment: bool,
+    /// The workload's process has glibc's heap with its own settings, which batches of changing shapes fragment.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub heap_fragments: bool,
 }
 
 impl Description {

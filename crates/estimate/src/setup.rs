@@ -66,7 +66,7 @@ impl<'a> Setup<'a> {
                 "approximate",
                 format!(
                     "{} is not known exactly, so an estimate may be far too low: {assumed}. Measure it with `find \
-                     --backend pytorch`, or accept that with --approximate",
+                     --backend pytorch`, or give --approximate for a rough answer",
                     model.name()
                 ),
             ));

@@ -26,7 +26,7 @@ pub struct Profile {
     /// The run that was measured. A profile from batchfit 0.1 has none.
     #[serde(default)]
     pub run: Option<Run>,
-    /// The most that the model's gradients take, if its parameters were counted.
+    /// The most that the model's gradients take, if that is known.
     #[serde(default)]
     pub gradient_bytes: Option<u64>,
     /// The memory pool that set the limit, if its readings showed one. The fit is then in bytes.
@@ -220,12 +220,13 @@ impl Profile {
 
     /// This profile, with room left for the gradients that `run` accumulates or exchanges, and its trials did not.
     pub(crate) fn for_run(&self, run: &Run) -> Result<Self, PlanError> {
-        let mut profile = self.clone();
-        let Some(gradient_bytes) = self.gradient_bytes.filter(|_| self.unmeasured_gradients(run) > 0) else {
+        let (mut profile, copies) = (self.clone(), self.unmeasured_gradients(run));
+        if copies == 0 {
             return Ok(profile);
-        };
+        }
+        // Gradients are no larger than the weights, which are part of what is fixed.
+        profile.fit.fixed += self.gradient_bytes.map_or(self.fit.fixed, |bytes| bytes as f64) * copies as f64;
         let remedy = "profile again with the --gpus and --accumulation of the run";
-        profile.fit.fixed += gradient_bytes as f64 * self.unmeasured_gradients(run) as f64;
         // Without a pool the fit is in shares, from which no bytes can be taken.
         if self.pool.is_none() || profile.fit.examples(self.seq_len, self.target_len.unwrap_or(0)) < 1.0 {
             return Err(PlanError::Profile(format!(
@@ -234,7 +235,7 @@ impl Profile {
         }
         profile
             .warnings
-            .push(format!("room is left for gradients of all the weights; to count them exactly, {remedy}"));
+            .push(format!("room is left for the most that gradients can take; to count them exactly, {remedy}"));
         Ok(profile)
     }
 

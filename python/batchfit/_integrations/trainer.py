@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 DEFAULT_GENERATION_LENGTH = 20
+# Only the arguments of TRL's preference, reward, online and distillation trainers have one of these.
+OTHER_METHODS = ("beta", "num_generations", "center_rewards_coefficient", "kl_coef", "teacher_model_name_or_path")
 
 
 def fit_training_arguments(
@@ -53,7 +55,7 @@ def fit_training_arguments(
         WorkloadError: If the model fails for a reason other than its size.
     """
     check_keywords(options, TrainerOptions)
-    refuse_master_weights(args, model)
+    refuse_what_trials_lack(args, model, options)
     settings = {**settings_of(args), **options}
     effective = args.per_device_train_batch_size * args.gradient_accumulation_steps * settings["gpus"]
 
@@ -70,7 +72,7 @@ def fit_training_arguments(
     training = for_training(settings, effective if keep_effective_batch else None, length_of(train_dataset))
     train_parts = parts_for(train_dataset)
     accumulation = None if training["effective_batch"] else args.gradient_accumulation_steps
-    trained = run({**training, "accumulation": accumulation}, train_parts, {})
+    trained = run({**training, "accumulation": accumulation}, {**train_parts, **smoothed_loss(args)}, {})
     train_size = size_from(trained, "training")
 
     eval_parts = train_parts if eval_dataset is None else parts_for(eval_dataset)
@@ -101,13 +103,27 @@ def settings_of(args: Any) -> dict[str, Any]:
     }
 
 
-def refuse_master_weights(args: Any, model: Any) -> None:
+def refuse_what_trials_lack(args: Any, model: Any, options: Mapping[str, Any]) -> None:
     weights = model.parameters() if hasattr(model, "parameters") and getattr(args, "deepspeed", None) else []
     if any(weight.requires_grad and weight.element_size() < 4 for weight in weights):
-        raise UsageError(
-            "DeepSpeed keeps fp32 copies of 16-bit weights and their moments, which these trials do not; "
-            "search your launcher with find_command instead"
-        )
+        lacking = "DeepSpeed's fp32 copies of 16-bit weights and their moments"
+    elif any(hasattr(args, name) for name in OTHER_METHODS):
+        lacking = f"the pairs, generation or second model of a {type(args).__name__}"
+    elif args.optim_args and "optimizer" not in options:
+        raise UsageError("optim_args may add to the optimizer's state; give optimizer, with one that holds as much")
+    else:
+        return
+    raise UsageError(f"these trials lack {lacking}; search your script with find_command instead")
+
+
+def smoothed_loss(args: Any) -> dict[str, Any]:
+    """The Trainer's smoothed loss keeps further copies of the logits."""
+    if not args.label_smoothing_factor:
+        return {}
+    from transformers.trainer_pt_utils import LabelSmoother
+
+    smoother = LabelSmoother(epsilon=args.label_smoothing_factor)
+    return {"loss": lambda output, batch: smoother(output, batch["labels"])}
 
 
 def sharding_of(args: Any) -> str:

@@ -131,10 +131,12 @@ fn attention_gets_a_mask_unless_the_rows_are_full() {
     let _turn = alone();
     let (batch, length) = (16, 256);
     let config = tiny("llama", json!({"max_position_embeddings": length}));
-    let ids = Input::new("input_ids", DType::I64, [batch, length]).with_fill(Fill::Ids { below: VOCABULARY });
+    let ids = |rows, tokens| Input::new("input_ids", DType::I64, [rows, tokens]).with_fill(Fill::Ones);
     let [padded, unpadded] = [false, true].map(|unpadded| {
         let mut backend = TchBackend::from_config(&config, &cpu().with_unpadded(unpadded), Mode::Train).unwrap();
-        peak(&mut backend, &Trial::new(batch).with_inputs(vec![ids.clone()]))
+        // The peak also counts what the process holds, which other tests change.
+        let short = peak(&mut backend, &Trial::new(1).with_inputs(vec![ids(1, 2)]));
+        peak(&mut backend, &Trial::new(batch).with_inputs(vec![ids(batch, length)])) - short
     });
     // Each layer keeps the mask as numbers.
     assert!(padded > unpadded + 4 * batch * length * length, "{padded} and {unpadded}");

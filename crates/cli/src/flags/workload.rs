@@ -146,9 +146,11 @@ impl WorkloadFlags {
             .given(trial.steps, Search::with_steps)
             .given(trial.shapes()?, Search::with_shapes)
             .given(self.axis.as_deref(), Search::with_axis);
-        let has_axes =
-            self.axis.is_some() || !self.set.is_empty() || trial.run.first_besides(&["mode", "gpus"]).is_some();
-        let unreachable = trial.run.first_besides(&["mode", "gpus", "seq_len", "target_len", "image_size"]);
+        // A worker is told of accumulation, and the hook of --ok-steps holds a script's gradients.
+        let told: &[&str] =
+            if trial.program.hides_steps() { &["mode", "gpus"] } else { &["mode", "gpus", "accumulation"] };
+        let has_axes = self.axis.is_some() || !self.set.is_empty() || trial.run.first_besides(told).is_some();
+        let unreachable = trial.run.first_besides(&[told, &["seq_len", "target_len", "image_size"]].concat());
         let backend: Box<dyn TrialBackend> = match (trial.program.worker()?, trial.program.command()?, unreachable) {
             (None, None, _) => return trial.built_in(search, context),
             (.., Some(flag)) => {

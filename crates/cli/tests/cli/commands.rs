@@ -28,8 +28,8 @@ fn the_budget_holds_for_the_whole_process_tree() {
 #[test]
 #[cfg(target_os = "linux")]
 fn the_default_budget_honours_an_rlimit() {
-    let script = format!("ulimit -d 1280000; exec \"$0\" find --json --max 2 --ok-pattern step -- echo step");
-    let ran = Ran::from(Command::new("sh").args(["-c", &script, env!("CARGO_BIN_EXE_batchfit")]).output().unwrap());
+    let script = "ulimit -d 1280000; exec \"$0\" find --json --max 2 --ok-pattern step -- echo step";
+    let ran = Ran::from(Command::new("sh").args(["-c", script, env!("CARGO_BIN_EXE_batchfit")]).output().unwrap());
     assert_eq!(ran.json(0)["memory"][0]["capacity_bytes"], 1000 << 20);
 }
 

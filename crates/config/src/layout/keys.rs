@@ -169,6 +169,18 @@ impl<'a> Keys<'a> {
         })
     }
 
+    /// Refuses a key, anywhere in the file, whose name and value `look_like` a setting that would otherwise get a default.
+    pub(super) fn refuse_other_name(
+        &self,
+        own: &str,
+        look_like: impl Fn(&str, &str) -> bool,
+    ) -> Result<(), ConfigError> {
+        let found = self.document.search(|name, node| node.scalar().is_some_and(|text| look_like(name, text)));
+        found
+            .first()
+            .map_or(Ok(()), |key| Err(self.error(key, format!("is not read, but may stand for `{own}`; add that"))))
+    }
+
     /// `problem` follows the key's name.
     pub(super) fn error(&self, key: &Key, problem: impl Display) -> ConfigError {
         let name: Vec<_> = key.0.iter().map(|name| excerpt(name)).collect();

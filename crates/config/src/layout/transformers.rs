@@ -25,6 +25,8 @@ const LENGTHS: [&str; 9] = [
     "seq_length",
     "seq_len",
 ];
+const TRL_LENGTH: u64 = 1024;
+const TRL_RANK: u64 = 16;
 const DTYPES: [&str; 2] = ["dtype", "torch_dtype"];
 const RANK: [&str; 5] = ["lora_r", "lora_rank", "lora.r", "lora_config.r", "peft_config.r"];
 /// What scripts have in place of TRL's `use_peft`.
@@ -139,7 +141,11 @@ impl Tool for Transformers {
 
     fn seq_len(&self, keys: &Keys<'_>) -> Found<u64> {
         tool::check_rows_are_cut(keys, "dataset_kwargs.skip_prepare_dataset")?;
-        length_or(keys, &LENGTHS, trl::is_trl(keys).then_some(1024))
+        if trl::is_trl(keys) && !keys.any(&LENGTHS) {
+            let is_length = |name: &str| has_word(name, &["len", "length", "seqlen", "tokens", "context"]);
+            keys.refuse_other_name("max_length", |name, text| is_length(name) && count(text) > Some(TRL_LENGTH))?;
+        }
+        length_or(keys, &LENGTHS, trl::is_trl(keys).then_some(TRL_LENGTH))
     }
 
     fn target_len(&self, keys: &Keys<'_>) -> Found<u64> {
@@ -169,7 +175,11 @@ impl Tool for Transformers {
             return Ok(Some(off.clone().means(0)));
         }
         if by_trl.is_some() {
-            return count_or(keys, &RANK, 16);
+            if !keys.any(&RANK) {
+                let is_rank = |name: &str| has_word(name, &["rank", "r"]) || name == "lora_dim";
+                keys.refuse_other_name("lora_r", |name, text| is_rank(name) && count(text) > Some(TRL_RANK))?;
+            }
+            return count_or(keys, &RANK, TRL_RANK);
         }
         match (by_script.and_then(|switch| switch.key), keys.present(&RANK)) {
             (Some(switch), None) => Err(keys.error(&switch, "leaves the rank to the script; add `lora_r`")),
@@ -225,6 +235,11 @@ impl Tool for Transformers {
     }
 
     fn optimizer(&self, keys: &Keys<'_>) -> Found<Optimizer> {
+        if !keys.any(&["optim", "optimizer"]) {
+            let is_choice =
+                |name: &str| has_word(name, &["optim", "optimizer"]) && has_word(name, &["type", "name", "class"]);
+            keys.refuse_other_name("optim", |name, _| is_choice(name))?;
+        }
         optimizer::read(keys, &["optim", "optimizer"], None)
     }
 
@@ -251,10 +266,18 @@ impl Tool for Transformers {
         if given.lora_rank.is_none() && reading.run.lora_rank.is_none() && keys.any(&["lora_r"]) {
             let warning = "without `use_peft`, `lora_r` is unused and all the weights are trained; if a script does \
                            use it, give --lora-rank";
+            if matches!(reading.run.precision, Some(Precision::Int4 | Precision::Int8)) {
+                let problem = "is unused without `use_peft`, and quantised weights cannot be trained; add that, or give --lora-rank";
+                return Err(keys.error(&keys.present(&["lora_r"]).unwrap_or_default(), problem));
+            }
             reading.warnings.push(warning.into());
         }
         Ok(())
     }
+}
+
+fn has_word(name: &str, words: &[&str]) -> bool {
+    name.split(['_', '-']).any(|word| words.contains(&word))
 }
 
 /// The type that the weights are loaded in, which for `auto` is `None`. Of several, the one that takes most.

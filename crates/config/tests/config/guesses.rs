@@ -194,3 +194,16 @@ fn endless_sections_are_refused() {
     let sections: String = (0..100).map(|index| format!("data{index}: {{a: 1}}\n")).collect();
     check(&format!("{TRL}{sections}"), &["over 64 sections"]);
 }
+
+#[test]
+fn trls_defaults_do_not_stand_in_for_a_scripts_own_names() {
+    for (line, flag) in [
+        ("max_len: 8192", "--seq-len"),
+        ("tokenizer_args: {max_length: 8192}", "--seq-len"),
+        ("lora: {rank: 256}", "--lora-rank"),
+        ("optimizer_type: ademamix", "--optimizer"),
+    ] {
+        check(&format!("{TRL}{line}\n"), &["is not read", flag]);
+    }
+    check("per_device_train_batch_size: auto\nlora_r: 8\nload_in_4bit: true\n", &["`use_peft`"]);
+}

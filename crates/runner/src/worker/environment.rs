@@ -34,15 +34,15 @@ pub(super) fn prepare(
     Ok(())
 }
 
-/// Whether a confirmation has glibc's own settings, under which its heap fragments, and a search trial does not.
-pub(super) fn confirmations_fragment(launch: &Launch) -> bool {
+/// Whether the user's real run has glibc's own settings, under which its heap fragments.
+pub(super) fn has_glibcs_defaults(launch: &Launch) -> bool {
     cfg!(all(target_os = "linux", target_env = "gnu")) && launch.variable(MMAP_THRESHOLD.0).is_none()
 }
 
 /// Adds the remedy to a confirmation that ran out of host memory, if its allocator was set up unlike the search's.
 pub(super) fn explain_fragmentation(launch: &Launch, failure: &mut Failure) {
     let (name, value) = MMAP_THRESHOLD;
-    if confirmations_fragment(launch) {
+    if has_glibcs_defaults(launch) {
         let remedy = format!(
             "; if that is glibc's fragmentation, which search trials do not meet, setting {name}={value} for batchfit \
              and for training avoids it"

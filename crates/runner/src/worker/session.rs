@@ -120,7 +120,8 @@ impl Session {
             .map_err(|error| launch.cannot_start(&error))?;
         settings.job_line.iter().for_each(|line| process.send(&line(&settings.run)));
         let mut description = await_ready(&mut process, deadlines)?;
-        description.confirmations_fragment = settings.is_own() && environment::confirmations_fragment(launch);
+        description.heap_fragments = environment::has_glibcs_defaults(launch);
+        description.confirmations_fragment = settings.is_own() && description.heap_fragments;
         if let Some(launcher) = launcher_in(launch).filter(|_| description.memory.is_empty() && !process.showed_work())
         {
             settings.budget.require_declared(&[], launcher)?;

@@ -18,7 +18,8 @@ const LENGTHS_BETWEEN: u32 = 10;
 const GOLDEN_FRACTION: f64 = 0.618_034;
 
 pub(super) fn check(session: &mut Session<'_>, profile: &mut Profile) -> Result<(), SearchError> {
-    let fragments = session.description.confirmations_fragment && profile.device.as_deref() == Some("cpu");
+    let is_own_cpu = session.description.confirmations_fragment && profile.device.as_deref() == Some("cpu");
+    let fragments = session.description.heap_fragments && (is_own_cpu || profile.pool.as_deref() == Some(Pool::HOST));
     if fragments {
         profile.threshold /= BATCHES_HELD_BY_HEAP;
     }

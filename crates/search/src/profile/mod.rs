@@ -158,10 +158,17 @@ fn fitted(session: &Session<'_>, measured: &[MeasuredLimit], too_long: Option<Le
         (description.device.clone(), search.run.mode(), pool.map(|pool| pool.name));
     let lengths = Run { seq_len: Some(longest.source.into()), target_len: longest.target.map(u64::from), ..Run::new() };
     profile.run = Some(lengths.or(search.used_run(None)));
-    let is_half = matches!(search.run.precision, Some(Precision::Bf16 | Precision::Fp16));
-    profile.gradient_bytes = description.parameters.map(|count| count.saturating_mul(if is_half { 2 } else { 4 }));
+    profile.gradient_bytes = most_gradient_bytes(session, profile.pool.as_deref());
     (profile.max_seq_len, profile.max_target_len) = inputs.model_limits;
     profile.max_batch = measured.iter().any(|limit| limit.reached_max).then(|| search.max());
     profile.warnings = [description.warnings.clone(), warnings::about(&profile, measured, too_long)].concat();
     profile
+}
+
+/// What the backend says, or else the size of all the weights, or else all that is loaded in `pool`.
+fn most_gradient_bytes(session: &Session<'_>, pool: Option<&str>) -> Option<u64> {
+    let description = &session.description;
+    let width = if matches!(session.search.run.precision, Some(Precision::Bf16 | Precision::Fp16)) { 2 } else { 4 };
+    let of_all_weights = description.parameters.map(|count| count.saturating_mul(width));
+    description.gradient_bytes.or(of_all_weights).or_else(|| description.pool(pool?)?.loaded_bytes)
 }

@@ -10,10 +10,11 @@ from transformers.trainer_utils import get_last_checkpoint
 parser = argparse.ArgumentParser()
 parser.add_argument("--batch", type=int)
 parser.add_argument("--steps", type=int, default=40)
+parser.add_argument("--rows", type=int, default=4096)
 options = parser.parse_args()
 
 model = GPT2LMHeadModel(GPT2Config(vocab_size=8192, n_positions=64, n_embd=16, n_layer=1, n_head=2))
-rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(8192, (4096, 64))]
+rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(8192, (options.rows, 64))]
 arguments = TrainingArguments(
     "out", per_device_train_batch_size=options.batch, max_steps=options.steps, save_steps=2, save_total_limit=2
 )
