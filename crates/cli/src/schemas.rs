@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::output::json::{CheckedEstimate, NoPlan, NoProfile, ResolvedFile, Versioned};
 
 /// Keys that what batchfit 0.1 wrote does not have.
-const ADDED_KEYS: [&str; 5] = ["run", "check", "error", "controls", "batch_seen"];
+const ADDED_KEYS: [&str; 7] = ["run", "check", "error", "controls", "batch_seen", "threshold", "gradient_bytes"];
 
 #[derive(JsonSchema)]
 #[serde(untagged)]
