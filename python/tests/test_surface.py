@@ -78,7 +78,8 @@ def test_example(name):
 def test_keywords_are_the_commands_flags_and_no_others_are_taken(command, functions):
     usage = subprocess.check_output([sys.executable, "-m", "batchfit", command, "--help"], encoding="utf-8")
     flags = {flag.replace("-", "_") for flag in re.findall(r"^ +--([\w-]+)", usage, re.MULTILINE)}
-    flags |= {flag.removeprefix("no_") for flag in flags}
+    # A command hides the settings of a run that it refuses.
+    flags |= {flag.removeprefix("no_") for flag in flags} | set(_core.RUN_SETTINGS)
     for function in map(EXPORTS.get, functions.split()):
         assert not set(keywords(function)) - flags
         parameters = inspect.signature(function).parameters.values()

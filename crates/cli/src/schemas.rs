@@ -14,7 +14,17 @@ use serde_json::Value;
 use crate::output::json::{CheckedEstimate, NoPlan, NoProfile, ResolvedFile, Versioned};
 
 /// Keys that what batchfit 0.1 wrote does not have.
-const ADDED_KEYS: [&str; 7] = ["run", "check", "error", "controls", "batch_seen", "threshold", "gradient_bytes"];
+const ADDED_KEYS: &[&str] = &[
+    "run",
+    "check",
+    "error",
+    "controls",
+    "batch_seen",
+    "threshold",
+    "gradient_bytes",
+    "accumulates",
+    "is_data_parallel",
+];
 
 #[derive(JsonSchema)]
 #[serde(untagged)]

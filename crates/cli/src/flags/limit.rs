@@ -46,10 +46,13 @@ impl LimitFlags {
         ranks: usize,
         warnings: &mut Vec<String>,
     ) -> Result<Choice, Error> {
+        if self.run.run().target_len.is_some() {
+            return Err(Error::bad_input("a plan takes each target's length from the examples; drop --target-len"));
+        }
         if let Some(model) = &self.model {
             let model = Model::load(model)?;
             warnings.extend_from_slice(model.warnings());
-            let mut run = Run { seq_len: None, target_len: None, ..self.run.run() };
+            let mut run = Run { seq_len: None, ..self.run.run() };
             // Ranks that train hold buckets for their gradients; in the other modes each works alone.
             if run.mode() == Mode::Train {
                 run.gpus = run.gpus.max(Some(ranks as u64));
