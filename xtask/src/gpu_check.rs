@@ -1,4 +1,4 @@
-//! Packs binaries and a script that check each GPU path on another machine.
+//! Packs a binary for each GPU path, so that `selftest` can run on a machine that has no Rust.
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
@@ -28,15 +28,14 @@ pub(crate) fn pack(shell: &Shell) -> Result<()> {
         }
         shell.copy_file(tools::target(shell).join("gpu-check/batchfit"), folder.join(format!("batchfit-{name}")))?;
     }
-    for script in ["gpu_check.py", "cuda_allocate.py"] {
-        shell.copy_file(format!("xtask/scripts/{script}"), &folder)?;
-    }
     cmd!(shell, "tar --create --gzip --file dist/gpu-check.tar.gz --directory dist gpu-check").run()?;
     shell.remove_path(folder)?;
 
     let size = std::fs::metadata(shell.current_dir().join("dist/gpu-check.tar.gz"))?.len();
     ensure!(size <= LARGEST_PACK, "dist/gpu-check.tar.gz is {} MiB, above {}", size >> 20, LARGEST_PACK >> 20);
     println!("dist/gpu-check.tar.gz is {} MiB. On the GPU machine, run:", size >> 20);
-    println!("  tar xzf gpu-check.tar.gz && python3 gpu-check/gpu_check.py");
+    println!("  tar xzf gpu-check.tar.gz && for binary in gpu-check/*; do $binary selftest; done");
+    println!("  gpu-check/batchfit-burn selftest --device wgpu");
+    println!("batchfit-tch needs the `lib` folder of torch 2.15 in LD_LIBRARY_PATH.");
     Ok(())
 }

@@ -123,8 +123,7 @@ impl Target {
     /// The pool that Burn's own count of device memory is reported under. Elsewhere the runner measures better: the
     /// resident size for the CPU and a software adapter, and NVML for CUDA.
     pub(crate) fn pool(&self) -> Option<String> {
-        let adapter = self.adapter.as_ref().filter(|adapter| !adapter.is_software)?;
-        Some(if adapter.shares_host_memory { Pool::HOST.to_owned() } else { self.name.to_string() })
+        self.is_hardware_gpu().then(|| self.name.to_string()).filter(|_| self.adapter.is_some())
     }
 
     /// What Burn holds of the device's memory now, cached pages included.
@@ -136,8 +135,9 @@ impl Target {
         let mut description = Description::new().with_framework(FRAMEWORK).with_device(self.name.to_string());
         let Some(adapter @ Adapter { name, api, .. }) = &self.adapter else { return description };
         description = description.with_framework(format!("{FRAMEWORK} ({name}, {api})"));
-        if !adapter.shares_host_memory {
+        if !adapter.is_software {
             let pool = Pool::new(self.name.to_string(), adapter.capacity_bytes.unwrap_or(Pool::UNKNOWN_CAPACITY));
+            let pool = pool.with_unified(adapter.shares_host_memory);
             description = description.with_pool(pool.with_loaded_bytes(self.reserved_bytes()));
         }
         if adapter.is_software {

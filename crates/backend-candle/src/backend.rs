@@ -10,6 +10,7 @@ use candle_core::{DType, Device, Tensor, Var};
 use candle_nn::{VarBuilder, VarMap};
 
 use crate::accelerator::Gauge;
+use crate::elements::{self, Widths};
 use crate::trainer::{self, Trainer};
 use crate::weights::Weights;
 use crate::{Inputs, device, message};
@@ -39,6 +40,10 @@ pub struct CandleBackend {
     pub(crate) max_positions: Option<usize>,
     /// False for the models of candle-transformers.
     pub(crate) can_train: bool,
+    pub(crate) widths: Widths,
+    pub(crate) most_elements: u64,
+    /// The limit that a forward pass went past. Its kernels may never end, so the device must not be waited for.
+    overflow: Option<Outcome>,
 }
 
 impl CandleBackend {
@@ -112,6 +117,9 @@ impl CandleBackend {
     fn assemble(settings: &StepSettings, weights: Weights, gauge: Gauge, forward: Forward) -> Self {
         Self {
             description: Description::new().with_framework(FRAMEWORK).with_device(device::name(&weights.device)),
+            most_elements: elements::most_on(&weights.device),
+            widths: Widths::default(),
+            overflow: None,
             weights,
             gauge,
             build: None,
@@ -196,7 +204,13 @@ impl CandleBackend {
         if inputs.is_training() && self.trainer.is_none() {
             self.trainer = Some(Trainer::new(self.optimizer, self.weights.trainable())?);
         }
-        let loss = (self.forward)(inputs)?.sum_all()?;
+        let output = (self.forward)(inputs)?;
+        self.overflow = elements::beyond(self.most_elements, elements::largest_behind(&output));
+        if self.overflow.is_some() {
+            candle_core::bail!("a tensor is too large");
+        }
+        let loss = output.sum_all()?;
+        drop(output);
         self.gauge.sample()?;
         match &mut self.trainer {
             Some(trainer) => trainer.step(&loss, &mut self.gauge)?,
@@ -231,11 +245,21 @@ impl TrialBackend for CandleBackend {
         {
             return Ok(too_long);
         }
+        if let Some(too_large) = elements::beyond(self.most_elements, self.widths.largest(trial)) {
+            return Ok(too_large);
+        }
         let outcome = match self.begin(trial) {
             Ok((inputs, _held)) => trial.run_steps(|| self.step(&inputs).map_err(|error| message::of(&error))),
             Err(error) => Outcome::from_failure(message::of(&error)),
         };
-        Ok(self.gauge.finish(outcome?))
+        match &self.overflow {
+            Some(too_large) => Ok(too_large.clone()),
+            None => Ok(self.gauge.finish(outcome?)),
+        }
+    }
+
+    fn needs_restart(&self) -> bool {
+        self.overflow.is_some()
     }
 }
 

@@ -1,10 +1,11 @@
 //! Chooses and builds the model that a config describes.
 
 use batchfit_backend::{BackendError, Mode, StepSettings};
-use batchfit_model::{Blueprint, ModelConfig};
+use batchfit_model::{Blueprint, Model, ModelConfig};
 use candle_nn::VarMap;
 
 use crate::backend::Build;
+use crate::elements::Widths;
 use crate::stock::{self, Stock};
 use crate::transformer::Transformer;
 use crate::{CandleBackend, Inputs, device};
@@ -25,6 +26,7 @@ impl CandleBackend {
         let signature = config.signature().map_err(BackendError::usage)?;
         let mut backend = Self::load(settings, &VarMap::new(), &device::open(settings.device())?, choice.build, mode)?;
         backend.max_positions = Some(choice.max_positions.unwrap_or(usize::MAX));
+        backend.widths = Model::from_config(config).map(|model| Widths::of(model.architecture())).unwrap_or_default();
         backend.can_train = choice.can_train;
         Ok(backend.with_model(config.name()).with_signature(signature))
     }

@@ -27,6 +27,7 @@ mod backend;
 mod buffer;
 mod config;
 mod device;
+mod elements;
 mod inputs;
 mod message;
 mod stock;

@@ -30,15 +30,20 @@ pub fn job_line(job: &Value) -> String {
         "serve",
         "session",
         "signature",
-        "step"
+        "step",
+        "twin"
     );
     json!({ "modules": serde_json::Map::from_iter(sources.map(|(name, text)| (name.into(), text.into()))), "job": job })
         .to_string()
 }
 
+/// The Python that was `named`, or else the usual one.
+pub fn interpreter(named: Option<OsString>) -> OsString {
+    let python = named.or_else(|| std::env::var_os("BATCHFIT_PYTHON").filter(|path| !path.is_empty()));
+    python.unwrap_or_else(|| if cfg!(windows) { "python" } else { "python3" }.into())
+}
+
 /// A worker for the `job` in whatever run a search tells it of.
 pub fn worker(python: Option<OsString>, job: impl Fn(&Run) -> Value + Send + Sync + 'static) -> Worker {
-    let python = python.or_else(|| std::env::var_os("BATCHFIT_PYTHON").filter(|path| !path.is_empty()));
-    let python = python.unwrap_or_else(|| if cfg!(windows) { "python" } else { "python3" }.into());
-    Worker::interpreted(python, &["-c", BOOTSTRAP], move |run| job_line(&job(run)))
+    Worker::interpreted(interpreter(python), &["-c", BOOTSTRAP], move |run| job_line(&job(run)))
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .job import Job, UsageError, need
+from .job import Job, UsageError, need, too_old
 from .signature import first_of
 
 # Small enough that steps on random data leave the weights finite.
@@ -57,6 +57,8 @@ def optimizer_named(name: str) -> Callable[..., Any]:
     if name in BITSANDBYTES:
         return partial(getattr(need("bitsandbytes", name).optim, BITSANDBYTES[name]), lr=LEARNING_RATE)
     if name == "adafactor":
+        if not hasattr(torch.optim, "Adafactor"):
+            raise too_old("torch", "Adafactor")
         return partial(torch.optim.Adafactor, lr=LEARNING_RATE)
     if name in ("sgd", "sgd-momentum"):
         return partial(torch.optim.SGD, lr=LEARNING_RATE, momentum=0.9 if name == "sgd-momentum" else 0)

@@ -9,23 +9,56 @@ from typing import Any
 import torch
 
 from .host import data_limit, room_under_ulimit
-from .job import Job, UsageError
+from .job import Job, UsageError, too_old
 
 Pool = dict[str, Any]
 DEFAULT_METAL_SHARE = 1.7
+OTHER_ACCELERATORS = ("xpu", "hpu", "npu", "mtia", "musa", "mlu")
 
 
-def choose(name: str) -> torch.device:
-    has_cuda, has_metal = torch.cuda.is_available(), torch.backends.mps.is_available()
+def choose(job: Job) -> torch.device:
+    """ROCm's cards are `cuda` to torch, and so they are here."""
+    has_cuda, has_metal, name = torch.cuda.is_available(), torch.backends.mps.is_available(), job.device
     if name == "auto":
         name = "cuda:0" if has_cuda else "metal" if has_metal else "cpu"
-    if name == "cpu" or (name == "metal" and has_metal):
-        return torch.device("cpu" if name == "cpu" else "mps")
+        if name == "cpu" and (why := why_not_the_cpu(job)):
+            raise UsageError(f"{why}, so trials would measure the CPU; give --device cpu if that is where you will run")
+    if name == "cpu":
+        return torch.device("cpu")
+    if name == "metal" and has_metal:
+        if not hasattr(torch.mps, "recommended_max_memory"):
+            raise too_old("torch", "a way to read the memory of Apple's GPU")
+        return torch.device("mps")
     if name.startswith("cuda") and has_cuda and int(name[5:]) < torch.cuda.device_count():
-        torch.cuda.set_device(name)
+        open_gpu(name)
         return torch.device(name)
     reached = [f"cuda:{index}" for index in range(torch.cuda.device_count())] + ["metal"] * has_metal + ["cpu"]
     raise UsageError(f"torch {torch.__version__} does not reach `{name}` here; use one of {', '.join(reached)}")
+
+
+def why_not_the_cpu(job: Job) -> str | None:
+    """A sign that an accelerator was meant, which trials cannot use."""
+    if job.nvidia_gpu:
+        return f"torch {torch.__version__} does not reach this machine's {job.nvidia_gpu} (install a build for CUDA)"
+    if torch.version.hip:
+        return f"torch {torch.__version__} is built for ROCm, but reaches no AMD GPU (check `rocm-smi`)"
+    for kind in OTHER_ACCELERATORS:
+        if hasattr(torch, kind) and getattr(torch, kind).is_available():
+            return f"batchfit cannot run this machine's {kind} device itself (search your script as a command)"
+    return None
+
+
+def open_gpu(name: str) -> None:
+    try:
+        torch.cuda.set_device(name)
+        torch.cuda.mem_get_info(name)
+    except RuntimeError as error:
+        if "busy or unavailable" not in str(error):
+            raise
+        raise UsageError(
+            f"{name} is busy, as a GPU in exclusive-process mode is once any process has used it, and trials need a "
+            "process of their own; search before your program first uses the GPU, or with `batchfit find` beforehand"
+        ) from None
 
 
 class Devices:
@@ -40,6 +73,9 @@ class Devices:
         self.gpus = sorted({device.index for device in holding if device.type == "cuda"}.union(asked))
         self.host_budget: int | None = None
         self.metal_peak = 0
+        self.is_metered = job.nvidia_gpu is not None
+        # What the allocator held of each pool once the model was loaded.
+        self.loaded: dict[str, int] = {}
 
     @property
     def name(self) -> str:
@@ -49,26 +85,43 @@ class Devices:
         self.release()
         pools = []
         for index in self.gpus:
-            free, held = torch.cuda.mem_get_info(index)[0], torch.cuda.memory_reserved(index)
-            pools.append({"pool": f"cuda:{index}", "capacity_bytes": free + held, "loaded_bytes": held})
+            (free, total), name = torch.cuda.mem_get_info(index), f"cuda:{index}"
+            self.loaded[name] = torch.cuda.memory_reserved(index)
+            held, is_unified = self.loaded[name] + self.unmetered_context(index), is_integrated(index)
+            # What is free of the host's memory leaves out caches that the system would drop.
+            capacity = total if is_unified else free + held
+            pools.append({"pool": name, "capacity_bytes": capacity, "loaded_bytes": held, "unified": is_unified})
         if self.main.type == "mps":
             capacity, held = torch.mps.recommended_max_memory(), torch.mps.driver_allocated_memory()
-            pools.append({"pool": "metal", "capacity_bytes": capacity, "loaded_bytes": held})
+            self.loaded["metal"] = held
+            pools.append({"pool": "metal", "capacity_bytes": capacity, "loaded_bytes": held, "unified": True})
         if self.main.type == "cpu" and (room := room_under_ulimit()):
             pools.append({"pool": "host", "capacity_bytes": room})
         return pools
 
+    def unmetered_context(self, index: int) -> int:
+        """Without NVIDIA's driver to ask, as on ROCm, all that is used beside the allocator counts as this process's."""
+        if self.is_metered or is_integrated(index):
+            return 0
+        free, total = torch.cuda.mem_get_info(index)
+        return max(int(total - free - torch.cuda.memory_reserved(index)), 0)
+
     def keep_within(self, pools: list[Pool]) -> None:
         """A capped allocator frees its cache before it gives up, as it would on a smaller card."""
         by_name = {pool["pool"]: pool for pool in pools}
+
+        def room(name: str, context: int = 0) -> int:
+            """A unified device has no pool of its own, and shares the host's with the process itself."""
+            pool = by_name.get(name, by_name["host"])
+            reserved = torch.cuda.memory_reserved(name) if name in by_name and name != "metal" else self.loaded[name]
+            return max(int(pool["capacity_bytes"] - max((pool.get("loaded_bytes") or 0) - reserved, context)), 0)
+
         for index in self.gpus:
-            pool, total = by_name[f"cuda:{index}"], torch.cuda.mem_get_info(index)[1]
-            context = max((pool.get("loaded_bytes") or 0) - torch.cuda.memory_reserved(index), 0)
-            share = max(pool["capacity_bytes"] - context, 0) / total
+            share = room(f"cuda:{index}", self.unmetered_context(index)) / torch.cuda.mem_get_info(index)[1]
             torch.cuda.set_per_process_memory_fraction(min(share, 1.0), index)
         if self.main.type == "mps":
-            share = by_name["metal"]["capacity_bytes"] / torch.mps.recommended_max_memory()
-            torch.mps.set_per_process_memory_fraction(min(share, 1.0))
+            # Zero would mean no limit.
+            torch.mps.set_per_process_memory_fraction(min(max(room("metal"), 1) / torch.mps.recommended_max_memory(), 1.0))
         if self.main.type == "cpu":
             self.host_budget = by_name["host"]["capacity_bytes"]
 
@@ -100,7 +153,8 @@ class Devices:
         self.sample()
 
     def peaks(self) -> list[Pool]:
-        peaks = [{"pool": f"cuda:{index}", "peak_bytes": torch.cuda.max_memory_reserved(index)} for index in self.gpus]
+        on_gpus = {index: torch.cuda.max_memory_reserved(index) + self.unmetered_context(index) for index in self.gpus}
+        peaks = [{"pool": f"cuda:{index}", "peak_bytes": peak} for index, peak in on_gpus.items()]
         return peaks + ([{"pool": "metal", "peak_bytes": self.metal_peak}] if self.metal_peak else [])
 
     def release(self) -> None:
@@ -108,3 +162,7 @@ class Devices:
             torch.cuda.empty_cache()
         if self.main.type == "mps":
             torch.mps.empty_cache()
+
+
+def is_integrated(index: int) -> bool:
+    return bool(torch.cuda.get_device_properties(index).is_integrated)

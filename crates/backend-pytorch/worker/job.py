@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import base64
 import importlib
-import pickle
 import sys
 from dataclasses import dataclass, field
 from typing import Any
+
+OLDEST_SUPPORTED = {"torch": "2.11", "transformers": "4.57"}
 
 
 class UsageError(Exception):
@@ -41,6 +41,8 @@ class Job:
     kv_dtype: str
 
     device: str
+    # The name of a GPU that NVIDIA's driver shows, and so can meter.
+    nvidia_gpu: str | None
     default_lengths: dict[str, int]
     trust_remote_code: bool
     source: str | None = None
@@ -48,6 +50,8 @@ class Job:
     is_script: bool = False
     # Only the Python package sends the rest.
     pickled: str | None = None
+    # The pickled tensors lie on several devices, and stay there.
+    is_spread: bool = False
     path: list[str] = field(default_factory=list)
     input_names: list[str] | None = None
     guess_shapes: bool = False
@@ -57,11 +61,13 @@ class Job:
     validates: bool = False
     beams: int = 1
     cuda_devices: list[int] = field(default_factory=list)
+    # Under DataParallel, the first GPU holds the inputs and the outputs of so many.
+    gathers: int = 1
 
-    def unpickle(self) -> dict[str, Any]:
-        """The caller's own parts of the step: `model`, `optimizer`, `loss`, `autocast`, `make_batch` and `loop`."""
-        sys.path[:0] = [folder for folder in self.path if folder not in sys.path]
-        return pickle.loads(base64.b64decode(self.pickled)) if self.pickled else {}
+
+def too_old(package: str, what: str) -> UsageError:
+    version, oldest = sys.modules[package].__version__, OLDEST_SUPPORTED[package]
+    return UsageError(f"{package} {version} lacks {what}; upgrade it to {oldest} or later")
 
 
 def need(package: str, why: str) -> Any:

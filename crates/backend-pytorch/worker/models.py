@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from .job import Job, UsageError, need
+from .job import Job, UsageError, need, too_old
+from .twin import weights_on_meta
 
 AUTO_CLASSES = {
     "causal-lm": "AutoModelForCausalLM",
@@ -30,24 +31,31 @@ LIKELY_TASKS = ["speech-seq2seq", "seq2seq", "masked-lm", "causal-lm", "image-cl
 WEIGHT_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "int8": torch.bfloat16, "int4": torch.bfloat16}
 
 
-def build(job: Job, factory: Any, device: torch.device) -> torch.nn.Module:
+def build(job: Job, factory: Any, device: torch.device | None) -> torch.nn.Module:
+    """The model, which may still have to be moved. Without a device, a config's weights are left on meta."""
     if job.config is not None:
         return from_config(job, json.loads(job.config), device)
     if job.task != "auto" or job.precision in ("int8", "int4"):
         raise UsageError("a task and quantisation are chosen while a model is built; choose them in the factory")
     if job.is_script:
-        model = torch.jit.load(existing(job.source or ""), map_location=device)
+        model = torch.jit.load(existing(job.source or ""), map_location=device or "cpu")
     else:
         factory = from_file(job.source) if job.source else factory
         model = factory if isinstance(factory, torch.nn.Module) else factory()
     if not isinstance(model, torch.nn.Module):
         raise UsageError(f"the factory returned a {type(model).__name__}; return a torch.nn.Module")
-    if job.attention and hasattr(model, "set_attn_implementation"):
-        model.set_attn_implementation(job.attention)
-    if job.precision in WEIGHT_TYPES:
-        model = model.to(WEIGHT_TYPES[job.precision])
-    is_placed = len({weight.device for weight in model.parameters() if weight.device.type == "cuda"}) > 1
-    return model if is_placed or getattr(model, "hf_device_map", None) else model.to(device)
+    if job.attention and hasattr(model, "config") and "transformers" in sys.modules:
+        if not hasattr(sys.modules["transformers"].PreTrainedModel, "set_attn_implementation"):
+            raise too_old("transformers", "a way to change the attention of a model that is built")
+        if hasattr(model, "set_attn_implementation"):
+            model.set_attn_implementation(job.attention)
+    return model.to(WEIGHT_TYPES[job.precision]) if job.precision in WEIGHT_TYPES else model
+
+
+def is_placed(model: torch.nn.Module) -> bool:
+    """Whether its maker spread it over several devices, or left a part on the host or a disk. It then stays so."""
+    has_offloaded_weights = any(getattr(getattr(layer, "_hf_hook", None), "offload", False) for layer in model.modules())
+    return has_offloaded_weights or len({weight.device for weight in model.parameters() if not weight.is_meta}) > 1
 
 
 def existing(file: str) -> Path:
@@ -73,7 +81,7 @@ def from_file(source: str) -> Any:
     return getattr(module, name)
 
 
-def from_config(job: Job, fields: dict[str, Any], device: torch.device) -> torch.nn.Module:
+def from_config(job: Job, fields: dict[str, Any], device: torch.device | None) -> torch.nn.Module:
     transformers = need("transformers", "a model from a config")
     config = read_config(job, fields, transformers)
     is_old = int(transformers.__version__.split(".")[0]) < 5
@@ -86,8 +94,9 @@ def from_config(job: Job, fields: dict[str, Any], device: torch.device) -> torch
     if is_auto:
         options["trust_remote_code"] = job.trust_remote_code
     if job.precision in ("int8", "int4") or fields.get("quantization_config"):
-        return quantised(job, model_class, {**options, "config": config, "device_map": {"": device}}, transformers)
-    with torch.device(device):
+        options |= {"config": config, "device_map": {"": device or "cpu"}}
+        return quantised(job, model_class, options, transformers)
+    with torch.device(device) if device else weights_on_meta():
         model = (model_class.from_config if is_auto else model_class._from_config)(config, **options)
     head = model.get_output_embeddings()
     if fields.get("tie_word_embeddings") is False and head and head.weight is model.get_input_embeddings().weight:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
-from .job import Job
+from .job import Job, UsageError, too_old
+from .twin import materialise_shards
 
 
 def is_parallel(job: Job) -> bool:
@@ -20,6 +23,7 @@ def shards_weights(job: Job) -> bool:
 
 
 def distribute(job: Job, model: torch.nn.Module, device: torch.device) -> torch.nn.Module:
+    require_support(job)
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
     torch.distributed.init_process_group("fake", rank=0, world_size=job.gpus, store=FakeStore())
@@ -35,7 +39,17 @@ def distribute(job: Job, model: torch.nn.Module, device: torch.device) -> torch.
     mesh = init_device_mesh(device.type, (job.gpus,))
     for unit in [*blocks(model), model]:
         fully_shard(unit, mesh=mesh, reshard_after_forward=job.sharding == "zero3")
+    materialise_shards(model, device)
     return model
+
+
+def require_support(job: Job) -> None:
+    if not torch.distributed.is_available():
+        raise UsageError(f"torch {torch.__version__} was built without torch.distributed; search for one GPU")
+    if shards_weights(job) and not hasattr(importlib.import_module("torch.distributed.fsdp"), "fully_shard"):
+        raise too_old("torch", "`fully_shard`, which sharding needs")
+    if "init_sync" not in inspect.signature(torch.nn.parallel.DistributedDataParallel).parameters:
+        raise too_old("torch", "a way to run as one rank of many")
 
 
 def blocks(model: torch.nn.Module) -> list[torch.nn.Module]:

@@ -12,8 +12,13 @@ from .job import Job, UsageError, need
 
 Message = dict[str, Any]
 LONGEST_MESSAGE = 20_000
-# Set by launchers. With them, a factory that sets up accelerate would join the caller's job as one of its ranks.
-RENDEZVOUS_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "RANK", "WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE")
+# Set by launchers. With them, a factory that sets up accelerate or Lightning would join the caller's job as a rank.
+RANK_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+RANK_PREFIXES = (
+    *("TORCHELASTIC_", "OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PMI_", "PMIX_", "MPI_LOCAL"),
+    *("SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"),
+    *("ACCELERATE_USE_FSDP", "ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_MEGATRON_LM"),
+)
 
 
 class Server:
@@ -30,7 +35,7 @@ class Server:
 
             gc.freeze()
             gc.enable()
-            self.session = Session(self.job, parts or self.job.unpickle())
+            self.session = Session(self.job, parts)
             return {"type": "ready", "protocol": 1, **self.session.describe()}
         except Exception as error:
             return {"type": "failed", **failure(error)}
@@ -68,8 +73,8 @@ class Server:
             replies.write(f"\n@batchfit {json.dumps(reply)}\n".encode())
             replies.flush()
 
-        for name in RENDEZVOUS_VARIABLES:
-            os.environ.pop(name, None)
+        for name in [name for name in os.environ if name in RANK_VARIABLES or name.startswith(RANK_PREFIXES)]:
+            del os.environ[name]
         if "MALLOC_MMAP_THRESHOLD_" in os.environ:
             # Each large tensor is then mapped afresh, and huge pages save a third of a step in page faults.
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

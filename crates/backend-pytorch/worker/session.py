@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import devices, inputs, models, parallel, signature
+from . import devices, inputs, models, parallel, signature, twin
 from .adapt import adapt, optimizer_named
 from .job import Job, UsageError
 from .padding import padded
@@ -20,13 +20,19 @@ LONGEST_CONFIG = 500_000
 
 
 class Session:
-    def __init__(self, job: Job, parts: dict[str, Any]) -> None:
-        self.job, self.parts = job, parts
+    def __init__(self, job: Job, parts: dict[str, Any] | None) -> None:
+        device = devices.choose(job)
+        self.job, self.parts = job, parts or twin.unpickle(job, device)
         self.is_sound = True
-        device = devices.choose(job.device)
-        # FSDP moves the model a block at a time, so the whole of it never has to fit.
-        home = torch.device("cpu") if parallel.shards_weights(job) else device
-        model = adapt(job, models.build(job, self.parts.get("model"), home))
+        # FSDP shards the weights before they take memory, so the whole of them never has to fit anywhere.
+        is_sharded = parallel.shards_weights(job)
+        model = models.build(job, self.parts.get("model"), None if is_sharded else device)
+        page_in(model)
+        if models.is_placed(model):
+            device = next((weight.device for weight in model.parameters() if not weight.is_meta), device)
+        elif not is_sharded:
+            twin.materialise(model, device)
+        model = adapt(job, model)
         self.inner = signature.unwrap(model)
         self.name = job.source or getattr(self.inner, "name_or_path", "") or type(self.inner).__name__
         if job.mode == "generate" and not hasattr(model, "generate"):
@@ -37,13 +43,14 @@ class Session:
         self.gradient_bytes = sum(
             each.numel() * each.element_size() for each in model.parameters() if each.requires_grad
         )
-        page_in(model)
         self.signature = None if "make_batch" in self.parts else signature.describe(job, self.inner)
         self.model = parallel.distribute(job, model, device) if parallel.is_parallel(job) else model
         self.devices = devices.Devices(job, device, self.model)
         self.step = Step(job, self.devices, self.model, self.inner, self.parts.get("loss"), self.parts.get("autocast"))
         self.make_optimizer = self.parts["optimizer"] if "optimizer" in self.parts else optimizer_named(job.optimizer)
-        warm_up(with_optimizer=(job.mode == "train" or job.validates) and self.make_optimizer is not None)
+        trains = job.mode == "train" or job.validates
+        for place in {torch.device("cpu"), device}:
+            warm_up(place, with_optimizer=trains and self.make_optimizer is not None)
 
     def describe(self) -> dict[str, Any]:
         description = {
@@ -127,10 +134,10 @@ def page_in(model: torch.nn.Module) -> None:
             weight.detach().sum()
 
 
-def warm_up(with_optimizer: bool) -> None:
-    """Starts torch's threads and its lazy imports now: under a trial's limit, they could break off half done."""
+def warm_up(device: torch.device, with_optimizer: bool) -> None:
+    """Starts torch's threads, its lazy imports and a GPU's libraries now, and not under a trial's limit."""
     with torch.enable_grad():
-        weight = torch.ones(256, 256, requires_grad=True)
+        weight = torch.ones(256, 256, requires_grad=True, device=device)
         (weight @ weight).sum().backward()
     if with_optimizer:
         torch.optim.SGD([weight], lr=0.0).step()

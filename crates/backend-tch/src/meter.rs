@@ -26,7 +26,7 @@ impl Meter {
     pub(crate) fn open(device: Device, start: impl FnOnce() -> Result<()>) -> Result<Self> {
         let meter = match device {
             Device::Cuda(index) => {
-                let gpu = gpus().into_iter().find(|gpu| gpu.index == index && gpu.index_is_certain);
+                let gpu = gpus().into_iter().find(|gpu| gpu.index == index && gpu.index_is_certain && !gpu.is_unified);
                 Self::Cuda(Cuda { index, driver: gpu.as_ref().and_then(GpuUsage::begin) })
             }
             Device::Mps => Self::Metal { host: Host::read()?, most_held: 0 },
@@ -124,7 +124,8 @@ impl Cuda {
 
     /// What this process holds now, its context included.
     fn own_bytes(&mut self) -> Result<u64> {
-        let own = match self.driver.as_mut().and_then(|driver| driver.read(&BTreeSet::from([std::process::id()]))) {
+        let reading = self.driver.as_mut().and_then(|driver| driver.read(&BTreeSet::from([std::process::id()])));
+        let own = match reading.map(|reading| reading.own_bytes) {
             Some(own) => own,
             None => memory::cuda_free_and_total(self.index).map(|(free, total)| total.saturating_sub(free))?,
         };

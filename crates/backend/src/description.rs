@@ -118,6 +118,9 @@ pub struct Pool {
     /// How much of it is in use once the model is loaded, before any trial.
     #[serde(default, deserialize_with = "crate::lenient::optional_count")]
     pub loaded_bytes: Option<u64>,
+    /// It is part of the host's memory, as an integrated GPU's is. Isolation then holds both to one budget.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unified: bool,
 }
 
 impl Pool {
@@ -128,7 +131,13 @@ impl Pool {
 
     /// A pool of which the workload may use `capacity_bytes`.
     pub fn new(name: impl Into<String>, capacity_bytes: u64) -> Self {
-        Self { name: name.into(), capacity_bytes, loaded_bytes: None }
+        Self { name: name.into(), capacity_bytes, loaded_bytes: None, unified: false }
+    }
+
+    /// Says that the pool is part of the host's memory.
+    pub fn with_unified(mut self, unified: bool) -> Self {
+        self.unified = unified;
+        self
     }
 
     /// Says how much the loaded model takes.

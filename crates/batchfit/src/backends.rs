@@ -67,6 +67,15 @@ impl Backend {
         }
     }
 
+    /// The refusal to measure the CPU in place of the machine's `gpu`.
+    pub(crate) fn misses(self, gpu: &str) -> BackendError {
+        let build = if self == Self::Tch { "against a CUDA build of libtorch" } else { "with `--features cuda`" };
+        BackendError::usage(format!(
+            "this machine has a GPU ({gpu}) that this build of {self} does not reach, so trials would measure the CPU; give \
+             --backend pytorch, build {build}, or give --device cpu if that is where you will run"
+        ))
+    }
+
     pub(crate) fn not_built_in(self) -> BackendError {
         BackendError::usage(format!("the {self} backend is not built in; build with `--features {self}`"))
     }

@@ -2,7 +2,7 @@
 
 use batchfit_backend::Device;
 use batchfit_estimate::Estimator;
-use batchfit_memory::{HostMemory, gpus};
+use batchfit_memory::{Gpu, HostMemory, gpus};
 use batchfit_runner::Budget;
 use serde::Serialize;
 
@@ -16,6 +16,11 @@ pub struct DeviceInfo {
     pub device: Device,
     /// What it is.
     pub name: String,
+    /// NVIDIA's name for this very card, or MIG instance.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
+    /// Whether its memory is the host's.
+    pub unified: bool,
     /// All of its memory, where that is known. For the host, within its cgroups.
     pub capacity_bytes: Option<u64>,
     /// What a trial could have of it now.
@@ -29,14 +34,26 @@ pub fn devices() -> Vec<DeviceInfo> {
     let reach: Vec<_> = Backend::built_in().map(|backend| (backend, backend.devices())).collect();
     let info = |device: Device, name: String, capacity_bytes, free_bytes| {
         let backends = reach.iter().filter(|(_, devices)| devices.contains(&device)).map(|(backend, _)| *backend);
-        DeviceInfo { device, name, capacity_bytes, free_bytes, backends: backends.collect() }
+        DeviceInfo {
+            device,
+            name,
+            uuid: None,
+            unified: false,
+            capacity_bytes,
+            free_bytes,
+            backends: backends.collect(),
+        }
     };
     let host = HostMemory::read();
-    let in_host_memory = |device, name| info(device, name, Some(host.total_bytes), Some(host.available_bytes));
+    let in_host_memory = |device, name| DeviceInfo {
+        unified: true,
+        ..info(device, name, Some(host.total_bytes), Some(host.available_bytes))
+    };
 
     let mut devices = vec![in_host_memory(Device::Cpu, format!("the host, bound by {}", host.bound_by))];
     for gpu in gpus() {
-        devices.push(info(Device::Cuda(gpu.index), gpu.name, Some(gpu.total_bytes), Some(gpu.free_bytes)));
+        let card = info(Device::Cuda(gpu.index), gpu.name, Some(gpu.total_bytes), Some(gpu.free_bytes));
+        devices.push(DeviceInfo { uuid: Some(gpu.uuid), unified: gpu.is_unified, ..card });
     }
     if cfg!(all(target_os = "macos", target_arch = "aarch64")) {
         devices.push(in_host_memory(Device::Metal, "Apple's GPU, which shares the host's memory".to_owned()));
@@ -69,7 +86,9 @@ pub(crate) fn free_memory(device: Device) -> Option<(String, u64)> {
         }
         _ => None,
     };
-    gpu.map(|gpu| (format!("what is free of {}", gpu.name), gpu.free_bytes))
+    // The rest of the machine lives in a unified GPU's memory too.
+    let share = |gpu: &Gpu| if gpu.is_unified { Budget::DEFAULT_HOST_SHARE } else { 1.0 };
+    gpu.map(|gpu| (format!("what is free of {}", gpu.name), (gpu.free_bytes as f64 * share(&gpu)) as u64))
 }
 
 /// An estimator for what is free of `device`, or for no device if there is none such. It starts no framework.

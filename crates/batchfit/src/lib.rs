@@ -48,6 +48,7 @@ mod given;
 mod launcher;
 mod profile_file;
 mod pytorch;
+mod selftest;
 mod workload;
 
 pub use auto::{Edit, Resolution, ResolveError, ResolvedConfig, Resolver};
@@ -88,4 +89,5 @@ pub use given::Given;
 pub use launcher::Launcher;
 pub use profile_file::{ProfileFile, ProfileFileError};
 pub use pytorch::PyTorchSettings;
+pub use selftest::{Check, CheckOutcome, SelfTest, SelfTestReport};
 pub use workload::Workload;

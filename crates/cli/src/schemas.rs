@@ -68,6 +68,7 @@ fn the_committed_schemas_are_current() {
         ("profile", schema::<Either<ProfileDocument, Versioned<NoProfile>>>(written(), "batchfit profile")),
         ("plan", schema::<Either<PlanDocument, Versioned<NoPlan>>>(written(), "batchfit plan --json")),
         ("resolve", schema::<Either<ResolvedFile, Versioned<Resolution>>>(written(), "batchfit resolve --json")),
+        ("selftest", schema::<batchfit::SelfTestReport>(written(), "batchfit selftest --json")),
         ("worker-request", schema::<Request>(written(), "A request to a batchfit worker")),
         ("worker-reply", schema::<Reply>(read, "A batchfit worker's reply, after the marker")),
     ];

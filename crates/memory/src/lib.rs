@@ -17,8 +17,8 @@ mod mappings;
 mod platform;
 mod process;
 
-pub use gpu::{Gpu, GpuError, GpuUsage, gpus, gpus_under};
+pub use gpu::{Gpu, GpuError, GpuReading, GpuUsage, gpus, gpus_under};
 pub use heap::{CountingAllocator, heap_peak, reset_heap_peak};
 pub use host::{HostBound, HostMemory};
-pub use mappings::{Shares, code_bytes};
+pub use mappings::{Shares, code_bytes, other_vendors_gpu};
 pub use process::{ProcessMemory, data_limit_for, reset_peak};

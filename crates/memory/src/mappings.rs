@@ -33,6 +33,13 @@ pub fn code_bytes(pid: u32) -> Option<u64> {
     read_proc(&proc_file(pid, "smaps")?).map(|smaps| code_in(&smaps))
 }
 
+/// The maker of a GPU that NVML does not see, if the process `pid` has loaded the library that computes on it.
+pub fn other_vendors_gpu(pid: u32) -> Option<&'static str> {
+    const LIBRARIES: [(&str, &str); 2] = [("/libamdhip64", "AMD"), ("/libze_intel_gpu", "Intel")];
+    let maps = read_proc(&proc_file(pid, "maps")?)?;
+    LIBRARIES.into_iter().find_map(|(library, maker)| maps.contains(library).then_some(maker))
+}
+
 #[derive(Default)]
 struct MappedFile {
     bytes: u64,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use batchfit_backend::{BackendError, Description, Device, Peak, Pool};
+use batchfit_backend::{BackendError, Description, Device, Peak, Pool, Run};
 use batchfit_memory::{Gpu, HostMemory};
 use bytesize::ByteSize;
 
@@ -10,13 +10,16 @@ use crate::gpus::Gpus;
 use crate::launch::Launch;
 use crate::meter::{CPU_POOL, GpuLimit, History, Limits, WithoutGpu};
 
+/// What NCCL's communicators, buffers and kernels take of each GPU. Reports range from 0.3 to 1 GiB.
+const NCCL_BYTES: u64 = 1 << 30;
+
 /// A memory budget. The default is all that a GPU has free, and 80% of the host's memory that is available to this
 /// process, within its cgroup and rlimits.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Budget {
     memory: Option<u64>,
-    reserve: u64,
+    reserve: Option<u64>,
     host_memory: Option<u64>,
     device: Device,
 }
@@ -36,9 +39,10 @@ impl Budget {
         Self { memory: Some(bytes), ..self }
     }
 
-    /// Keeps this much of each such device's budget free.
+    /// Keeps this much of each such device's budget free. By default that is nothing, or 1 GiB of a CUDA device for
+    /// NCCL where a worker trains as one rank of many.
     pub fn with_reserve(self, bytes: u64) -> Self {
-        Self { reserve: bytes, ..self }
+        Self { reserve: Some(bytes), ..self }
     }
 
     /// The most that trials may use of the host, wherever they run.
@@ -54,13 +58,14 @@ impl Budget {
     /// Lowers the pools that a trial declares for itself, such as a GPU on another node.
     pub(crate) fn lower_declared(&self, peaks: &mut [Peak]) {
         for own in peaks.iter_mut().filter_map(|peak| peak.capacity_bytes.as_mut()) {
-            *own = self.memory.map_or(*own, |memory| memory.min(*own)).saturating_sub(self.reserve);
+            *own = self.memory.map_or(*own, |memory| memory.min(*own)).saturating_sub(self.reserve());
         }
     }
 
     /// Refuses a budget for work that `launcher` starts out of sight, unless the trial has told its own `peaks`.
     pub(crate) fn require_declared(&self, peaks: &[Peak], launcher: &str) -> Result<(), BackendError> {
-        if !self.is_given() || peaks.iter().any(|peak| peak.pool != Pool::HOST) {
+        let is_given = self.host_memory.is_some() || self.limits_devices();
+        if !is_given || peaks.iter().any(|peak| peak.capacity_bytes.is_some()) {
             return Ok(());
         }
         Err(BackendError::usage(format!(
@@ -69,8 +74,35 @@ impl Budget {
         )))
     }
 
-    fn is_given(&self) -> bool {
-        self.memory.or(self.host_memory).is_some() || self.reserve > 0
+    /// Refuses a budget for work on a GPU of `maker`, which no driver here can meter, unless the trial has told its own
+    /// `peaks` there.
+    pub(crate) fn require_metered(&self, peaks: &[Peak], maker: &str) -> Result<(), BackendError> {
+        if self.device != Device::Auto
+            || !self.limits_devices()
+            || peaks.iter().any(|peak| peak.capacity_bytes.is_some())
+        {
+            return Ok(());
+        }
+        Err(BackendError::usage(format!(
+            "the budget cannot be kept, because the program uses an {maker} GPU, whose memory batchfit cannot read; leave \
+             --memory and --reserve out to search the whole card, give --ok-steps if it is PyTorch on ROCm, or give \
+             --device cpu if the trials use no GPU"
+        )))
+    }
+
+    /// The budget of a worker whose `run` may be one rank of many, which holds no buffers of NCCL in a trial.
+    pub(crate) fn leaving_room_for_ranks(&self, run: &Run, description: &Description) -> Self {
+        let is_on_cuda = description.device.as_deref().is_some_and(|device| device.starts_with("cuda"));
+        let for_nccl = (is_on_cuda && run.gpus() > 1).then_some(NCCL_BYTES);
+        Self { reserve: self.reserve.or(for_nccl), ..self.clone() }
+    }
+
+    fn reserve(&self) -> u64 {
+        self.reserve.unwrap_or(0)
+    }
+
+    fn limits_devices(&self) -> bool {
+        self.memory.is_some() || self.reserve() > 0
     }
 
     /// Reads what is available to `launch`. Done once, so that every trial of a search meets the same limit.
@@ -90,9 +122,14 @@ pub(crate) struct Allowance {
 }
 
 impl Allowance {
+    /// The same memory under another budget.
+    pub(crate) fn under(&self, budget: Budget) -> Self {
+        Self { budget, ..self.clone() }
+    }
+
     /// The host's limit while it is not yet known where the workload runs.
     pub(crate) fn host_while_loading(&self) -> Result<u64, BackendError> {
-        if self.gpus.visible().is_empty() { self.host_without_gpu() } else { self.host_capacity(false) }
+        if self.gpus.has_discrete() { self.host_capacity(false) } else { self.host_without_gpu() }
     }
 
     /// The host's limit for a workload that turns out to use no NVIDIA GPU.
@@ -101,15 +138,20 @@ impl Allowance {
             Device::Cpu | Device::Metal => self.host_capacity(true),
             // The reserve may be meant for a device with more memory than the host.
             Device::Auto => self.host_capacity(true).or_else(|_| self.host_capacity(false)),
-            _ => self.host_capacity(false),
+            _ => self.host_capacity(self.gpus.is_unified()),
         }
     }
 
     /// Adds the GPUs' pools and the host's, and lowers all to the budget. `held` is what is loaded on each GPU.
     pub(crate) fn apply(&self, description: &mut Description, held: &[(usize, u64)]) -> Result<Limits, BackendError> {
         let metered = self.gpus.add_pools(description, held);
+        let unified_pools: Vec<_> =
+            description.memory.extract_if(.., |pool| pool.unified && pool.name != Pool::HOST).collect();
+        // Beyond the size that Metal recommends it swaps, however much of the host is free.
+        let metal = unified_pools.iter().find(|pool| pool.name == Device::Metal.to_string());
+        description.memory.extend(metal.map(|metal| Pool::new(Pool::HOST, metal.capacity_bytes)));
         if let Some(failure) = &metered.unwatched {
-            if metered.may_be_exceeded && (self.budget.memory.is_some() || self.budget.reserve > 0) {
+            if metered.may_be_exceeded && self.budget.limits_devices() {
                 return Err(BackendError::usage(format!(
                     "the budget cannot be kept on a GPU, because {failure}; mend that, or give --device cpu if the \
                      trials use no GPU"
@@ -133,12 +175,13 @@ impl Allowance {
             .filter(|&capacity| capacity < host_bytes)
             .map(|capacity_bytes| WithoutGpu { capacity_bytes, history: Arc::clone(&self.history) });
         description.memory.extend(without_gpu.iter().map(|limit| Pool::new(CPU_POOL, limit.capacity_bytes)));
-        Ok(Limits { host_bytes, gpus, without_gpu })
+        let counts_strangers = self.budget.limits_devices() && held.is_empty();
+        Ok(Limits { host_bytes, gpus, without_gpu, unified_pools, counts_strangers })
     }
 
     /// Lowers a device's pool to the budget, and returns a warning if it cannot do as asked.
     fn lower(&self, pool: &mut Pool, may_be_unused: bool) -> Result<Option<String>, BackendError> {
-        let Budget { memory, reserve, .. } = self.budget;
+        let (memory, reserve) = (self.budget.memory, self.budget.reserve());
         let (name, own) = (&pool.name, pool.capacity_bytes);
         let capacity = own.min(memory.unwrap_or(Pool::UNKNOWN_CAPACITY));
         if capacity == Pool::UNKNOWN_CAPACITY {
@@ -186,9 +229,9 @@ impl Allowance {
     }
 
     fn less_reserve(&self, capacity: u64) -> Result<u64, BackendError> {
-        match self.budget.reserve {
+        match self.budget.reserve() {
             reserve if reserve > 0 && reserve >= capacity => Err(BackendError::usage(format!(
-                "a reserve of {} leaves nothing of {}; lower the reserve",
+                "a reserve of {} leaves nothing of {}; give a lower --reserve",
                 ByteSize(reserve),
                 ByteSize(capacity)
             ))),

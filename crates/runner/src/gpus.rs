@@ -42,6 +42,16 @@ impl Gpus {
         &self.visible
     }
 
+    /// Whether a workload may be on a GPU that has memory of its own.
+    pub(crate) fn has_discrete(&self) -> bool {
+        self.visible.iter().any(|gpu| !gpu.is_unified)
+    }
+
+    /// Whether it is known to be on one that has none.
+    pub(crate) fn is_unified(&self) -> bool {
+        matches!(self.device, Device::Cuda(index) if self.get(index).is_some_and(|gpu| gpu.is_unified))
+    }
+
     /// Refuses a budget for a GPU that is not there.
     pub(crate) fn require_device(&self) -> Result<(), BackendError> {
         if !matches!(self.device, Device::Cuda(index) if self.get(index).is_none()) {
@@ -70,6 +80,11 @@ impl Gpus {
             let seen = Some(held).filter(|held| !is_guess && named.len() == 1 && held.len() == 1);
             let Some(gpu) = self.get(seen.map_or(index, |held| held[0].0)) else { continue };
             let held_bytes = held.iter().find(|held| held.0 == gpu.index).map(|held| held.1);
+            if gpu.is_unified {
+                let declared = description.memory.iter_mut().filter(|pool| cuda_index(&pool.name) == Some(index));
+                declared.for_each(|pool| pool.unified = true);
+                continue;
+            }
             let name = merge_pool(&mut description.memory, index, gpu, held_bytes);
             description.warnings.extend(crowded(&name, gpu, is_guess));
             if !gpu.index_is_certain && seen.is_none() && pools.is_empty() {

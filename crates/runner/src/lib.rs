@@ -32,3 +32,4 @@ pub use budget::Budget;
 pub use command::Command;
 pub use isolate::{isolate, isolate_in_test};
 pub use worker::Worker;
+pub use workspace::why_unguarded;

@@ -10,6 +10,16 @@ use regex::Regex;
 const KEPT_LINES: usize = 60;
 const KEPT_LINE_BYTES: usize = 1000;
 const KEPT_PEAKS: usize = 1 << 14;
+/// What Slurm, PBS and LSF say when a job has to wait. Each says something else once it starts.
+const QUEUE_NOTICES: [&str; 7] = [
+    "queued and waiting for resources",
+    "step creation temporarily disabled",
+    "step creation still disabled",
+    "Waiting for resource configuration",
+    "partition configuration not available now",
+    "qsub: waiting for job",
+    "<<Waiting for dispatch",
+];
 
 /// The user's own words for how a program passes and fails.
 #[derive(Clone, Debug, Default)]
@@ -89,6 +99,11 @@ impl Log {
     /// Whether a rank has told of its memory, as it does after its steps.
     pub(crate) fn told_of_memory(&self) -> bool {
         self.told_of_memory
+    }
+
+    /// Whether the last line says that a scheduler keeps the job waiting.
+    pub(crate) fn is_queued(&self) -> bool {
+        self.tail.back().is_some_and(|line| QUEUE_NOTICES.iter().any(|notice| line.contains(notice)))
     }
 
     pub(crate) fn ends_in_exception(&self) -> bool {

@@ -23,6 +23,11 @@ impl Pace {
         Self { next: Instant::now(), shortest_pause: Duration::from_millis(15), rest: 10 }
     }
 
+    /// For a reading of something that happens once, and then stays so.
+    pub(crate) fn rarely() -> Self {
+        Self { next: Instant::now(), shortest_pause: Duration::from_millis(100), rest: 200 }
+    }
+
     pub(crate) fn is_due(&self) -> bool {
         Instant::now() >= self.next
     }

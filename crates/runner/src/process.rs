@@ -21,6 +21,8 @@ use crate::workspace::Guard;
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// How long a process that was asked to end has to do so.
 const GRACE: Duration = Duration::from_millis(250);
+/// A launcher such as `srun` gets this long to cancel its work elsewhere, which would otherwise keep its memory.
+const LAUNCHER_GRACE: Duration = Duration::from_secs(35);
 /// How long the output may stay open after the last process has died. Only one that escaped holds it so long.
 const OUTPUT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -83,6 +85,11 @@ impl Process {
         self.tree.showed_work()
     }
 
+    /// The maker of a GPU that the work uses and that cannot be metered.
+    pub(crate) fn unmetered_gpu(&self) -> Option<&'static str> {
+        self.tree.other_vendors_gpu()
+    }
+
     /// A step's time may include a time during which the trial was suspended.
     pub(crate) fn spoiled_timing(&self, pass: &Measurement) -> bool {
         self.clock.was_suspended() && !pass.step_times.is_empty()
@@ -95,8 +102,7 @@ impl Process {
     /// Begins a trial in a warm worker.
     pub(crate) fn request(&mut self, line: &str) {
         self.log().clear();
-        self.meter.host.restart(&self.pids);
-        self.meter.gpus.restart();
+        self.meter.restart(&self.pids);
         self.clock.restart();
         self.pipes.send(line);
     }
@@ -112,6 +118,9 @@ impl Process {
         };
         self.sample();
         self.clock.tick(&self.pids);
+        if self.log().is_queued() {
+            self.clock.restart();
+        }
         if reply.is_some() {
             self.meter.gpus.sample(&self.pids);
         }
@@ -163,8 +172,7 @@ impl Process {
                 guardian.watch(self.child.id(), &self.pids);
             }
         }
-        self.meter.gpus.sample_if_due(&self.pids);
-        let held_bytes = self.meter.host.sample(&self.pids, members_changed);
+        let held_bytes = self.meter.sample(&self.pids, members_changed);
         if let Some(guardian) = &mut self.guardian {
             self.meter.host.shared.names().for_each(|path| guardian.watch_shared_memory(path));
         }
@@ -179,18 +187,21 @@ impl Process {
         // Before their parent dies, while its descendants can still be told by it, and still hold what they made.
         self.tree.scan();
         self.meter.host.shared.look(&self.tree.pids());
-        if self.meter.over_budget().is_none() {
-            let asked = self.pipes.close_stdin() || platform::ask_to_end(&self.child);
+        let has_launcher = self.tree.has_launcher();
+        if has_launcher || self.meter.over_budget().is_none() {
+            let closed_input = self.pipes.close_stdin() && !has_launcher;
+            let asked = closed_input || platform::ask_to_end(&self.child);
             let began = Instant::now();
-            while asked
-                && began.elapsed() < GRACE
-                && !self.has_exited()
-                && self.sample() <= self.meter.host.capacity_bytes
-            {
+            while asked && self.deserves_patience(began.elapsed()) && self.sample() <= self.meter.host.capacity_bytes {
                 std::thread::sleep(POLL_INTERVAL / 4);
             }
         }
         self.kill();
+    }
+
+    /// A shell that started a launcher ends at once, so the launcher is waited for by itself.
+    fn deserves_patience(&mut self, waited: Duration) -> bool {
+        (waited < GRACE && !self.has_exited()) || (waited < LAUNCHER_GRACE && self.tree.has_launcher())
     }
 
     fn has_exited(&mut self) -> bool {

@@ -7,8 +7,10 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
+use batchfit_memory::other_vendors_gpu;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
+use crate::pace::Pace;
 use crate::workspace::{Guard, mentions_launcher};
 
 const SHORTEST_SCAN_INTERVAL: Duration = Duration::from_millis(20);
@@ -43,6 +45,8 @@ pub(crate) struct Tree {
     members: HashMap<Pid, u64>,
     next_scan: Instant,
     showed_work: bool,
+    other_vendors_gpu: Option<&'static str>,
+    libraries_pace: Pace,
 }
 
 impl Tree {
@@ -54,10 +58,9 @@ impl Tree {
             None => command.spawn()?,
         };
         let (root, next_scan) = (Pid::from_u32(child.id()), Instant::now() + SHORTEST_SCAN_INTERVAL);
-        Ok((
-            child,
-            Self { root, mark: mark.entry().into(), system, members: HashMap::new(), next_scan, showed_work: false },
-        ))
+        let (members, showed_work, other_vendors_gpu) = Default::default();
+        let (mark, libraries_pace) = (mark.entry().into(), Pace::rarely());
+        Ok((child, Self { root, mark, system, members, next_scan, showed_work, other_vendors_gpu, libraries_pace }))
     }
 
     pub(crate) fn pids(&self) -> BTreeSet<u32> {
@@ -69,6 +72,18 @@ impl Tree {
         self.showed_work
     }
 
+    /// The maker of a GPU other than NVIDIA's, if any member has been seen to use one.
+    pub(crate) fn other_vendors_gpu(&self) -> Option<&'static str> {
+        self.other_vendors_gpu
+    }
+
+    /// Whether a launcher was among the living members at the last scan.
+    pub(crate) fn has_launcher(&self) -> bool {
+        let members = self.members.keys().filter_map(|pid| self.system.process(*pid));
+        let mut living = members.filter(|process| process.status() != ProcessStatus::Zombie);
+        living.any(|process| mentions_launcher(&process.name().to_string_lossy()))
+    }
+
     /// Scans if it is time to, which on a machine with many processes is less often. Returns whether it did.
     pub(crate) fn scan_if_due(&mut self) -> bool {
         let began = Instant::now();
@@ -76,6 +91,10 @@ impl Tree {
             return false;
         }
         self.scan();
+        if self.other_vendors_gpu.is_none() && self.libraries_pace.is_due() {
+            let pids = self.pids();
+            self.other_vendors_gpu = self.libraries_pace.time(|| pids.into_iter().find_map(other_vendors_gpu));
+        }
         self.next_scan = Instant::now() + SHORTEST_SCAN_INTERVAL.max(began.elapsed() * 10).min(Duration::from_secs(1));
         true
     }

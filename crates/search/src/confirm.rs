@@ -25,6 +25,12 @@ impl<'a> Confirmations<'a> {
             steps = creep::longest_steps(search);
         }
         let Some(size) = self.confirmed() else { return Some((candidate?, steps)) };
+        if search.confirm_steps.is_none()
+            && !self.overruled
+            && creep::lacks_baseline(search, trials, &description.memory)
+        {
+            return Some((size, search.steps));
+        }
         // A longer run has had the time to show its worst, unless its peak is a matter of chance.
         let may_be_luck = steps == usual || doubt::readings_are_random(trials, &description.memory);
         let is_narrow = may_be_luck && creep::ate_the_headroom(search, trials, &description.memory);
@@ -72,7 +78,8 @@ impl<'a> Confirmations<'a> {
     fn may_fill(&self, steps: u32) -> bool {
         let Self { search, trials, description, .. } = *self;
         let is_growing = |creep: Creep<'_>| {
-            self.runs().count() > 1 && steps == creep::longest_steps(search) || creep.matters(search, steps)
+            let usual_or_longer = self.runs().filter(|run| run.steps >= search.confirm_steps());
+            usual_or_longer.count() > 1 && steps == creep::longest_steps(search) || creep.matters(search, steps)
         };
         creep::seen(search, trials, &description.memory).is_some_and(is_growing)
             || leak::is_suspected(trials, description)

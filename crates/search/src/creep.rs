@@ -17,16 +17,41 @@ pub(crate) struct Creep<'a> {
     pub full_at: f64,
 }
 
-/// The most pressing growth in the last trial, if that is a confirmation that passed.
+/// The most pressing growth in the confirmations of the last trial's size, if that is one that passed.
 pub(crate) fn seen<'a>(search: &Search, trials: &[TrialRecord], pools: &'a [Pool]) -> Option<Creep<'a>> {
-    let (last, earlier) = trials.split_last().filter(|(last, _)| last.purpose == Purpose::Confirm)?;
+    let last = latest_confirmation(trials)?;
     let in_pool = |pool: &'a Pool| {
         let used = |trial: &TrialRecord| trial.share_of(pool);
-        let (now, (steps, before)) = (used(last)?, in_a_shorter_run(search, earlier, last, used)?);
+        let (now, (steps, before)) = (used(last)?, in_a_shorter_run(search, trials, last, used)?);
         let pace = (now - before) / f64::from(last.steps - steps);
         (now - before > noise(pool)).then(|| Creep { pool, full_at: f64::from(last.steps) + (1.0 - now) / pace })
     };
     pools.iter().filter_map(in_pool).min_by(|a, b| a.full_at.total_cmp(&b.full_at))
+}
+
+/// The last trial if it is a confirmation, or the one before it if the last only gave that a baseline.
+fn latest_confirmation(trials: &[TrialRecord]) -> Option<&TrialRecord> {
+    let latest = match trials {
+        [.., long, short] if is_baseline(short, long) && short.fits() => long,
+        _ => trials.last()?,
+    };
+    Some(latest).filter(|latest| latest.purpose == Purpose::Confirm)
+}
+
+/// Whether `short` is a run that [`lacks_baseline`] asked for after `long`.
+pub(crate) fn is_baseline(short: &TrialRecord, long: &TrialRecord) -> bool {
+    [short.purpose, long.purpose] == [Purpose::Confirm; 2] && short.size == long.size && short.steps < long.steps
+}
+
+/// Whether the last confirmation seems to have grown on a device, but only against a line between other sizes.
+///
+/// What a caching allocator reserves rises in steps and not along a line, so that is often no growth at all. A short run
+/// of the same size settles it, for a fraction of what a longer confirmation costs.
+pub(crate) fn lacks_baseline(search: &Search, trials: &[TrialRecord], pools: &[Pool]) -> bool {
+    let Some(last) = trials.last().filter(|last| last.steps > search.steps) else { return false };
+    let has_one = trials.iter().any(|trial| trial.size == last.size && trial.steps < last.steps && trial.fits());
+    let devices: Vec<_> = pools.iter().filter(|pool| pool.name != Pool::HOST).cloned().collect();
+    !has_one && seen(search, trials, &devices).is_some_and(|creep| creep.matters(search, last.steps))
 }
 
 impl Creep<'_> {

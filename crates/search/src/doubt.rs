@@ -35,7 +35,9 @@ pub(crate) fn runs_disagree(search: &Search, trials: &[TrialRecord], pools: &[Po
     let (searched, confirmations): (Vec<_>, Vec<_>) = trials.iter().partition(|it| it.purpose == Purpose::Search);
     let strays_in = |pool: &Pool| {
         confirmations.iter().any(|long| {
-            let short = creep::in_a_shorter_run(search, &trials[..searched.len()], long, |it| it.share_of(pool));
+            let baseline = trials.windows(2).find(|pair| pair[0] == **long && creep::is_baseline(&pair[1], long));
+            let others = baseline.map_or(&trials[..searched.len()], |pair| &pair[1..]);
+            let short = creep::in_a_shorter_run(search, others, long, |it| it.share_of(pool));
             short.zip(long.share_of(pool)).is_some_and(|((_, short), long)| long - short > DISAGREEMENT)
         })
     };

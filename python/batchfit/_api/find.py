@@ -11,8 +11,9 @@ from .._bridge.command import Progress, call
 from .._bridge.errors import UsageError
 from .._bridge.options import CommandOptions, FindOptions, check_keywords
 from .._bridge.ranks import Ranks
+from .._bridge.seat import on_own_share
 from .._bridge.results import Report
-from .._bridge.sending import import_path, pickled
+from .._bridge.sending import sent
 from .._bridge.shapes import Shapes, as_spec
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def find(
     settings, parts = settings_and_parts(
         options, shapes, optimizer, loss=loss, autocast=autocast, make_batch=make_batch
     )
-    return search(model, settings, parts, progress=progress, ranks=Ranks.current() if distributed else None)
+    return search(model, settings, parts, progress=progress, ranks=Ranks.that_must_agree() if distributed else None)
 
 
 def find_command(
@@ -121,9 +122,10 @@ def search(
 ) -> Report:
     """`parts` are pickled for the worker, and `job` holds plain fields of its job."""
 
+    settings = ranks.share_machine(options) if ranks else options
+    shown = progress if ranks is None or ranks.rank == 0 else False
+
     def alone() -> Report:
-        settings = ranks.share_machine(options) if ranks else options
-        shown = progress if ranks is None or ranks.rank == 0 else False
         return Report._of(*call_on_model("find", model, settings, parts, job, shown, start_in_process))
 
     return ranks.tightest(alone) if ranks else alone()
@@ -138,14 +140,12 @@ def call_on_model(
     progress: Progress,
     start_in_process: Any = None,
 ) -> tuple[dict[str, Any], str]:
-    settings, sent = {"python": sys.executable, **options}, dict(parts)
+    settings, to_send = {"python": sys.executable, **on_own_share(options)}, dict(parts)
     if isinstance(model, (str, os.PathLike)):
         settings["model"] = os.fspath(model)
     elif callable(model):
-        sent["model"] = model
+        to_send["model"] = model
     else:
         raise UsageError(f"a {type(model).__name__} is no model; give a function that returns a torch.nn.Module")
-    fields = {"path": import_path(), **(job or {})}
-    if sent and start_in_process is None:
-        fields["pickled"] = pickled(sent)
-    return call(command, settings, progress=progress, parts=fields, start_in_process=start_in_process)
+    with sent({} if start_in_process else to_send, settings) as fields:
+        return call(command, settings, progress=progress, parts={**fields, **(job or {})}, start_in_process=start_in_process)

@@ -49,8 +49,8 @@ def gpu_peaks(budget: int | None) -> list[dict[str, Any]]:
         if reserved := cuda.max_memory_reserved(index):
             cuda.synchronize(index)
             free, total = cuda.mem_get_info(index)
-            # The context, NCCL's buffers and other processes.
-            outside = total - free - cuda.memory_reserved(index)
+            # The context, NCCL's buffers and other processes. Where a driver spills, more is reserved than used.
+            outside = max(total - free - cuda.memory_reserved(index), 0)
             capacity = min(total, budget or total)
             peaks.append({"pool": f"cuda:{index}", "peak_bytes": reserved + outside, "capacity_bytes": capacity})
     return peaks

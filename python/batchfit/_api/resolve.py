@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import tempfile
@@ -11,7 +12,8 @@ from .._bridge.command import Progress, call
 from .._bridge.errors import NothingFitsError
 from .._bridge.options import ResolveFileOptions, ResolveOptions, check_keywords
 from .._bridge.results import Estimate, Report, Result
-from .._bridge.sending import import_path, pickled
+from .._bridge.seat import on_own_share
+from .._bridge.sending import sent
 from .._bridge.shapes import Shapes, as_spec
 from .modules import config_of, run_of, write_config
 
@@ -111,11 +113,12 @@ def resolve(
     settings["shapes"] = as_spec(shapes)
     is_estimated = hasattr(model, "config") and (options.get("strategy") == "static" or options.get("gpu"))
     parts = None
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as sending:
         if model is None or isinstance(model, (str, os.PathLike)):
             settings["model"] = model
         elif callable(model) and not is_estimated:
-            parts = {"path": import_path(), "pickled": pickled({"model": model})}
+            settings = on_own_share(settings)
+            parts = sending.enter_context(sent({"model": model}, settings))
         else:
             settings = {"model": write_config(config_of(model), folder), **run_of(model), **settings}
         result, summary = call("resolve", settings, progress=progress, parts=parts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import socket
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from typing import Any
 from .errors import UsageError, WorkloadError
 from .machine import Machine
 from .results import Report
+from .seat import Seat, on_own_gpu, within_share
 
 # One rank's search may end long before another's.
 PATIENCE = timedelta(hours=6)
@@ -25,37 +27,48 @@ ROUNDS = itertools.count()
 class Ranks:
     rank: int
     count: int
-    local_rank: int
     # Where to meet, before there is a process group.
     address: tuple[str, int] | None
 
     @staticmethod
     def current() -> Ranks | None:
-        local_rank = int(os.environ.get("LOCAL_RANK", os.environ.get("SLURM_LOCALID", 0)))
-        distributed = sys.modules.get("torch.distributed")
+        """The ranks, if there are several and they can meet."""
+        distributed, seat = sys.modules.get("torch.distributed"), Seat.from_launcher()
         if distributed and distributed.is_available() and distributed.is_initialized():
-            ranks = Ranks(distributed.get_rank(), distributed.get_world_size(), local_rank, None)
-        elif all(os.environ.get(name) for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")):
-            address = (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
-            ranks = Ranks(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), local_rank, address)
-        else:
-            return None
-        return ranks if ranks.count > 1 else None
+            ranks = Ranks(distributed.get_rank(), distributed.get_world_size(), None)
+            return ranks if ranks.count > 1 else None
+        if seat and os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT"):
+            return Ranks(seat.rank, seat.count, (os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])))
+        return None
+
+    @staticmethod
+    def that_must_agree() -> Ranks | None:
+        """The same, but a launcher's tasks that cannot meet are refused: they may be ranks, or runs of their own."""
+        ranks, seat = Ranks.current(), Seat.from_launcher()
+        if seat and ranks is None:
+            raise UsageError(
+                f"this is one of {seat.count} tasks, which have no way to agree on a size; search after "
+                "init_process_group, or set MASTER_ADDR and MASTER_PORT; if each trains by itself, give distributed=False"
+            )
+        return ranks
 
     def share_machine(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The options, with this rank's GPU, its part of the host's memory, and the buffers of data parallelism."""
-        machine = Machine.read()
-        gpus = machine.gpus
-        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", len(gpus) or 1))
-        shared = {"gpus": self.count, **{name: value for name, value in options.items() if value is not None}}
+        """The options, with this rank's GPU, its part of the memory, and the buffers of data parallelism.
+
+        The ranks ask each other who shares what, because `mp.spawn` sets no variable that tells.
+        """
+        hosts = [answer["host"] for answer in self.gather({"host": socket.gethostname()})]
+        neighbours = [rank for rank, host in enumerate(hosts) if host == hosts[self.rank]]
+        seat = Seat.from_launcher()
+        told = seat.local_rank if seat and (seat.rank, seat.count) == (self.rank, self.count) else None
+        settings = {"gpus": self.count, **on_own_gpu(options, neighbours.index(self.rank) if told is None else told)}
         if self.rank > 0:
             # All would write the same file at once.
-            shared.pop("report", None)
-        if gpus and str(shared.get("device", "auto")) in ("auto", "cuda"):
-            shared["device"] = gpus[self.local_rank % len(gpus)]
-        if gpus or "memory" not in shared:
-            shared.setdefault("host_memory", int(machine.host_budget / neighbours))
-        return shared
+            settings.pop("report", None)
+        machine = Machine.read()
+        card = machine.gpus.get(str(settings.get("device")), {}).get("uuid")
+        cards = [answer["card"] for answer in self.gather({"card": card})]
+        return within_share(settings, machine, len(neighbours), cards.count(card) if card else 1)
 
     def tightest(self, search: Callable[[], Report]) -> Report:
         """A failure is shared too, or the other ranks would wait for ever."""

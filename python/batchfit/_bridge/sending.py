@@ -1,14 +1,17 @@
-"""Sends the caller's model and callables to a worker, without changing them."""
+"""Sends the caller's model and callables to a worker. The worker's twin.py reads what is written here."""
 
 import base64
+import contextlib
 import io
 import os
 import sys
+import tempfile
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .command import bytes_in
 from .errors import UsageError
-
-WEIGHT_RANGE = 0.02
+from .shelf import Shelf
 
 
 def import_path() -> list[str]:
@@ -16,29 +19,81 @@ def import_path() -> list[str]:
     return [os.path.abspath(folder) for folder in sys.path]
 
 
-def pickled(parts: dict[str, Any]) -> str:
-    """Lambdas, closures and what a notebook defines go by value. Weights go as their shapes alone."""
+@contextlib.contextmanager
+def sent(parts: Mapping[str, Any], options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """The fields of the worker's job that hold `parts`. Meanwhile their tensors leave the GPU, if the twin needs the room."""
+    if not parts:
+        yield {"path": import_path()}
+        return
+    with tempfile.TemporaryDirectory(prefix="batchfit-") as folder, Shelf(os.path.join(folder, "tensors")) as shelf:
+        pickled, devices = pickle(parts, shelf)
+        fields = {"path": import_path(), "pickled": pickled, "stored": shelf.path, "is_spread": len(devices) > 1}
+        if str(options.get("device")) != "cpu":
+            shelf.make_room(bytes_in(options.get("memory")))
+        yield fields
+
+
+def pickle(parts: Mapping[str, Any], shelf: Shelf) -> tuple[str, set[Any]]:
+    """Lambdas, closures and what a notebook defines go by value. Also returns the devices that the model is spread over.
+
+    Weights go as their shapes alone. Other tensors, quantised weights among them, go whole by way of the shelf.
+    """
     import cloudpickle
 
+    torch, model = sys.modules.get("torch"), parts.get("model")
+    models_weights = {id(each): each for each in model.parameters()} if torch and isinstance(model, torch.nn.Module) else {}
+    # On meta are those that `device_map` left on the host or a disk, unless all are.
+    devices = {weight.device for weight in models_weights.values()}
+    # Held, so that no id is used again.
+    weights: dict[int, tuple[int, Any]] = {}
+
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, value: Any) -> Any:
+            if torch is None:
+                return None
+            if type(value) is torch.nn.Parameter and value.is_floating_point() and not value.is_meta:
+                if id(value) not in weights:
+                    weights[id(value)] = len(weights), value
+                    shelf.note_twin(value.untyped_storage(), value.numel() * value.element_size())
+                    if value.device.type != "cpu" and not models_weights:
+                        devices.add(value.device)
+                shape = torch.empty_like(value.detach(), device="meta")
+                key = weights[id(value)][0]
+                return "weight", key, str(value.device), shape, value.requires_grad, id(value) in models_weights
+            if type(value) in (torch.storage.TypedStorage, torch.UntypedStorage):
+                is_typed = type(value) is torch.storage.TypedStorage
+                storage = value._untyped_storage if is_typed else value
+                if storage.nbytes() > 0:
+                    shelf.note_twin(storage, storage.nbytes())
+                    offset, dtype = shelf.put(storage), value.dtype if is_typed else None
+                    return "storage", offset, str(storage.device), storage.nbytes(), dtype
+            return None
+
         def reducer_override(self, value: Any) -> Any:
-            torch = sys.modules.get("torch")
-            if torch and type(value) is torch.nn.Parameter and value.is_floating_point():
-                return random_weight, (tuple(value.shape), value.dtype, value.requires_grad)
+            # torch's own way would turn a subclass, such as bitsandbytes' weights, into a plain Parameter.
+            if torch and type(value).__reduce_ex__ is torch.nn.Parameter.__reduce_ex__:
+                arguments = type(value), value.data, value.requires_grad
+                return weight_of, arguments, vars(value), None, None, set_attributes
             return super().reducer_override(value)
 
     stream = io.BytesIO()
     try:
-        Pickler(stream).dump(parts)
+        Pickler(stream).dump(dict(parts))
+    except UsageError:
+        raise
     except Exception as error:
         raise UsageError(
             f"the model or a callable cannot be sent to a worker process ({type(error).__name__}: {error}); "
             "give a function that builds the model, and opens what it needs, inside itself"
         ) from error
-    return base64.b64encode(stream.getvalue()).decode()
+    return base64.b64encode(stream.getvalue()).decode(), devices
 
 
-def random_weight(shape: tuple[int, ...], dtype: Any, requires_grad: bool) -> Any:
+def weight_of(kind: Any, data: Any, requires_grad: bool) -> Any:
     import torch
 
-    return torch.nn.Parameter(torch.empty(shape, dtype=dtype).uniform_(0, WEIGHT_RANGE), requires_grad)
+    return torch.Tensor._make_subclass(kind, data, requires_grad)
+
+
+def set_attributes(weight: Any, attributes: dict[str, Any]) -> None:
+    vars(weight).update(attributes)

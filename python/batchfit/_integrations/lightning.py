@@ -135,7 +135,7 @@ def ranks_of(trainer: Any) -> Ranks | None:
     cluster, ranks = getattr(trainer.strategy, "cluster_environment", None), Ranks.current()
     if ranks or trainer.world_size == 1 or cluster is None or not cluster.creates_processes_externally:
         return ranks
-    return Ranks(trainer.global_rank, trainer.world_size, trainer.local_rank, (cluster.main_address, cluster.main_port))
+    return Ranks(trainer.global_rank, trainer.world_size, (cluster.main_address, cluster.main_port))
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,11 @@ class Loop:
         def stop(trainer: Any, *_: object) -> None:
             trainer.should_stop = validates or trainer.global_step >= steps
 
+        strategy = lightning.strategies.SingleDeviceStrategy(device)
+        # It would copy the weights and the optimizer's state to the host after each trial.
+        strategy.teardown = lambda: None
         trainer = lightning.Trainer(
+            strategy=strategy,
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             precision=self.precision,

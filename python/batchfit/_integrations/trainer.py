@@ -67,6 +67,8 @@ def fit_training_arguments(
 
     def run(options: dict[str, Any], parts: dict[str, Any], job: dict[str, Any]) -> Any:
         job = {**job, "needs_length": "seq_len" not in options and "seq_len" not in options.get("set", {})}
+        # On several GPUs without a launcher, the Trainer uses DataParallel.
+        job["gathers"] = max(args.n_gpu, 1)
         return search(model, options, parts, job=job, progress=progress, ranks=Ranks.current())
 
     training = for_training(settings, effective if keep_effective_batch else None, length_of(train_dataset))

@@ -1,6 +1,6 @@
 //! Apple's GPU, whose memory is the host's.
 
-use batchfit_backend::Pool;
+use batchfit_backend::{Device, Pool};
 use candle_core::{MetalDevice, Result};
 
 use super::Memory;
@@ -13,7 +13,8 @@ pub(super) fn is_present() -> bool {
 impl Memory for MetalDevice {
     /// Beyond the recommended size Metal swaps instead of failing.
     fn pool(&self) -> Result<Pool> {
-        Ok(Pool::new(Pool::HOST, self.metal_device().recommended_max_working_set_size() as u64))
+        let recommended = self.metal_device().recommended_max_working_set_size() as u64;
+        Ok(Pool::new(Device::Metal.to_string(), recommended).with_unified(true))
     }
 
     /// Candle keeps freed buffers until it next waits for the device, so a reading before that is the peak.

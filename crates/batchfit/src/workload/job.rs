@@ -10,7 +10,10 @@ use batchfit_runner::Worker;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Backend;
+use crate::{Backend, Given};
+
+/// The PyTorch worker's twin.py reads it.
+const STORED_VARIABLE: &str = "BATCHFIT_STORED";
 
 /// Kept apart from `Workload`, so that what is sent to a worker is not a format to keep.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +38,8 @@ pub(crate) enum Model {
     Factory(String),
     /// An object that the Python package sends.
     Pickled,
+    /// The self-test's model of known size.
+    Ballast,
 }
 
 impl Job {
@@ -114,18 +119,32 @@ impl Job {
         }
     }
 
+    /// The name of the GPU that the user must have meant, if they left the device open on a machine that has one.
+    pub(crate) fn meant_gpu(&self) -> Option<String> {
+        (self.device == Device::Auto).then(|| self.nvidia_gpu())?
+    }
+
+    /// The name of the first GPU that NVIDIA's driver shows. Trials on the CPU do not start the driver.
+    fn nvidia_gpu(&self) -> Option<String> {
+        (self.device != Device::Cpu).then(batchfit_memory::gpus)?.into_iter().next().map(|gpu| gpu.name)
+    }
+
     /// The fields of `Job` in the PyTorch worker's job.py. What the search says of the run comes first.
     pub(crate) fn for_pytorch(&self, searched: &Run) -> Value {
         let mut fields = match &self.model {
             Model::Config(config) => json!({ "source": config.name(), "config": config.to_json() }),
             Model::TorchScript(path) => json!({ "source": path.to_string_lossy(), "is_script": true }),
             Model::Factory(source) => json!({ "source": source }),
-            Model::Pickled => json!({}),
+            Model::Pickled | Model::Ballast => json!({}),
         };
         let run = searched.clone().or(self.run.clone()).or(Run::trial_defaults());
         let lengths = json!({ "seq_len": TRIAL_SEQ_LEN, "image_size": IMAGE_SIZE });
-        let own =
-            json!({ "device": self.device, "trust_remote_code": self.trust_remote_code, "default_lengths": lengths });
+        let own = json!({
+            "device": self.device,
+            "nvidia_gpu": self.nvidia_gpu(),
+            "trust_remote_code": self.trust_remote_code,
+            "default_lengths": lengths,
+        });
         for (name, value) in [json!(run), own, json!(self.from_python)].iter().filter_map(Value::as_object).flatten() {
             fields[name] = value.clone();
         }
@@ -135,14 +154,18 @@ impl Job {
     pub(crate) fn pytorch_worker(&self) -> Worker {
         // A model that is built from its config alone runs none of the user's code, and so needs no guard.
         let is_plain = matches!(self.model, Model::Config(_)) && !self.trust_remote_code && self.from_python.is_none();
-        let job = self.clone();
-        batchfit_backend_pytorch::worker(self.python.clone(), move |run| job.for_pytorch(run)).with_unguarded(is_plain)
+        let mut job = self.clone();
+        let stored = job.from_python.as_mut().and_then(Value::as_object_mut).and_then(|fields| fields.remove("stored"));
+        let worker = batchfit_backend_pytorch::worker(self.python.clone(), move |run| job.for_pytorch(run));
+        // The file of the caller's tensors has another name in each search, which must not keep the cache from knowing it.
+        let worker = worker
+            .given(stored.as_ref().and_then(Value::as_str), |it, path| it.with_passing_env(STORED_VARIABLE, path));
+        worker.with_unguarded(is_plain)
     }
 
     /// Builds the backend of a Rust framework, in the worker.
     pub(crate) fn load(&self) -> Result<Box<dyn TrialBackend>, BackendError> {
         let mode = self.run.mode();
-        #[allow(unused_variables, reason = "a build may have no backend")]
         let settings = &StepSettings::new()
             .with_device(self.device)
             .with_precision(self.run.precision.unwrap_or_default())
@@ -155,7 +178,14 @@ impl Job {
                 self.backend()
             )));
         }
-        match (self.backend(), &self.model) {
+        let backend = self.backend();
+        if let Some(gpu) = backend.is_built_for_a_gpu().then(|| self.meant_gpu()).flatten()
+            && backend.devices() == [Device::Cpu]
+        {
+            return Err(backend.misses(&gpu));
+        }
+        match (backend, &self.model) {
+            (_, Model::Ballast) => crate::selftest::load_ballast(backend, settings),
             #[cfg(feature = "candle")]
             (Backend::Candle, Model::Config(config)) => {
                 Ok(Box::new(crate::candle::CandleBackend::from_config(config, settings, mode)?))

@@ -5,7 +5,7 @@ mod job;
 
 use std::path::{Path, PathBuf};
 
-use batchfit_backend::{Device, Mode, Run, Signature, StepSettings};
+use batchfit_backend::{BackendError, Device, Mode, Run, Signature, StepSettings};
 use batchfit_model::{ModelConfig, ModelError};
 use batchfit_search::Search;
 
@@ -49,6 +49,10 @@ impl Workload {
         let is_pytorch =
             |ending: &std::ffi::OsStr| PYTORCH_EXTENSIONS.iter().any(|known| ending.eq_ignore_ascii_case(known));
         (path.extension().is_some_and(is_pytorch) && !path.is_dir()).then(|| Self::torchscript(path))
+    }
+
+    pub(crate) fn ballast() -> Self {
+        Self::of(Model::Ballast)
     }
 
     fn of(model: Model) -> Self {
@@ -99,6 +103,15 @@ impl Workload {
     /// The framework that will run it.
     pub fn backend(&self) -> Backend {
         self.0.backend()
+    }
+
+    /// Refuses a workload that names no device, if its framework is built for the CPU alone and the machine has a GPU.
+    ///
+    /// That is for a tool that measures on another program's behalf. A program's own trials run where it will itself.
+    pub fn require_meant_device(&self) -> Result<(), BackendError> {
+        let backend = self.backend();
+        let missed = (!backend.is_built_for_a_gpu()).then(|| self.0.meant_gpu()).flatten();
+        missed.map_or(Ok(()), |gpu| Err(backend.misses(&gpu)))
     }
 
     /// Gives `search` this workload's run, and for a model that has a config a first guess from the estimator.

@@ -8,6 +8,7 @@ mod find;
 pub(crate) mod plan;
 mod profile;
 mod resolve;
+mod selftest;
 mod serve;
 mod shapes;
 
@@ -56,6 +57,7 @@ enum Command {
     Serve(serve::Args),
     Shapes(shapes::Args),
     Devices(devices::Args),
+    Selftest(selftest::Args),
     Completions(completions::Args),
 }
 
@@ -63,7 +65,9 @@ impl Cli {
     /// Whether it has something to finish when it is interrupted: trials to report, or a server to end.
     pub(crate) fn has_results_to_keep(&self) -> bool {
         match &self.command {
-            Command::Find(_) | Command::Profile(_) | Command::Resolve(_) | Command::Serve(_) => true,
+            Command::Find(_) | Command::Profile(_) | Command::Resolve(_) | Command::Serve(_) | Command::Selftest(_) => {
+                true
+            }
             Command::Estimate(args) => args.check,
             _ => false,
         }
@@ -80,6 +84,7 @@ impl Cli {
             Command::Serve(args) => serve::run(args, context),
             Command::Shapes(args) => shapes::run(args, context),
             Command::Devices(_) => Ok(devices::run(context)),
+            Command::Selftest(args) => selftest::run(args, context),
             Command::Completions(args) => Ok(completions::run(args, Self::command(), context)),
         };
         answer.unwrap_or_else(Answer::from)

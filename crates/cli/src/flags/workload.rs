@@ -111,6 +111,9 @@ impl TrialFlags {
         if workload.backend() != Backend::PyTorch {
             search.check(workload.signature().as_ref())?;
         }
+        if !is_demo {
+            workload.require_meant_device()?;
+        }
         let mut budget = self.budget();
         if is_demo && self.memory.is_none() {
             let bytes = match (workload.backend(), self.device) {

@@ -17,7 +17,7 @@ static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in-nvml");
     fs::create_dir_all(&folder).unwrap();
     let draft = folder.join(format!("{}.so", std::process::id()));
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu/nvml.c");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/gpu/card/nvml.c");
     let status = Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&draft).status();
     assert!(status.expect("these tests need a C compiler named `cc`").success());
     fs::rename(draft, folder.join("libnvidia-ml.so.1")).unwrap();

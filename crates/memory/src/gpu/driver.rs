@@ -37,7 +37,15 @@ pub(super) fn cards() -> Result<Vec<Card>, GpuError> {
     let Some(nvml) = nvml()? else { return Ok(Vec::new()) };
     let cards = (0..nvml.device_count().map_err(failed)?).map(|index| card(&nvml.device_by_index(index)?));
     // A card that a job scheduler withholds is hidden from CUDA too.
-    cards.filter(|card| !matches!(card, Err(NvmlError::NoPermission))).collect::<Result<_, _>>().map_err(failed)
+    let allowed = cards.filter(|card| !matches!(card, Err(NvmlError::NoPermission)));
+    those_that_answer(allowed.map(|card| card.map_err(failed)))
+}
+
+/// A card that has fallen off the bus must not keep the others from being watched. It is an error only if none is left.
+pub(super) fn those_that_answer<T>(cards: impl Iterator<Item = Result<T, GpuError>>) -> Result<Vec<T>, GpuError> {
+    let mut failure = None;
+    let answering: Vec<T> = cards.filter_map(|card| card.map_err(|error| failure = Some(error)).ok()).collect();
+    failure.filter(|_| answering.is_empty()).map_or(Ok(answering), Err)
 }
 
 fn card(device: &Device) -> Result<Card, NvmlError> {
@@ -82,7 +90,13 @@ impl Handle {
     }
 
     pub(super) fn snapshot(&self) -> Option<Snapshot> {
-        let lists = [self.0.running_compute_processes(), self.0.running_graphics_processes()];
+        let device = &self.0;
+        // The clients of the multi-process service are in a list of their own.
+        let lists = [
+            device.running_compute_processes(),
+            device.running_graphics_processes(),
+            device.mps_running_compute_processes(),
+        ];
         let mut processes = BTreeMap::new();
         // A process that both computes and draws is in both lists, with the same figure.
         for process in lists.into_iter().flatten().flatten() {
@@ -92,6 +106,10 @@ impl Handle {
             };
             processes.insert(process.pid, bytes);
         }
-        Some(Snapshot { used_bytes: self.0.memory_info().ok()?.used, processes })
+        let used_bytes = match device.memory_info() {
+            Err(NvmlError::NotSupported) => processes.values().flatten().sum(),
+            memory => memory.ok()?.used,
+        };
+        Some(Snapshot { used_bytes, processes })
     }
 }

@@ -5,9 +5,16 @@ mod usage;
 mod visible;
 
 use std::ffi::OsString;
+use std::path::Path;
 
 pub use driver::GpuError;
-pub use usage::GpuUsage;
+pub use usage::{GpuReading, GpuUsage};
+
+use crate::HostMemory;
+
+/// Windows' driver, which WSL uses too, moves memory to the host once a card is about this near to full, and fails no
+/// allocation. A run then crawls, so this part counts as taken.
+const SPILL_MARGIN_BYTES: u64 = 512 << 20;
 
 /// An NVIDIA GPU, or a MIG instance of one.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -27,6 +34,8 @@ pub struct Gpu {
     pub free_bytes: u64,
     /// What processes hold now.
     pub used_bytes: u64,
+    /// It has no memory of its own, as on a GB10 or a Jetson, and the figures above are the host's.
+    pub is_unified: bool,
 }
 
 /// The GPUs that a child of this process would see. There are none without a working driver; [`gpus_under`] says why.
@@ -36,30 +45,30 @@ pub fn gpus() -> Vec<Gpu> {
 
 /// The GPUs that a process would see whose environment variables `variable` looks up.
 ///
-/// `CUDA_VISIBLE_DEVICES` and `CUDA_DEVICE_ORDER` count. A GPU that reports no memory of its own keeps its number, and
-/// is left out.
+/// `CUDA_VISIBLE_DEVICES` and `CUDA_DEVICE_ORDER` count. A GPU that does not answer is left out.
 ///
 /// # Errors
 ///
-/// When a driver is installed but fails. A machine without one has no GPUs, which is no error.
+/// When a driver is installed but fails for every GPU. A machine without one has no GPUs, which is no error.
 pub fn gpus_under(variable: impl Fn(&str) -> Option<OsString>) -> Result<Vec<Gpu>, GpuError> {
     let text = |name| variable(name).map(|value| value.to_string_lossy().into_owned());
     let list = text("CUDA_VISIBLE_DEVICES");
     let by_bus = text("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID");
+    let spills = cfg!(windows) || variable("WSL_DISTRO_NAME").is_some() || Path::new("/dev/dxg").exists();
     let cards = driver::cards()?;
     let index_is_certain = visible::order_is_certain(&cards, list.as_deref(), by_bus);
-    let mut gpus = Vec::new();
-    for (index, card) in visible::select(&cards, list.as_deref(), by_bus).into_iter().enumerate() {
-        let Some(memory) = driver::memory(&card.uuid)? else { continue };
-        gpus.push(Gpu {
-            index,
-            index_is_certain,
-            name: card.name.clone(),
-            uuid: card.uuid.clone(),
-            total_bytes: memory.total,
-            free_bytes: memory.free,
-            used_bytes: memory.used,
-        });
-    }
-    Ok(gpus)
+    let read = |(index, card): (usize, &visible::Card)| {
+        let own = driver::memory(&card.uuid)?;
+        let (total_bytes, free_bytes, used_bytes) = match &own {
+            Some(own) if spills => (own.total, own.free.saturating_sub(SPILL_MARGIN_BYTES), own.used),
+            Some(own) => (own.total, own.free, own.used),
+            None => {
+                let HostMemory { total_bytes, available_bytes, .. } = HostMemory::read();
+                (total_bytes, available_bytes, total_bytes.saturating_sub(available_bytes))
+            }
+        };
+        let (name, uuid, is_unified) = (card.name.clone(), card.uuid.clone(), own.is_none());
+        Ok(Gpu { index, index_is_certain, name, uuid, total_bytes, free_bytes, used_bytes, is_unified })
+    };
+    driver::those_that_answer(visible::select(&cards, list.as_deref(), by_bus).into_iter().enumerate().map(read))
 }

@@ -18,18 +18,35 @@ const NOISE_BYTES: u64 = 32 << 20;
 pub struct GpuUsage {
     handle: Handle,
     ledger: Ledger,
+    first_bytes: u64,
+}
+
+/// One look at a GPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GpuReading {
+    /// What the followed processes hold.
+    pub own_bytes: u64,
+    /// How much more is in use than at the start, by anyone.
+    pub rise_bytes: u64,
+}
+
+fn beyond_noise(bytes: u64) -> u64 {
+    if bytes > NOISE_BYTES { bytes } else { 0 }
 }
 
 impl GpuUsage {
     /// Notes what others hold, so call it before the processes start. `None` if the GPU does not answer.
     pub fn begin(gpu: &Gpu) -> Option<Self> {
         let handle = Handle::open(&gpu.uuid)?;
-        Some(Self { ledger: Ledger::new(&handle.snapshot()?), handle })
+        let first = handle.snapshot()?;
+        Some(Self { ledger: Ledger::new(&first), first_bytes: first.used_bytes, handle })
     }
 
     /// What the processes `pids`, and those given earlier, hold now. A reading can take milliseconds.
-    pub fn read(&mut self, pids: &BTreeSet<u32>) -> Option<u64> {
-        Some(self.ledger.ours(&self.handle.snapshot()?, pids, |pid| ProcessMemory::read(pid).is_some()))
+    pub fn read(&mut self, pids: &BTreeSet<u32>) -> Option<GpuReading> {
+        let now = self.handle.snapshot()?;
+        let own_bytes = self.ledger.ours(&now, pids, |pid| ProcessMemory::read(pid).is_some());
+        Some(GpuReading { own_bytes, rise_bytes: beyond_noise(now.used_bytes.saturating_sub(self.first_bytes)) })
     }
 
     /// Whether the driver has yet to take back their memory, which can be seconds after they have died.
@@ -84,8 +101,7 @@ impl Ledger {
     }
 
     fn rise(&self, now: &Snapshot) -> u64 {
-        let rise = now.used_apart_from(&self.others).saturating_sub(self.unlisted_bytes);
-        if rise > NOISE_BYTES { rise } else { 0 }
+        beyond_noise(now.used_apart_from(&self.others).saturating_sub(self.unlisted_bytes))
     }
 }
 

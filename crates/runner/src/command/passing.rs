@@ -85,10 +85,14 @@ impl Passing {
             // Time alone cannot tell loading from training, but memory that is still rising or still low can.
             let Some(wait) = ok_after else { return Standing::Undecided };
             let is_low = sight.held_bytes < expected_bytes && now < wait.saturating_mul(PATIENCE_WITH_LOADING);
-            return if now - self.rise.0 >= wait && !is_low { Standing::Passed } else { Standing::Undecided };
+            return if now.saturating_sub(self.rise.0) >= wait && !is_low {
+                Standing::Passed
+            } else {
+                Standing::Undecided
+            };
         }
         self.reached_at = self.reached_at.or(sight.reached_goal.then_some(now));
-        match self.reached_at.map(|at| (at, now - at)) {
+        match self.reached_at.map(|at| (at, now.saturating_sub(at))) {
             Some((_, since)) if since < ok_after.unwrap_or_default() => Standing::Undecided,
             Some((at, since)) if is_confirmation && since < RUN_ON.max(at.min(LONGEST_RUN_ON)) => Standing::RunningOn,
             Some(_) => Standing::Passed,
@@ -103,7 +107,7 @@ impl Passing {
             return None;
         }
         let (since, worked_then) = *self.exception.get_or_insert((clock.running(), clock.worked()));
-        let (waited, worked) = (clock.running() - since, clock.worked() - worked_then);
+        let (waited, worked) = (clock.running().saturating_sub(since), clock.worked().saturating_sub(worked_then));
         self.outlived_exception |= worked > waited.max(IDLE_AFTER_CRASH) / 4;
         (!self.outlived_exception).then_some(waited)
     }

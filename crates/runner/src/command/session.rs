@@ -16,7 +16,7 @@ use crate::meter::{GpuMeter, Limits, Meter};
 use crate::pipes::Kind;
 use crate::process::Process;
 use crate::secrets::Secrets;
-use crate::workspace::{TMP_PLACEHOLDER, Workspace, launcher_in};
+use crate::workspace::{TMP_PLACEHOLDER, Workspace, hides_its_queue, launcher_in};
 
 const MOST_TIMES_LONGER: u32 = 4;
 
@@ -38,6 +38,13 @@ impl Session {
         let Settings { launch, budget, files, .. } = settings;
         if settings.ok_steps == Some(0) {
             return Err(BackendError::usage("ok-steps must be at least 1; 2 or more meet the optimizer's state"));
+        }
+        let has_goal = settings.patterns.ok.is_some() || settings.ok_steps.is_some();
+        if settings.ok_after.is_some() && !has_goal && hides_its_queue(launch) {
+            return Err(BackendError::usage(
+                "a quiet srun does not say when its job waits in the queue, so --ok-after could pass a job that never \
+                 ran; leave its --quiet out, or add --ok-pattern",
+            ));
         }
         let (allowance, mut description) = (budget.fix(launch), Description::new());
         allowance.gpus.require_device()?;
@@ -93,6 +100,9 @@ impl Session {
             settings.budget.lower_declared(&mut pass.memory);
             if let Some(launcher) = launcher_in(&settings.launch).filter(|_| !run.process.showed_work()) {
                 settings.budget.require_declared(&pass.memory, launcher)?;
+            }
+            if let Some(maker) = run.process.unmetered_gpu() {
+                settings.budget.require_metered(&pass.memory, maker)?;
             }
             return Ok(self.passes.admit(trial.size, pass, run.process.meter.total_bytes()));
         }

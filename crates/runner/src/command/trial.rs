@@ -59,6 +59,11 @@ impl Run {
                 }
                 continue;
             }
+            if log.is_queued() {
+                // The clock has begun again, and so does what goes by it.
+                (passing, failed_at) = (Passing::new(self.terms), None);
+                continue;
+            }
             let sight = Sight {
                 reached_goal: log.unmatched_pattern().is_none()
                     && self.steps.as_ref().is_none_or(|(steps, wanted)| steps.made() >= *wanted),

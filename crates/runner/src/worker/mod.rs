@@ -41,6 +41,7 @@ struct Settings {
     budget: Budget,
     patterns: Patterns,
     files: FileRules,
+    passing_env: Vec<(OsString, OsString)>,
 }
 
 impl Settings {
@@ -72,8 +73,8 @@ impl Worker {
     }
 
     fn launching(launch: Launch) -> Self {
-        let (budget, patterns, files) = Default::default();
-        Self::of(Settings { launch, job_line: None, run: Run::new(), budget, patterns, files })
+        let (budget, patterns, files, passing_env) = Default::default();
+        Self::of(Settings { launch, job_line: None, run: Run::new(), budget, patterns, files, passing_env })
     }
 
     fn of(settings: Settings) -> Self {
@@ -93,6 +94,12 @@ impl Worker {
     /// Sets an environment variable of the worker.
     pub fn with_env(self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.with(|settings| settings.launch.env.push((name.into(), value.into())))
+    }
+
+    /// Sets an environment variable that is no part of the workload's identity.
+    #[doc(hidden)]
+    pub fn with_passing_env(self, name: &str, value: &str) -> Self {
+        self.with(|settings| settings.passing_env.push((name.into(), value.into())))
     }
 
     /// Counts the worker's death as out of memory if a line of its output matches this regular expression.
@@ -129,9 +136,10 @@ impl Worker {
 
 impl TrialBackend for Worker {
     fn set_run(&mut self, run: &Run) {
-        // A warm interpreter has set its model up for the run before.
-        if self.settings.job_line.is_some() && self.settings.run != *run {
-            (self.settings.run, self.session) = (run.clone(), None);
+        // A warm interpreter has set its model up for the run before, and any worker's budget depends on the ranks.
+        let before = std::mem::replace(&mut self.settings.run, run.clone());
+        if before.gpus() != run.gpus() || (self.settings.job_line.is_some() && before != *run) {
+            self.session = None;
         }
     }
 
@@ -151,7 +159,7 @@ impl TrialBackend for Worker {
     }
 
     fn identity(&self) -> Option<String> {
-        let Settings { launch, job_line, run: _, budget, patterns, files } = &self.settings;
+        let Settings { launch, job_line, run: _, budget, patterns, files, passing_env: _ } = &self.settings;
         // The search has the rest of the run in its own identity.
         let job = job_line.as_ref().map(|line| line(&Run::new()));
         // A copy of this program is told its workload apart from the arguments, which are this run's own flags.

@@ -109,6 +109,7 @@ impl Session {
     fn load(&self, settings: &Settings, purpose: Purpose, deadlines: &Deadlines) -> Result<Warm, BackendError> {
         let (Self { allowance, workspace, .. }, launch) = (self, &settings.launch);
         let mut command = workspace.command(launch);
+        command.envs(settings.passing_env.iter().cloned());
         if settings.is_own() {
             environment::prepare(&mut command, launch, purpose, allowance.host_without_gpu()?)?;
         } else {
@@ -128,8 +129,9 @@ impl Session {
         }
 
         let held: Vec<_> = process.meter.gpus.touched().collect();
-        process.meter.hold_to(allowance.apply(&mut description, &held)?);
-        let loaded_bytes = process.sample();
+        let budget = settings.budget.leaving_room_for_ranks(&settings.run, &description);
+        process.meter.hold_to(allowance.under(budget).apply(&mut description, &held)?);
+        let loaded_bytes = process.sample() + process.meter.unseen_unified_bytes();
         for pool in &mut description.memory {
             if pool.name == Pool::HOST {
                 pool.loaded_bytes = pool.loaded_bytes.max(Some(loaded_bytes));
@@ -139,16 +141,26 @@ impl Session {
                 return Err(BackendError::new(ErrorKind::WeightsTooLarge, message));
             }
         }
-        if settings.job_line.is_some() {
-            let budget = Request::Budget { memory: description.memory.clone() };
-            process.send(&serde_json::to_string(&budget).map_err(BackendError::workload)?);
-        }
         Ok(Warm { process, description, last_id: 0, last_failed: false, has_failed: false, purpose })
     }
 }
 
 impl Warm {
+    /// Tells a worker of batchfit's own what it may hold, and what it holds now. A CUDA context grows with each kernel that
+    /// is loaded, so the allocator's share of the budget is worked out again for each trial.
+    fn tell_budget(&self) -> Result<(), BackendError> {
+        let mut memory = self.description.memory.clone();
+        for pool in &mut memory {
+            pool.loaded_bytes = self.process.meter.gpus.held_of(&pool.name).or(pool.loaded_bytes);
+        }
+        self.process.send(&serde_json::to_string(&Request::Budget { memory }).map_err(BackendError::workload)?);
+        Ok(())
+    }
+
     fn attempt(&mut self, settings: &Settings, trial: &Trial, deadlines: &Deadlines) -> Result<Attempt, BackendError> {
+        if settings.job_line.is_some() {
+            self.tell_budget()?;
+        }
         self.last_id += 1;
         let request = Request::Trial { id: self.last_id, trial: trial.clone() };
         self.process.request(&serde_json::to_string(&request).map_err(BackendError::workload)?);
@@ -171,7 +183,14 @@ impl Warm {
         };
         let mut outcome = self.process.meter.conclude(outcome);
         match &mut outcome {
-            Outcome::Fits(pass) => settings.budget.lower_declared(&mut pass.memory),
+            Outcome::Fits(pass) => {
+                settings.budget.lower_declared(&mut pass.memory);
+                let is_unmetered = self.description.device.as_deref() != Some("cpu")
+                    && pass.memory.iter().all(|peak| peak.pool == Pool::HOST);
+                if let Some(maker) = self.process.unmetered_gpu().filter(|_| is_unmetered) {
+                    settings.budget.require_metered(&[], maker)?;
+                }
+            }
             Outcome::OutOfMemory(failure) => {
                 failure.doubtful = self.has_failed || (failure.suspected && !is_first);
                 let on_host = self.description.device.as_deref() == Some("cpu");

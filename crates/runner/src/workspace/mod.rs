@@ -21,10 +21,15 @@ use batchfit_backend::{BackendError, ErrorKind, Outcome};
 
 use self::caches::Caches;
 pub(crate) use self::guard::Guard;
-pub(crate) use self::launchers::{launcher_in, mentions_launcher};
+pub(crate) use self::launchers::{hides_its_queue, launcher_in, mentions_launcher};
 use self::scratch::Scratch;
 use self::shadow::Shadow;
 use crate::launch::Launch;
+
+/// Why this system cannot keep a trial off files, if it cannot.
+pub fn why_unguarded() -> Option<String> {
+    guard::why_unavailable()
+}
 
 pub(crate) const TMP_PLACEHOLDER: &str = "{tmp}";
 /// Devices, shared memory, and a process's settings for itself.

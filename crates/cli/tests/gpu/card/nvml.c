@@ -3,6 +3,8 @@
  *   cards        a line for each GPU: UUID, MiB, cores, and for a MIG instance the line of its card (else -1)
  *   held-*       an allocation: the GPU's line, process id, MiB, and the milliseconds that it outlives its process
  *   ids          what the driver lists: `host` for another namespace's ids, `none` for no processes
+ *   unified      the cards have no memory of their own to tell of
+ *   lost         the first card has fallen off the bus
  *   broken       makes the driver fail to start
  *   initialised  written when the library is started
  */
@@ -14,7 +16,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, VERSION_MISMATCH = 18 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+enum { GPU_IS_LOST = 15, VERSION_MISMATCH = 18 };
 enum { MOST = 64, MIB_SHIFT = 20, HOST_ID_OFFSET = 5000000 };
 
 typedef struct { char uuid[96]; unsigned long long mib; unsigned cores; int parent; } Card;
@@ -104,7 +107,9 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
     return SUCCESS;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **card) { return nth(-1, index, card); }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **card) {
+    return index == 0 && access(path_of("lost"), F_OK) == 0 ? GPU_IS_LOST : nth(-1, index, card);
+}
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, Card **found) {
     for (Card *card = cards; card < cards + card_count; card++)
@@ -135,6 +140,7 @@ int nvmlDeviceGetMemoryInfo_v2(Card *card, Memory *memory) {
     Process processes[MOST];
     unsigned count;
     if (memory->version != (sizeof *memory | 2 << 24)) return INVALID_ARGUMENT;
+    if (access(path_of("unified"), F_OK) == 0) return NOT_SUPPORTED;
     memory->total = card->mib << MIB_SHIFT;
     memory->reserved = 0;
     memory->used = scan(card, processes, &count);
