@@ -1,6 +1,12 @@
 import os
+import pathlib
+import subprocess
+import sys
+import tempfile
 
 import pytest
+
+CARD = pathlib.Path(__file__).parents[2] / "crates/cli/tests/gpu/card"
 
 
 @pytest.fixture(autouse=True)
@@ -14,3 +20,28 @@ def own_surroundings(monkeypatch, tmp_path):
         "PYTHONPATH", os.pathsep.join(map(os.path.abspath, os.environ.get("PYTHONPATH", ".").split(os.pathsep)))
     )
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cards(monkeypatch, tmp_path):
+    """Gives the processes that the test starts simulated cards of these sizes in MiB. Returns the driver's folder."""
+    if sys.platform != "linux":
+        pytest.skip("the simulated card needs Linux")
+    subprocess.run(["cc", "-shared", "-fPIC", CARD / "nvml.c", "-o", tmp_path / "libnvidia-ml.so.1"], check=True)
+    # Under /dev, which the guard leaves open, as it does for a real card.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+
+        def plug_in(*sizes, has=(), torch_reaches=True):
+            folder = pathlib.Path(name)
+            (folder / "cards").write_text("".join(f"GPU-c{line}de {mib} 100 -1\n" for line, mib in enumerate(sizes)))
+            for trait in has:
+                (folder / trait).touch()
+            monkeypatch.setenv("STAND_IN_GPUS", name)
+            monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+            if "rocm" not in has:
+                monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=os.pathsep)
+            if torch_reaches:
+                monkeypatch.setenv("PYTHONPATH", str(CARD), prepend=os.pathsep)
+            return folder
+
+        yield plug_in

@@ -39,6 +39,18 @@ pub(crate) const CPP_COMPILER: Dependency = Dependency {
     is_present: |shell| cfg!(windows) || shell.var_os("CXX").is_some() || succeeds(cmd!(shell, "c++ --version")),
 };
 
+pub(crate) const MPI: Dependency = Dependency {
+    name: "MPICH",
+    apt_packages: "mpich",
+    is_present: |shell| succeeds(cmd!(shell, "mpirun.mpich --version")),
+};
+
+pub(crate) const SLURM: Dependency = Dependency {
+    name: "Slurm",
+    apt_packages: "slurm-wlm iproute2",
+    is_present: |shell| succeeds(cmd!(shell, "slurmd -V")) && succeeds(cmd!(shell, "ip -V")),
+};
+
 /// Debian packages this apart from Python.
 pub(crate) const VENV: Dependency = Dependency {
     name: "Python with its venv module",

@@ -1,12 +1,14 @@
 //! The test matrix.
 
+use std::ffi::OsStr;
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::bench::{self, Bench};
-use crate::system::{CHROMIUM, Dependency, VULKAN};
+use crate::system::{CHROMIUM, Dependency, MPI, SLURM, VULKAN};
 use crate::{downstream, layers, tools};
 
 /// One set for every row that needs the frameworks, because each change of features rebuilds them.
@@ -45,8 +47,11 @@ const ROWS: &[Row] = &[
     Row { name: "backends", check: every_backend, runs: Runs::Always },
     Row { name: "wgpu", check: wgpu, runs: Runs::With(VULKAN) },
     Row { name: "python", check: python, runs: Runs::Always },
+    Row { name: "oldest", check: oldest, runs: Runs::Always },
+    Row { name: "mpirun", check: mpirun, runs: Runs::With(MPI) },
     Row { name: "trial-counts", check: |_| bench::run(&Bench::Search { seed: 1 }), runs: Runs::Always },
     Row { name: "downstream", check: downstream::check, runs: Runs::Always },
+    Row { name: "slurm", check: slurm, runs: Runs::OnRequest("needs root, and starts a Slurm cluster on loopback") },
     Row { name: "cuda", check: cuda, runs: Runs::OnRequest("needs nvcc, and a quarter of an hour of CPU") },
     Row { name: "metal", check: metal, runs: Runs::OnRequest("needs macOS") },
 ];
@@ -147,15 +152,43 @@ fn wgpu(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {targets...} -- wgpu").run()?)
 }
 
-/// Tests the wheel as it is installed, not the source folder.
 fn python(shell: &Shell) -> Result<()> {
     let python = tools::python_with(shell, "python")?;
-    let (wheel, installed) = (tools::wheel(shell)?, tools::cache()?.join("wheel"));
-    shell.remove_path(&installed)?;
-    cmd!(shell, "{python} -m pip install --quiet --no-deps --target {installed} {wheel}").run()?;
-    Ok(cmd!(shell, "{python} -m pytest --quiet --numprocesses=2 --dist=worksteal --durations=5")
-        .env("PYTHONPATH", installed)
-        .run()?)
+    pytest_on_wheel(shell, &[], &python, &["--durations=5", "-k", "not mpirun and not srun"])
+}
+
+/// The tests that lean most on torch and transformers, with the oldest of those that are supported.
+fn oldest(shell: &Shell) -> Result<()> {
+    let python = tools::separate_python_with(shell, "oldest")?;
+    let tests = "test_twin.py::test_a_twin_has_the_ties_the_buffers_and_random_weights \
+                 test_twin.py::test_a_sharded_model_never_has_to_fit_whole \
+                 test_ranks.py::test_one_rank_holds_buckets_under_ddp_and_shards_under_fsdp \
+                 test_card.py::test_an_unedited_script_tells_its_allocators_peak \
+                 test_too_large.py::test_what_else_the_arguments_ask_for_is_run_or_refused \
+                 test_tasks.py";
+    let paths: Vec<_> = tests.split_whitespace().map(|test| format!("python/tests/{test}")).collect();
+    pytest_on_wheel(shell, &[], &python, &paths.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+fn mpirun(shell: &Shell) -> Result<()> {
+    pytest_on_wheel(shell, &[], &tools::python_with(shell, "python")?, &["python/tests/test_ranks.py", "-k", "mpirun"])
+}
+
+fn slurm(shell: &Shell) -> Result<()> {
+    SLURM.provide(shell)?;
+    let (cluster, python) =
+        (["unshare", "--net", "sh", "xtask/scripts/with_slurm.sh"], tools::python_with(shell, "python")?);
+    // One after the other, because the cluster has one node.
+    pytest_on_wheel(shell, &cluster, &python, &["python/tests/test_ranks.py", "-k", "srun", "--numprocesses=0"])
+}
+
+/// Tests the wheel as it is installed, not the source folder. `wrapper` is a command that runs pytest, if any.
+fn pytest_on_wheel(shell: &Shell, wrapper: &[&str], python: &Path, selection: &[&str]) -> Result<()> {
+    let installed = tools::installed_wheel(shell)?;
+    let mut words = wrapper.iter().map(OsStr::new).chain([python.as_os_str()]);
+    let pytest = shell.cmd(words.next().unwrap_or_default()).args(words).args(["-m", "pytest", "--quiet"]);
+    let pytest = pytest.args(["--numprocesses=2", "--dist=worksteal"]).args(selection);
+    Ok(pytest.env("PYTHONPATH", installed).run()?)
 }
 
 fn cuda(shell: &Shell) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Tools that the checks need, kept in a cache folder outside the checkout.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
@@ -26,12 +27,17 @@ fn python_minor(shell: &Shell) -> Result<u32> {
 
 /// A Python that has the packages of `xtask/requirements/NAME.txt`.
 pub(crate) fn python_with(shell: &Shell, name: &str) -> Result<PathBuf> {
-    pip_install(shell, name, &[])
+    pip_install(shell, "venv", name, &[])
+}
+
+/// The same in an environment of its own, for packages that the others have in other versions.
+pub(crate) fn separate_python_with(shell: &Shell, name: &str) -> Result<PathBuf> {
+    pip_install(shell, &format!("venv-{name}"), name, &[])
 }
 
 /// Runs the virtual environment's pip, unless the requirements are those of the last time, and returns its Python.
-fn pip_install(shell: &Shell, name: &str, flags: &[&str]) -> Result<PathBuf> {
-    let environment = cache()?.join("venv");
+fn pip_install(shell: &Shell, environment: &str, name: &str, flags: &[&str]) -> Result<PathBuf> {
+    let environment = cache()?.join(environment);
     let python = environment.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
     // An environment that is half made, or is another Python's, is made again.
     let pip_version = cmd!(shell, "{python} -m pip --version").ignore_stderr().read().unwrap_or_default();
@@ -57,6 +63,19 @@ pub(crate) fn wheel(shell: &Shell) -> Result<PathBuf> {
     shell.read_dir(&folder)?.pop().context("maturin made no wheel")
 }
 
+/// The folder in which the wheel is installed, for `PYTHONPATH`. One run of xtask builds it once.
+pub(crate) fn installed_wheel(shell: &Shell) -> Result<PathBuf> {
+    static IS_CURRENT: AtomicBool = AtomicBool::new(false);
+    let folder = cache()?.join("wheel");
+    if !IS_CURRENT.load(Ordering::Relaxed) {
+        let (python, wheel) = (python_with(shell, "python")?, wheel(shell)?);
+        shell.remove_path(&folder)?;
+        cmd!(shell, "{python} -m pip install --quiet --no-deps --target {folder} {wheel}").run()?;
+        IS_CURRENT.store(true, Ordering::Relaxed);
+    }
+    Ok(folder)
+}
+
 /// Points the builds at libtorch: `$LIBTORCH` if it is set, or else the one inside PyPI's torch, installed if missing.
 pub(crate) fn use_libtorch(shell: &Shell) -> Result<()> {
     system::CPP_COMPILER.provide(shell)?;
@@ -76,7 +95,7 @@ fn install_libtorch(shell: &Shell) -> Result<PathBuf> {
         let folder = cache()?.join("venv/libtorch");
         let target = format!("--target={}", folder.display());
         let flags = ["--python-version=3.11", "--ignore-requires-python", "--only-binary=:all:", "--upgrade", &target];
-        pip_install(shell, "libtorch", &flags)?;
+        pip_install(shell, "venv", "libtorch", &flags)?;
         return Ok(folder.join("torch"));
     }
     let python = python_with(shell, "libtorch")?;

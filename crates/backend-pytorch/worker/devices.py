@@ -100,7 +100,7 @@ class Devices:
         return pools
 
     def unmetered_context(self, index: int) -> int:
-        """Without NVIDIA's driver to ask, as on ROCm, all that is used beside the allocator counts as this process's."""
+        """Without NVML to ask, as on ROCm, all that is used beside the allocator counts as this process's."""
         if self.is_metered or is_integrated(index):
             return 0
         free, total = torch.cuda.mem_get_info(index)
@@ -121,7 +121,9 @@ class Devices:
             torch.cuda.set_per_process_memory_fraction(min(share, 1.0), index)
         if self.main.type == "mps":
             # Zero would mean no limit.
-            torch.mps.set_per_process_memory_fraction(min(max(room("metal"), 1) / torch.mps.recommended_max_memory(), 1.0))
+            torch.mps.set_per_process_memory_fraction(
+                min(max(room("metal"), 1) / torch.mps.recommended_max_memory(), 1.0)
+            )
         if self.main.type == "cpu":
             self.host_budget = by_name["host"]["capacity_bytes"]
 

@@ -54,7 +54,9 @@ def build(job: Job, factory: Any, device: torch.device | None) -> torch.nn.Modul
 
 def is_placed(model: torch.nn.Module) -> bool:
     """Whether its maker spread it over several devices, or left a part on the host or a disk. It then stays so."""
-    has_offloaded_weights = any(getattr(getattr(layer, "_hf_hook", None), "offload", False) for layer in model.modules())
+    has_offloaded_weights = any(
+        getattr(getattr(layer, "_hf_hook", None), "offload", False) for layer in model.modules()
+    )
     return has_offloaded_weights or len({weight.device for weight in model.parameters() if not weight.is_meta}) > 1
 
 

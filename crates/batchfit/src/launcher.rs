@@ -3,11 +3,13 @@
 use batchfit_backend::{BackendError, Device, TrialBackend};
 use batchfit_runner::{Budget, Worker, isolate, isolate_in_test};
 
+use crate::selftest::PlainBallast;
 use crate::workload::Job;
 use crate::{Backend, Workload};
 
 const WORKER_NAME: &str = "batchfit-workload";
 const WORKLOAD_VARIABLE: &str = "BATCHFIT_WORKLOAD";
+const PLAIN_BALLAST: &str = "plain ballast";
 
 /// Starts workers for any [`Workload`]: copies of this program, or a Python for PyTorch.
 #[derive(Clone, Debug)]
@@ -39,9 +41,17 @@ impl Launcher {
         };
         Ok(worker.with_budget(budget.with_device(device)))
     }
+
+    /// A worker for the self-test's model that needs no framework.
+    pub(crate) fn plain_ballast(&self) -> Worker {
+        self.0.clone().with_env(WORKLOAD_VARIABLE, PLAIN_BALLAST)
+    }
 }
 
 fn load_sent_job() -> Result<Box<dyn TrialBackend>, BackendError> {
     let job = std::env::var(WORKLOAD_VARIABLE).map_err(BackendError::workload)?;
+    if job == PLAIN_BALLAST {
+        return Ok(Box::new(PlainBallast::load()));
+    }
     serde_json::from_str::<Job>(&job).map_err(BackendError::workload)?.load()
 }

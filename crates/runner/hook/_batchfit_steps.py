@@ -251,7 +251,7 @@ def gpu_peaks(rank: int) -> list[dict[str, Any]]:
     peaks = []
     for index in gpus_in_use():
         free, total = cuda.mem_get_info(index)
-        # The context, NCCL's buffers and other processes. Where a driver spills to the host, more is reserved than used.
+        # The context, NCCL's buffers and other processes. Where a driver spills, more is reserved than used.
         outside = max(total - free - cuda.memory_reserved(index), 0)
         peak = cuda.max_memory_reserved(index) + outside
         peaks.append({"pool": f"rank {rank} cuda:{index}", "peak_bytes": peak, "capacity_bytes": total})

@@ -11,8 +11,8 @@ from .._bridge.command import Progress, call
 from .._bridge.errors import UsageError
 from .._bridge.options import CommandOptions, FindOptions, check_keywords
 from .._bridge.ranks import Ranks
-from .._bridge.seat import on_own_share
 from .._bridge.results import Report
+from .._bridge.seat import on_own_share
 from .._bridge.sending import sent
 from .._bridge.shapes import Shapes, as_spec
 
@@ -148,4 +148,6 @@ def call_on_model(
     else:
         raise UsageError(f"a {type(model).__name__} is no model; give a function that returns a torch.nn.Module")
     with sent({} if start_in_process else to_send, settings) as fields:
-        return call(command, settings, progress=progress, parts={**fields, **(job or {})}, start_in_process=start_in_process)
+        return call(
+            command, settings, progress=progress, parts={**fields, **(job or {})}, start_in_process=start_in_process
+        )

@@ -48,7 +48,7 @@ class Ranks:
         if seat and ranks is None:
             raise UsageError(
                 f"this is one of {seat.count} tasks, which have no way to agree on a size; search after "
-                "init_process_group, or set MASTER_ADDR and MASTER_PORT; if each trains by itself, give distributed=False"
+                "init_process_group, or set MASTER_ADDR and MASTER_PORT; if each trains alone, give distributed=False"
             )
         return ranks
 

@@ -21,7 +21,7 @@ def import_path() -> list[str]:
 
 @contextlib.contextmanager
 def sent(parts: Mapping[str, Any], options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """The fields of the worker's job that hold `parts`. Meanwhile their tensors leave the GPU, if the twin needs the room."""
+    """The job's fields that hold `parts`. Meanwhile their tensors leave the GPU, if the twin needs the room."""
     if not parts:
         yield {"path": import_path()}
         return
@@ -34,14 +34,16 @@ def sent(parts: Mapping[str, Any], options: Mapping[str, Any]) -> Iterator[dict[
 
 
 def pickle(parts: Mapping[str, Any], shelf: Shelf) -> tuple[str, set[Any]]:
-    """Lambdas, closures and what a notebook defines go by value. Also returns the devices that the model is spread over.
+    """Lambdas, closures and what a notebook defines go by value. Also returns the devices that hold the model.
 
     Weights go as their shapes alone. Other tensors, quantised weights among them, go whole by way of the shelf.
     """
     import cloudpickle
 
     torch, model = sys.modules.get("torch"), parts.get("model")
-    models_weights = {id(each): each for each in model.parameters()} if torch and isinstance(model, torch.nn.Module) else {}
+    models_weights = (
+        {id(each): each for each in model.parameters()} if torch and isinstance(model, torch.nn.Module) else {}
+    )
     # On meta are those that `device_map` left on the host or a disk, unless all are.
     devices = {weight.device for weight in models_weights.values()}
     # Held, so that no id is used again.

@@ -1,7 +1,7 @@
 """A temporary file for the caller's tensors.
 
-The worker reads them from it. It also keeps those that leave a GPU while the worker's twin of them is there: the real run
-holds the model once, so trials must not find it on the card a second time.
+The worker reads them from it. It also keeps those that leave a GPU while the worker's twin of them is there: the
+real run holds the model once, so trials must not find it on the card a second time.
 """
 
 from __future__ import annotations
@@ -110,7 +110,9 @@ class Shelf:
             piece.copy_(window)
 
     def entry_of(self, storage: Any) -> Entry:
-        return self.entries.setdefault((str(storage.device), storage.data_ptr(), storage.nbytes()), Entry(storage, storage.nbytes()))
+        return self.entries.setdefault(
+            (str(storage.device), storage.data_ptr(), storage.nbytes()), Entry(storage, storage.nbytes())
+        )
 
 
 def windows(storage: Any) -> Iterator[tuple[Any, Any, memoryview]]:

@@ -1,6 +1,9 @@
 //! A model whose memory is known: in inference it holds 1 MiB for each sample.
 
-use batchfit_backend::{BackendError, StepSettings, TrialBackend};
+use std::collections::TryReserveError;
+use std::time::Duration;
+
+use batchfit_backend::{BackendError, Description, Outcome, StepSettings, Trial, TrialBackend};
 
 use crate::Backend;
 
@@ -9,16 +12,48 @@ pub(super) const PYTHON_SOURCE: &str = include_str!("ballast.py");
 /// Names a file that the model tries to overwrite as it loads, for the check of the guard.
 pub(super) const DECOY_VARIABLE: &str = "BATCHFIT_SELFTEST_DECOY";
 
+fn overwrite_decoy() {
+    if let Some(decoy) = std::env::var_os(DECOY_VARIABLE) {
+        // Under the guard this is meant to fail.
+        std::fs::write(decoy, "overwritten").ok();
+    }
+}
+
+/// The model in plain bytes. Like a command, it neither limits nor measures itself, so it checks batchfit's own meter.
+pub(crate) struct PlainBallast(());
+
+impl PlainBallast {
+    pub(crate) fn load() -> Self {
+        overwrite_decoy();
+        Self(())
+    }
+}
+
+impl TrialBackend for PlainBallast {
+    fn describe(&mut self) -> Result<Description, BackendError> {
+        Ok(Description::new().with_framework("plain bytes"))
+    }
+
+    fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
+        let length = usize::try_from(trial.size << 20).unwrap_or(usize::MAX);
+        trial.run_steps(|| {
+            let mut bytes: Vec<u8> = Vec::new();
+            bytes.try_reserve_exact(length).map(|()| bytes.resize(length, 1))?;
+            // Only Linux keeps a process's peak. Elsewhere it has to last until a sample is taken.
+            std::thread::sleep(Duration::from_millis(20));
+            std::hint::black_box(bytes);
+            Ok::<_, TryReserveError>(())
+        })
+    }
+}
+
 #[allow(unused, reason = "a build may have no backend")]
 pub(crate) fn load(backend: Backend, settings: &StepSettings) -> Result<Box<dyn TrialBackend>, BackendError> {
     /// Several tensors, because wgpu may cap one at 128 MiB.
     const PIECES: usize = 8;
     const FLOATS_IN_PIECE: usize = 32768;
 
-    if let Some(decoy) = std::env::var_os(DECOY_VARIABLE) {
-        // Under the guard this is meant to fail.
-        std::fs::write(decoy, "overwritten").ok();
-    }
+    overwrite_decoy();
     match backend {
         #[cfg(feature = "candle")]
         Backend::Candle => {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 
-use batchfit_backend::{BackendError, Deadlines, Device, ErrorKind, Mode};
+use batchfit_backend::{BackendError, Deadlines, Description, Device, ErrorKind, Mode};
 use batchfit_runner::{Budget, Command, Worker, why_unguarded};
 use batchfit_spec::ShapeSpec;
 
@@ -30,26 +30,48 @@ pub(super) struct Bench<'a> {
 
 impl Bench<'_> {
     pub(super) fn check_own_backends(&self, sheet: &mut Sheet<'_>) {
-        for backend in Backend::built_in().chain([Backend::PyTorch]) {
-            sheet.subject = backend.to_string();
-            let load = |bytes| self.ballast(backend, bytes, true);
-            let Some(mut roomy) = self.start(sheet, || self.lay_decoy().and_then(|()| load(ROOMY_BYTES))) else {
-                continue;
-            };
-            let (can_overwrite, device) = (!self.decoy_is_intact(), roomy.description.device.clone());
-            if let Some(fixed_bytes) = known::allocation(sheet, &mut roomy) {
-                known::running_out(sheet, &mut roomy, fixed_bytes);
-                drop(roomy);
-                if let Some(mut tight) = known::budget(sheet, &load, fixed_bytes) {
-                    known::search(sheet, &mut tight);
-                }
-            }
-            self.check_guard(sheet, can_overwrite, || self.ballast(backend, ROOMY_BYTES, false));
-            if backend == Backend::PyTorch {
-                self.check_estimate(sheet);
-                self.check_command(sheet, &device.unwrap_or_default());
+        // Beside an absent GPU, its passes would hide that nothing ran there.
+        if matches!(self.device, Device::Auto | Device::Cpu) {
+            let plain = |bytes| Ok(self.launcher.plain_ballast().with_budget(budget(bytes).with_device(Device::Cpu)));
+            self.check_ballast(sheet, "host", plain);
+        }
+        for backend in Backend::built_in() {
+            let workload = Workload::ballast().with_mode(Mode::Infer);
+            self.check_ballast(sheet, &backend.to_string(), |bytes| self.worker(workload.clone(), backend, bytes));
+        }
+        let in_pytorch = |bytes| {
+            let workload = Workload::load(&format!("{}:build", self.script.display())).map_err(BackendError::usage)?;
+            self.worker(workload.with_mode(Mode::Infer), Backend::PyTorch, bytes)
+        };
+        if let Some(description) = self.check_ballast(sheet, "pytorch", in_pytorch) {
+            self.check_estimate(sheet);
+            self.check_command(sheet, &description.device.unwrap_or_default());
+        }
+    }
+
+    /// `worker` runs the model of known size under a budget of so many bytes. Returns what it says of itself, if it is here.
+    fn check_ballast(
+        &self,
+        sheet: &mut Sheet<'_>,
+        subject: &str,
+        worker: impl Fn(u64) -> Result<Worker, BackendError>,
+    ) -> Option<Description> {
+        subject.clone_into(&mut sheet.subject);
+        let load = |bytes, unguarded| {
+            let worker = worker(bytes)?.with_env(ballast::DECOY_VARIABLE, &self.decoy).with_unguarded(unguarded);
+            Trials::load(worker, ballast::SHAPES.parse().ok(), Mode::Infer, &self.deadlines)
+        };
+        let mut roomy = self.start(sheet, || self.lay_decoy().and_then(|()| load(ROOMY_BYTES, true)))?;
+        let (can_overwrite, description) = (!self.decoy_is_intact(), roomy.description.clone());
+        if let Some(fixed_bytes) = known::allocation(sheet, &mut roomy) {
+            known::running_out(sheet, &mut roomy, fixed_bytes);
+            drop(roomy);
+            if let Some(mut tight) = known::budget(sheet, &|bytes| load(bytes, true), fixed_bytes) {
+                known::search(sheet, &mut tight);
             }
         }
+        self.check_guard(sheet, can_overwrite, || load(ROOMY_BYTES, false));
+        Some(description)
     }
 
     pub(super) fn check_worker(
@@ -86,7 +108,8 @@ impl Bench<'_> {
                 let [framework, device] = [&description.framework, &description.device].map(Option::as_deref);
                 let is_elsewhere =
                     self.device != Device::Auto && device.is_some_and(|it| it.parse().ok() != Some(self.device));
-                let measured = format!("{} on {}", framework.unwrap_or("a framework"), device.unwrap_or("a device"));
+                let measured =
+                    [framework.or(Some("it started")), device].into_iter().flatten().collect::<Vec<_>>().join(" on ");
                 Ok(Finding::judged(!is_elsewhere, measured))
             })
         });
@@ -143,18 +166,6 @@ impl Bench<'_> {
             Ok(None) => {}
             Err(error) => sheet.check("start", "a command can be watched", || Err(error.shareable().to_owned())),
         }
-    }
-
-    fn ballast(&self, backend: Backend, bytes: u64, unguarded: bool) -> Result<Trials, BackendError> {
-        let workload = match backend {
-            Backend::PyTorch => {
-                Workload::load(&format!("{}:build", self.script.display())).map_err(BackendError::usage)?
-            }
-            _ => Workload::ballast(),
-        };
-        let worker = self.worker(workload.with_mode(Mode::Infer), backend, bytes)?;
-        let worker = worker.with_env(ballast::DECOY_VARIABLE, &self.decoy).with_unguarded(unguarded);
-        Trials::load(worker, ballast::SHAPES.parse().ok(), Mode::Infer, &self.deadlines)
     }
 
     fn worker(&self, workload: Workload, backend: Backend, bytes: u64) -> Result<Worker, BackendError> {

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use batchfit_backend::{BackendError, Deadlines, Device, Interrupt};
 use batchfit_spec::ShapeSpec;
 
-pub(crate) use self::ballast::load as load_ballast;
+pub(crate) use self::ballast::{PlainBallast, load as load_ballast};
 use self::bench::Bench;
 pub use self::report::{Check, CheckOutcome, SelfTestReport};
 use self::report::{Finding, Sheet};

@@ -102,3 +102,16 @@ fn every_backend_holds_the_gradients_of_a_run_that_accumulates_or_has_ranks() {
         }
     }
 }
+
+#[test]
+#[cfg(all(feature = "tch", feature = "burn"))]
+fn every_backend_passes_the_selftest_on_the_cpu() {
+    let report = batchfit("selftest --json --device cpu --python no-such-python", &[]).json(0);
+    assert!(["tch: search", "burn: search"].iter().all(|name| report.to_string().contains(name)), "{report}");
+}
+
+#[test]
+#[cfg(feature = "burn")]
+fn wgpu_passes_the_selftest() {
+    assert!(batchfit("selftest --json --device wgpu", &[]).json(0).to_string().contains("burn: search"));
+}

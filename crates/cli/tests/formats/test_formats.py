@@ -28,6 +28,7 @@ COMMANDS = {
     "plan": "plan lengths.csv --profile profile.json",
     "plan-packed": "plan lengths.csv --columns source --max-tokens 200 --pack --seq-len 100 --too-long truncate",
     "plan-nothing": "plan lengths.csv --max-tokens 50",
+    "selftest": "selftest --worker -- python worker.py 1000",
     "resolve": "resolve sft.yaml --gpu t4 --effective-batch 64",
     "resolve-size": "resolve --batch-size auto --strategy probe --worker -- python worker.py 100",
 }

@@ -100,3 +100,49 @@ fn a_guess_at_the_order_of_unlike_cards_is_named() {
         .json(0);
     assert!(pool_mib(&report, "cuda:0", "capacity_bytes") == 2000 && !warns(&report, "PCI_BUS_ID"), "{report}");
 }
+
+#[test]
+fn memory_that_a_daemon_holds_for_the_trial_counts_towards_the_budget() {
+    let program = format!("{ON_GPU} --daemon {}", std::process::id());
+    for device in ["auto", "cuda:0"] {
+        let report = Machine::with_cards(&[8000]).find(&format!("--memory 850MiB --device {device}"), &program).json(0);
+        assert!(report["largest"] == 8 && report.to_string().contains("that the trial did not start"), "{report}");
+    }
+}
+
+#[test]
+fn a_gpu_without_memory_of_its_own_shares_one_budget_with_the_host() {
+    let machine = Machine::with_cards(&[100_000]).with_file("unified", "");
+    for device in ["auto", "cuda:0"] {
+        let report =
+            machine.find(&format!("--memory 990MiB --device {device}"), &format!("{ON_GPU} --host 300")).json(0);
+        assert!(report["largest"] == 6 && report["memory"].as_array().unwrap().len() == 1, "{report}");
+    }
+}
+
+#[test]
+fn a_driver_that_spills_to_the_host_is_not_let_fill_the_card() {
+    let report = Machine::with_cards(&[2000]).with_env("WSL_DISTRO_NAME", "Debian").find("", ON_GPU).json(0);
+    assert_eq!(report["largest"], 14);
+}
+
+#[test]
+fn a_lost_card_does_not_keep_the_others_from_being_watched() {
+    let machine = Machine::with_cards(&[8000, 8000]).with_file("lost", "");
+    let report = machine.find("--memory 500MiB", &format!("{ON_GPU} --per-sample {{\"1\":100}}")).json(0);
+    assert_eq!(report["largest"], 5);
+}
+
+#[test]
+fn a_budget_is_refused_on_a_gpu_that_cannot_be_read() {
+    for (library, maker) in [("libamdhip64.so.7", "AMD"), ("libze_intel_gpu.so.1", "Intel")] {
+        let machine = Machine::with_cards(&[]).with_file(library, "code");
+        let program = format!("{ON_GPU} --per-sample {{}} --library {library}");
+        machine.find("--memory 500MiB --require 2", &program).failed_saying(2, &format!("uses an {maker} GPU"));
+        let on_the_host = machine.find(
+            "--memory 500MiB --max 2 --device cpu --worker",
+            &format!("{program} --ready {{}}").replace("--size {batch}", ""),
+        );
+        assert_eq!(on_the_host.json(0)["largest"], 2);
+    }
+}

@@ -3,7 +3,9 @@
 
 mod commands;
 mod devices;
+mod launchers;
 mod machine;
+mod selftest;
 #[allow(dead_code)]
 #[path = "../cli/support.rs"]
 mod support;

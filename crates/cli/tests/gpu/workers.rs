@@ -67,3 +67,32 @@ fn a_model_on_the_cpu_keeps_its_budget_beside_a_gpu() {
     assert!(report["memory"].as_array().unwrap().len() == 1 && report["too_much"] == "first_sample", "{report}");
     assert_eq!(pool_mib(&report, "host", "capacity_bytes"), 768);
 }
+
+#[test]
+fn a_pool_in_the_hosts_memory_shares_its_budget() {
+    let pool = json!({"pool": "metal", "capacity_bytes": 900 * MIB, "loaded_bytes": 300 * MIB, "unified": true});
+    let (machine, ready) = (Machine::with_cards(&[]), json!({"device": "metal", "memory": [pool]}));
+    let report = find(&machine, "--max 1", &ready, "--per-sample {}").json(0);
+    assert!(report["memory"].as_array().unwrap().len() == 1 && pool_mib(&report, "host", "capacity_bytes") == 900);
+    let too_much = find(&machine, "--max 1 --memory 500MiB", &ready, "--per-sample {} --host 250").json(1);
+    assert_eq!(too_much["too_much"], "weights");
+}
+
+#[test]
+fn one_rank_of_many_leaves_room_for_nccl() {
+    let (machine, ready) = (Machine::with_cards(&[4024]), json!({"device": "cuda:0"}));
+    for (flags, largest) in
+        [("", 40), ("--gpus 8", 30), ("--gpus 8 --reserve 0", 40), ("--gpus 8 --reserve 524MiB", 35)]
+    {
+        assert_eq!(find(&machine, flags, &ready, "").json(0)["largest"], largest, "{flags}");
+    }
+}
+
+#[test]
+#[cfg(all(feature = "candle", not(feature = "cuda")))]
+fn a_build_for_the_cpu_does_not_stand_in_for_the_gpu() {
+    let (machine, flags) =
+        (Machine::with_cards(&[8000]), "find --backend candle --model tiny-gpt2 --memory 1GiB --require 1");
+    machine.batchfit(flags).failed_saying(2, "would measure the CPU");
+    assert_eq!(machine.batchfit(&format!("{flags} --device cpu")).code, Some(0));
+}

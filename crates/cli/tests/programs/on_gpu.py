@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import mmap
 import os
 import sys
 import time
@@ -17,6 +18,8 @@ parser.add_argument("--loaded", type=int, default=0, help="MiB on each card, wha
 parser.add_argument("--host", type=int, default=0, help="MiB of the host, taken before any GPU is touched")
 parser.add_argument("--linger", type=int, default=0, help="milliseconds for which memory outlives this process")
 parser.add_argument("--neighbour", type=int, help="MiB that the neighbour on the first card grows to")
+parser.add_argument("--daemon", type=int, help="the process in whose name the memory is held, outside this one's tree")
+parser.add_argument("--library", help="a file to map, as a GPU's library is")
 args = parser.parse_args()
 
 
@@ -42,13 +45,16 @@ def allocate(size):
         total = int((FOLDER / "cards").read_text().splitlines()[int(card)].split()[1])
         if mib + sum(others(card)) > total:
             sys.exit("torch.OutOfMemoryError: CUDA out of memory.")
-        write(f"held-{card}-{os.getpid()}", card, os.getpid(), mib, args.linger)
+        write(f"held-{card}-{os.getpid()}", card, args.daemon or os.getpid(), mib, args.linger)
 
 
 def send(**message):
     print("@batchfit " + json.dumps(message), flush=True)
 
 
+if args.library:
+    with open(FOLDER / args.library, "rb") as library:
+        mapped = mmap.mmap(library.fileno(), 0, prot=mmap.PROT_READ)
 if args.host:
     staged = b"x" * (args.host << 20)
     time.sleep(0.1)
@@ -57,6 +63,8 @@ if args.neighbour:
 if args.ready is None:
     allocate(args.size)
     time.sleep(0.3)
+    if args.daemon:
+        (FOLDER / f"held-0-{os.getpid()}").unlink()
 else:
     allocate(0)
     send(type="ready", protocol=1, **args.ready)

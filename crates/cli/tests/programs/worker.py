@@ -23,7 +23,7 @@ for line in sys.stdin:
     elif behaviour == "remote":
         send(**reply, outcome="fits", memory=[{"pool": "rank 9", "peak_bytes": size << 30, "capacity_bytes": 80 << 30}])
     elif size <= limit:
-        peak = int(CAPACITY * (0.25 + 0.75 * size / (limit + 0.5)))
+        peak = int(CAPACITY * (0.25 + 0.75 * (behaviour != "stuck") * size / (limit + 0.5)))
         send(**reply, outcome="fits", step_seconds=0.01 + size / limit, memory=[{"pool": "gpu", "peak_bytes": peak}])
     else:
         send(**reply, outcome="out_of_memory", message="the gpu is full")

@@ -53,20 +53,17 @@ pub(crate) struct Meter {
     /// The most that was resident and held of unified GPUs together.
     unified_peak_bytes: u64,
     counts_strangers: bool,
+    /// The process caps its own allocator on GPUs, so it can go over only by what its context grows. It is then judged
+    /// when the trial is over, and stays warm.
+    pub caps_itself: bool,
 }
 
 impl Meter {
     /// Made before the process starts, so that it knows what others hold of the GPUs.
     pub(crate) fn new(host_bytes: u64, gpus: GpuMeter) -> Self {
-        let (without_gpu, unified_pools, unified_peak_bytes, counts_strangers) = Default::default();
-        Self {
-            host: HostMeter::new(host_bytes),
-            gpus,
-            without_gpu,
-            unified_pools,
-            unified_peak_bytes,
-            counts_strangers,
-        }
+        let (without_gpu, unified_pools, unified_peak_bytes, counts_strangers, caps_itself) = Default::default();
+        let host = HostMeter::new(host_bytes);
+        Self { host, gpus, without_gpu, unified_pools, unified_peak_bytes, counts_strangers, caps_itself }
     }
 
     pub(crate) fn hold_to(&mut self, limits: Limits) {
@@ -103,7 +100,7 @@ impl Meter {
         // A model may pass through the host on its way to a GPU, so it is ended early only once it is known to stay.
         let stays = self.on_host_alone().filter(|limit| limit.history.passed_on_host.load(Relaxed));
         let on_host = self.host.over_budget().or_else(|| self.over_unified(self.unified_peak_bytes));
-        on_host.or_else(|| self.gpus.over_budget()).or_else(|| self.over(stays?))
+        on_host.or_else(|| self.gpus.over_budget().filter(|_| !self.caps_itself)).or_else(|| self.over(stays?))
     }
 
     /// The peak on the host and what is held of the GPUs, together. It rises while a program loads.
@@ -113,6 +110,9 @@ impl Meter {
 
     /// Adds the peaks to a pass.
     pub(crate) fn conclude(&self, outcome: Outcome) -> Outcome {
+        if let Some(failure) = self.gpus.over_budget().filter(|_| outcome.measurement().is_some()) {
+            return Outcome::OutOfMemory(failure);
+        }
         let outcome = self.gpus.add_peaks(self.fold_unified(self.host.add_peak(outcome)));
         let outcome = if self.counts_strangers { self.gpus.judge_strangers(outcome) } else { outcome };
         let Some(limit) = self.on_host_alone().filter(|_| outcome.measurement().is_some()) else { return outcome };

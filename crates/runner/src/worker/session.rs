@@ -131,6 +131,7 @@ impl Session {
         let held: Vec<_> = process.meter.gpus.touched().collect();
         let budget = settings.budget.leaving_room_for_ranks(&settings.run, &description);
         process.meter.hold_to(allowance.under(budget).apply(&mut description, &held)?);
+        process.meter.caps_itself = settings.job_line.is_some();
         let loaded_bytes = process.sample() + process.meter.unseen_unified_bytes();
         for pool in &mut description.memory {
             if pool.name == Pool::HOST {

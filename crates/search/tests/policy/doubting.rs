@@ -123,3 +123,19 @@ fn a_required_size_that_the_model_never_saw_does_not_pass() {
         [(true, 0), (true, 1), (false, 1)]
     );
 }
+
+#[test]
+fn an_allocator_that_reserves_in_steps_gets_no_long_confirmation() {
+    let mut long = Vec::new();
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (limit, unit) = (random.u64(20..2000) as f64, random.f64() * 0.04);
+        let report = run(&Search::new(), gpu(), |trial| {
+            let whim = fastrand::Rng::with_seed(seed * 10_000 + trial.size).f64();
+            using(0.2 + 0.8 * trial.size as f64 / limit + unit * whim)
+        });
+        assert!(report.confirmed, "{seed}");
+        long.extend((longest_confirmation(&report) > Some(8)).then_some(seed));
+    }
+    assert!(long.len() <= 3, "{long:?}");
+}

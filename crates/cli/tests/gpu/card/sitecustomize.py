@@ -1,7 +1,9 @@
 """Gives the real PyTorch the cards in $STAND_IN_GPUS. Put this folder on PYTHONPATH.
 
-A tensor on a card lives on the CPU, and says that it is on `cuda`. Its storage takes a block of the card's allocator for as
-long as it lives. So steps are real, and only the memory is simulated. nvml.c describes the folder; this also reads:
+A tensor on a card lives on the CPU, and says that it is on `cuda`. Its storage takes a block of the card's
+allocator for as long as it lives. So steps are real, and only memory is simulated.
+
+nvml.c describes the folder. This also reads:
 
     exclusive    a card takes one process at a time
     rocm         torch says that it is built for ROCm
@@ -142,7 +144,9 @@ class Devices(TorchFunctionMode):
 
 def storages_device(storage):
     is_placed = storage._cdata in placed
-    return torch.device("cuda", placed[storage._cdata][0]) if is_placed else torch._C.StorageBase.device.__get__(storage)
+    return (
+        torch.device("cuda", placed[storage._cdata][0]) if is_placed else torch._C.StorageBase.device.__get__(storage)
+    )
 
 
 def resize_storage(storage, size):
@@ -163,8 +167,9 @@ def properties(device=None):
     )
 
 
-def nothing(*_, **__):
-    return None
+def doing_nothing():
+    """A new function each time, because torch's compiler tells them apart by identity."""
+    return lambda *_, **__: None
 
 
 torch.UntypedStorage.device, torch.UntypedStorage.resize_ = property(storages_device), resize_storage
@@ -186,12 +191,12 @@ vars(torch.cuda).update(
     set_per_process_memory_fraction=lambda fraction, device=None: setattr(card(device), "fraction", fraction),
     empty_cache=lambda: [each.empty_cache() for each in CARDS],
     get_rng_state=lambda device=None: torch.zeros(16, dtype=torch.uint8),
-    set_rng_state=nothing,
-    synchronize=nothing,
-    _lazy_init=nothing,
+    set_rng_state=doing_nothing(),
+    synchronize=doing_nothing(),
+    _lazy_init=doing_nothing(),
 )
 # It asks the driver whether a graph is being captured.
 for check in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
-    setattr(torch.optim.Optimizer, check, nothing)
+    setattr(torch.optim.Optimizer, check, doing_nothing())
 Devices().__enter__()
 Memory().__enter__()
