@@ -40,8 +40,10 @@ pub(super) fn check(sheet: &mut Sheet<'_>, mut roomy: Trials, load: Load<'_>) {
     }
 
     sheet.check("budget", "twice the limit is out of memory", || {
-        let outcome = trials.run(2 * failed)?;
-        Ok(Finding::judged(matches!(outcome, Outcome::OutOfMemory(_)), told(&outcome)))
+        // As a search, because a peak above the budget fails a trial only there.
+        let report = trials.search(Search::new().with_require(2 * failed))?;
+        let outcome = report.trials.first().map_or(&Outcome::Cancelled, |trial| &trial.outcome);
+        Ok(Finding::judged(matches!(outcome, Outcome::OutOfMemory(_)), told(outcome)))
     });
     let (half, near, mut peaks) = (largest / 2, largest - largest / 10, None);
     sheet.check("memory comes back", format!("after that, {near} passes"), || {
