@@ -1,5 +1,7 @@
 //! Chooses the GPUs that a workload is metered on, and gives each a pool.
 
+use std::path::Path;
+
 use batchfit_backend::{BackendError, Description, Device, Pool};
 use batchfit_memory::{Gpu, GpuError};
 use bytesize::ByteSize;
@@ -8,6 +10,8 @@ use crate::launch::Launch;
 
 /// Others' use is worth a warning from this share of a GPU, which is more than a desktop takes.
 const NOTABLE_SHARE: f64 = 0.1;
+/// AMD's driver makes this for computing on its GPUs.
+const ROCM_DEVICE: &str = "/dev/kfd";
 
 /// The GPUs that a workload can see, as they were before it started.
 #[derive(Clone, Debug)]
@@ -44,7 +48,8 @@ impl Gpus {
 
     /// Whether a workload may be on a GPU that has memory of its own.
     pub(crate) fn has_discrete(&self) -> bool {
-        self.visible.iter().any(|gpu| !gpu.is_unified)
+        let may_use_rocm = self.device == Device::Auto && Path::new(ROCM_DEVICE).exists();
+        may_use_rocm || self.visible.iter().any(|gpu| !gpu.is_unified)
     }
 
     /// Whether it is known to be on one that has none.

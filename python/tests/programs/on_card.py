@@ -67,7 +67,7 @@ def growing():
     def build():
         model = Heavy(16)
         kernels = iter([torch.sin, torch.cos, torch.tan, torch.exp, torch.erf, torch.abs, torch.neg] * 20)
-        model.register_forward_pre_hook(lambda _, inputs: [next(kernels)(inputs[0]) for _ in range(2)] and None)
+        model.register_forward_pre_hook(lambda *_: [next(kernels)(model.table) for _ in range(2)] and None)
         with open(os.path.join(os.environ["STAND_IN_GPUS"], "workers"), "a") as workers:
             workers.write("+")
         return model
@@ -78,7 +78,7 @@ def growing():
 
 
 def limited():
-    report = batchfit.find(Heavy(16), (-1, 1), memory=sys.argv[2], **QUICK)
+    report = batchfit.find(Heavy(16), (-1, 1), memory=sys.argv[2], device="cuda:0", **QUICK)
     return {"largest": report.largest, "pools": {pool["pool"]: pool["loaded_bytes"] // MIB for pool in report.memory}}
 
 
