@@ -45,7 +45,7 @@ def test_a_card_for_one_process_names_the_remedy(cards):
 def test_a_model_with_a_device_map_is_on_the_gpus(cards):
     cards(1000, 1000)
     alone, spread = on_card("mapped")
-    assert set(alone) == {"cuda:0", "host"} and alone["cuda:0"] > 96 + 16
+    assert set(alone) == {"cuda:1", "host"} and alone["cuda:1"] > 96 + 16
     assert spread["cuda:0"] < 200 and spread["cuda:1"] > 96 + 200
 
 

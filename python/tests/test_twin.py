@@ -9,6 +9,7 @@ import transformers
 
 import batchfit
 from batchfit._api.find import search
+from batchfit._bridge import shelf
 
 ONCE = {"memory": "3GiB", "confirm": False, "max": 1, "progress": False}
 MIB = 1 << 20
@@ -113,3 +114,29 @@ def test_an_intel_gpu_is_refused_and_not_passed_over(monkeypatch, tmp_path):
     with_sitecustomize(monkeypatch, tmp_path, "import torch\ntorch.xpu.is_available = lambda: True\n")
     with pytest.raises(batchfit.UsageError, match="xpu device"):
         batchfit.find(torch.nn.Linear(2, 2), (-1, 2), **ONCE)
+
+
+def test_recurrent_and_sparse_weights_are_sent_too():
+    model = torch.nn.LSTM(4, 4, batch_first=True)
+    model.links = torch.nn.Parameter(torch.eye(3).to_sparse(), requires_grad=False)
+    assert batchfit.find(model, (-1, 3, 4), mode="infer", **ONCE).largest == 1
+
+
+def test_an_interruption_does_not_keep_tensors_from_being_put_back(monkeypatch, tmp_path):
+    weight = torch.arange(100.0)
+    troubles = [torch.OutOfMemoryError(), SystemExit()]
+
+    def refill(entry):
+        if troubles:
+            raise troubles.pop(0)
+        shelf.Shelf.refill(kept, entry)
+
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(shelf.time, "sleep", interrupt)
+    with pytest.raises(SystemExit), shelf.Shelf(tmp_path / "tensors") as kept:
+        kept.put(weight.untyped_storage())
+        kept.emptied, kept.refill = list(kept.entries.values()), refill
+        weight.untyped_storage().resize_(0)
+    assert weight.untyped_storage().nbytes() == 400 and weight.tolist() == list(range(100))

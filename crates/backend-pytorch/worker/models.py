@@ -52,12 +52,17 @@ def build(job: Job, factory: Any, device: torch.device | None) -> torch.nn.Modul
     return model.to(WEIGHT_TYPES[job.precision]) if job.precision in WEIGHT_TYPES else model
 
 
-def is_placed(model: torch.nn.Module) -> bool:
-    """Whether its maker spread it over several devices, or left a part on the host or a disk. It then stays so."""
-    has_offloaded_weights = any(
-        getattr(getattr(layer, "_hf_hook", None), "offload", False) for layer in model.modules()
-    )
-    return has_offloaded_weights or len({weight.device for weight in model.parameters() if not weight.is_meta}) > 1
+def own_place(job: Job, model: torch.nn.Module, chosen: torch.device) -> torch.device | None:
+    """The device of the inputs, if the model is to stay where its maker put it.
+
+    It does if it is spread over GPUs, has parts on the host or a disk, or is on a GPU and no other was asked for.
+    """
+    places = [weight.device for weight in model.parameters()]
+    gpus = [place for place in places if place.type == "cuda"]
+    is_offloaded = any(getattr(getattr(layer, "_hf_hook", None), "offload", False) for layer in model.modules())
+    if is_offloaded or len(set(gpus)) > 1 or (job.device == "auto" and gpus and gpus == places):
+        return gpus[0] if gpus else chosen
+    return None
 
 
 def existing(file: str) -> Path:

@@ -28,8 +28,8 @@ class Session:
         is_sharded = parallel.shards_weights(job)
         model = models.build(job, self.parts.get("model"), None if is_sharded else device)
         page_in(model)
-        if models.is_placed(model):
-            device = next((weight.device for weight in model.parameters() if not weight.is_meta), device)
+        if own_place := models.own_place(job, model, device):
+            device = own_place
         elif not is_sharded:
             twin.materialise(model, device)
         model = adapt(job, model)

@@ -79,12 +79,13 @@ def materialise(model: torch.nn.Module, device: torch.device) -> None:
     """Moves the model to the device, and fills what was on meta. Weights that were tied stay so."""
     for weight in model.parameters():
         if weight.is_meta:
-            real = torch.nn.Parameter(filled(weight, device), weight.requires_grad)
-            vars(real).update(vars(weight))
-            # In place, because the caller's loss or optimizer may hold the weight too.
-            torch.utils.swap_tensors(weight, real)
+            # In place, because the caller's loss or optimizer may hold the weight too. torch.utils.swap_tensors would
+            # refuse the weights of an RNN, which keeps weak references to them.
+            torch._C._swap_tensor_impl(weight, torch.nn.Parameter(filled(weight, device), weight.requires_grad))
     model._apply(lambda tensor: torch.zeros_like(tensor, device=device) if tensor.is_meta else tensor)
-    model.to(device)
+    # transformers may refuse to move a quantised model, even to where it is.
+    if {tensor.device for tensor in (*model.parameters(), *model.buffers())} - {device}:
+        model.to(device)
 
 
 def materialise_shards(model: torch.nn.Module, device: torch.device) -> None:

@@ -30,7 +30,7 @@ pub(crate) fn seen<'a>(search: &Search, trials: &[TrialRecord], pools: &'a [Pool
 }
 
 /// The last trial if it is a confirmation, or the one before it if the last only gave that a baseline.
-fn latest_confirmation(trials: &[TrialRecord]) -> Option<&TrialRecord> {
+pub(crate) fn latest_confirmation(trials: &[TrialRecord]) -> Option<&TrialRecord> {
     let latest = match trials {
         [.., long, short] if is_baseline(short, long) && short.fits() => long,
         _ => trials.last()?,
@@ -74,7 +74,7 @@ pub(crate) fn noise(pool: &Pool) -> f64 {
 /// It differs from run to run, so such a pass is luck.
 pub(crate) fn ate_the_headroom(search: &Search, trials: &[TrialRecord], pools: &[Pool]) -> bool {
     let judge = || {
-        let last = trials.last().filter(|last| last.purpose == Purpose::Confirm && search.headroom > 0.0)?;
+        let last = latest_confirmation(trials).filter(|_| search.headroom > 0.0)?;
         let host = pools.iter().find(|pool| pool.name == Pool::HOST)?;
         let used = |trial: &TrialRecord| trial.share_of(host);
         let searched = &trials[..trials.partition_point(|trial| trial.purpose == Purpose::Search)];

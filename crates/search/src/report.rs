@@ -146,6 +146,13 @@ pub struct TrialRecord {
     pub seconds: f64,
 }
 
+impl Report {
+    /// The confirmation of the recommended size, if it has one.
+    pub fn confirmation(&self) -> Option<&TrialRecord> {
+        crate::creep::latest_confirmation(&self.trials).filter(|_| self.confirmed)
+    }
+}
+
 impl TrialRecord {
     /// Whether the trial passed.
     pub fn fits(&self) -> bool {

@@ -12,7 +12,7 @@ from .._bridge.errors import UsageError
 from .._bridge.options import CommandOptions, FindOptions, check_keywords
 from .._bridge.ranks import Ranks
 from .._bridge.results import Report
-from .._bridge.seat import on_own_share
+from .._bridge.seat import on_chosen_gpu, on_own_share
 from .._bridge.sending import sent
 from .._bridge.shapes import Shapes, as_spec
 
@@ -122,7 +122,7 @@ def search(
 ) -> Report:
     """`parts` are pickled for the worker, and `job` holds plain fields of its job."""
 
-    settings = ranks.share_machine(options) if ranks else options
+    settings = ranks.share_machine(on_chosen_gpu(options, model)) if ranks else options
     shown = progress if ranks is None or ranks.rank == 0 else False
 
     def alone() -> Report:
@@ -140,7 +140,7 @@ def call_on_model(
     progress: Progress,
     start_in_process: Any = None,
 ) -> tuple[dict[str, Any], str]:
-    settings, to_send = {"python": sys.executable, **on_own_share(options)}, dict(parts)
+    settings, to_send = {"python": sys.executable, **on_own_share(on_chosen_gpu(options, model))}, dict(parts)
     if isinstance(model, (str, os.PathLike)):
         settings["model"] = os.fspath(model)
     elif callable(model):

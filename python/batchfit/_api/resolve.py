@@ -12,7 +12,7 @@ from .._bridge.command import Progress, call
 from .._bridge.errors import NothingFitsError
 from .._bridge.options import ResolveFileOptions, ResolveOptions, check_keywords
 from .._bridge.results import Estimate, Report, Result
-from .._bridge.seat import on_own_share
+from .._bridge.seat import on_chosen_gpu, on_own_share
 from .._bridge.sending import sent
 from .._bridge.shapes import Shapes, as_spec
 from .modules import config_of, run_of, write_config
@@ -117,7 +117,7 @@ def resolve(
         if model is None or isinstance(model, (str, os.PathLike)):
             settings["model"] = model
         elif callable(model) and not is_estimated:
-            settings = on_own_share(settings)
+            settings = on_own_share(on_chosen_gpu(settings, model))
             parts = sending.enter_context(sent({"model": model}, settings))
         else:
             settings = {"model": write_config(config_of(model), folder), **run_of(model), **settings}

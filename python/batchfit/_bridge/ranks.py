@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
 import socket
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
@@ -61,26 +62,37 @@ class Ranks:
         neighbours = [rank for rank, host in enumerate(hosts) if host == hosts[self.rank]]
         seat = Seat.from_launcher()
         told = seat.local_rank if seat and (seat.rank, seat.count) == (self.rank, self.count) else None
-        settings = {"gpus": self.count, **on_own_gpu(options, neighbours.index(self.rank) if told is None else told)}
+        with self.sharing_failure():
+            machine = Machine.read()
+            settings = on_own_gpu(options, machine, neighbours.index(self.rank) if told is None else told)
+        settings = {"gpus": self.count, **settings}
         if self.rank > 0:
             # All would write the same file at once.
             settings.pop("report", None)
-        machine = Machine.read()
         card = machine.gpus.get(str(settings.get("device")), {}).get("uuid")
-        cards = [answer["card"] for answer in self.gather({"card": card})]
+        cards = [answer["card"] for answer in self.exchange({"card": card})]
         return within_share(settings, machine, len(neighbours), cards.count(card) if card else 1)
 
-    def tightest(self, search: Callable[[], Report]) -> Report:
-        """A failure is shared too, or the other ranks would wait for ever."""
+    @contextlib.contextmanager
+    def sharing_failure(self) -> Iterator[None]:
+        """Sends a failure in place of what the others await in `exchange`, or they would wait for ever."""
         try:
-            report = search()
+            yield
         except Exception as error:
             self.gather({"error": str(error), "is_usage": isinstance(error, UsageError)})
             raise
-        answers = self.gather({"fields": report.to_dict(), "summary": repr(report)})
+
+    def exchange(self, own: dict[str, Any]) -> list[dict[str, Any]]:
+        answers = self.gather(own)
         for rank, answer in enumerate(answers):
             if "error" in answer:
                 raise (UsageError if answer["is_usage"] else WorkloadError)(f"on rank {rank}: {answer['error']}")
+        return answers
+
+    def tightest(self, search: Callable[[], Report]) -> Report:
+        with self.sharing_failure():
+            report = search()
+        answers = self.exchange({"fields": report.to_dict(), "summary": repr(report)})
         reports = [Report._of(answer["fields"], answer["summary"]) for answer in answers]
         return min(reports, key=lambda each: (each.recommended or 0, each.largest or 0))
 

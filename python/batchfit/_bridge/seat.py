@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from .machine import Machine
@@ -44,22 +47,39 @@ def most_in(variable: str) -> int | None:
 
 def on_own_share(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options of a search that a launcher's task makes by itself. What is settled already stays."""
-    seat = Seat.from_launcher()
-    if seat is None:
+    seat, distributed = Seat.from_launcher(), sys.modules.get("torch.distributed")
+    if seat is None and distributed and distributed.is_available() and distributed.is_initialized():
+        seat = Seat(distributed.get_rank(), distributed.get_world_size(), None, None)
+    if seat is None or seat.count == 1:
         return dict(options)
-    settings = on_own_gpu(options, seat.local_rank or 0)
-    return within_share(settings, Machine.read(), seat.local_count or seat.count, 1)
+    machine = Machine.read()
+    settings = on_own_gpu(options, machine, seat.rank if seat.local_rank is None else seat.local_rank)
+    return within_share(settings, machine, seat.local_count or seat.count, 1)
 
 
-def on_own_gpu(options: Mapping[str, Any], local_rank: int) -> dict[str, Any]:
-    """torch counts the GPUs, since it knows ROCm's too, and does so without opening one."""
-    from torch import cuda
+def on_chosen_gpu(options: Mapping[str, Any], model: Any) -> dict[str, Any]:
+    """The options, with the GPU that the model is on or that the caller has made current, if they name none."""
+    torch, settings = sys.modules.get("torch"), {name: value for name, value in options.items() if value is not None}
+    if torch and torch.cuda.is_initialized() and leaves_gpu_open(settings):
+        weights = model.parameters() if isinstance(model, torch.nn.Module) else ()
+        # The current device is the first until one is chosen, so that says nothing.
+        current = f"cuda:{torch.cuda.current_device()}" if torch.cuda.current_device() else None
+        if chosen := next((str(weight.device) for weight in weights if weight.is_cuda), current):
+            settings["device"] = chosen
+    return {**options, **settings}
 
+
+def on_own_gpu(options: Mapping[str, Any], machine: Machine, local_rank: int) -> dict[str, Any]:
+    """torch counts the GPUs if it is there, since it knows ROCm's too, and does so without opening one."""
+    count = importlib.import_module("torch").cuda.device_count() if find_spec("torch") else len(machine.gpus)
     settings = {name: value for name, value in options.items() if value is not None}
-    if cuda.device_count() and str(settings.get("device", "auto")) in ("auto", "cuda"):
-        chosen = cuda.current_device() if cuda.is_initialized() else 0
-        settings["device"] = f"cuda:{chosen or local_rank % cuda.device_count()}"
+    if count and leaves_gpu_open(settings):
+        settings["device"] = f"cuda:{local_rank % count}"
     return settings
+
+
+def leaves_gpu_open(options: Mapping[str, Any]) -> bool:
+    return str(options.get("device", "auto")) in ("auto", "cuda")
 
 
 def within_share(options: Mapping[str, Any], machine: Machine, on_this_host: int, on_this_gpu: int) -> dict[str, Any]:

@@ -53,7 +53,8 @@ def pickle(parts: Mapping[str, Any], shelf: Shelf) -> tuple[str, set[Any]]:
         def persistent_id(self, value: Any) -> Any:
             if torch is None:
                 return None
-            if type(value) is torch.nn.Parameter and value.is_floating_point() and not value.is_meta:
+            is_dense_weight = type(value) is torch.nn.Parameter and value.layout == torch.strided
+            if is_dense_weight and value.is_floating_point() and not value.is_meta:
                 if id(value) not in weights:
                     weights[id(value)] = len(weights), value
                     shelf.note_twin(value.untyped_storage(), value.numel() * value.element_size())

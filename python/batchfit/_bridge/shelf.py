@@ -89,18 +89,23 @@ class Shelf:
 
     def put_back(self) -> None:
         """Until this is done the caller has no model, so Ctrl-C is put off, and a full card is waited for."""
-        interruption = None
+        interruption: BaseException | None = None
         while self.emptied:
             try:
-                self.refill(self.emptied[-1])
+                self.refill_when_there_is_room(self.emptied[-1])
                 self.emptied.pop()
-            except KeyboardInterrupt as error:
+            except (KeyboardInterrupt, SystemExit) as error:
                 interruption = error
-            except sys.modules["torch"].cuda.OutOfMemoryError:
-                print("batchfit: waiting for room to put your model back on its GPU", file=sys.stderr)
-                time.sleep(SECONDS_BETWEEN_TRIES)
         if interruption:
             raise interruption
+
+    def refill_when_there_is_room(self, entry: Entry) -> None:
+        while True:
+            try:
+                return self.refill(entry)
+            except sys.modules["torch"].cuda.OutOfMemoryError:
+                print(f"batchfit: your model needs room on {entry.storage.device}; end what took it", file=sys.stderr)
+                time.sleep(SECONDS_BETWEEN_TRIES)
 
     def refill(self, entry: Entry) -> None:
         entry.storage.resize_(entry.size)

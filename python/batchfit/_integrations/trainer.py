@@ -67,8 +67,7 @@ def fit_training_arguments(
 
     def run(options: dict[str, Any], parts: dict[str, Any], job: dict[str, Any]) -> Any:
         job = {**job, "needs_length": "seq_len" not in options and "seq_len" not in options.get("set", {})}
-        # On several GPUs without a launcher, the Trainer uses DataParallel.
-        job["gathers"] = max(args.n_gpu, 1)
+        job["gathers"] = data_parallel_gpus(args, model)
         return search(model, options, parts, job=job, progress=progress, ranks=Ranks.current())
 
     training = for_training(settings, effective if keep_effective_batch else None, length_of(train_dataset))
@@ -103,6 +102,11 @@ def settings_of(args: Any) -> dict[str, Any]:
         "gpus": args.world_size * max(args.n_gpu, 1),
         "sharding": sharding_of(args),
     }
+
+
+def data_parallel_gpus(args: Any, model: Any) -> int:
+    """On several GPUs without a launcher the Trainer uses DataParallel, unless the model is spread over them."""
+    return 1 if len(set((getattr(model, "hf_device_map", None) or {}).values())) > 1 else max(int(args.n_gpu), 1)
 
 
 def refuse_what_trials_lack(args: Any, model: Any, options: Mapping[str, Any]) -> None:

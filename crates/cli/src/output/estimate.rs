@@ -16,7 +16,7 @@ pub(crate) fn of(estimate: &Estimate) -> String {
 /// The figures of an estimate beside those of a search of the same run.
 pub(crate) fn beside(estimate: &Estimate, report: &Report) -> String {
     let size = |size: Option<u64>| size.map_or("none".to_owned(), |size| size.to_string());
-    let confirmation = report.trials.last().filter(|_| report.confirmed);
+    let confirmation = report.confirmation();
     let peak = confirmation.and_then(|trial| Some(format!(", peak {}", bytes(trial.peak_bytes?)))).unwrap_or_default();
     let place = [("with", &report.framework), ("on", &report.device)];
     let place: String = place.iter().filter_map(|(word, name)| Some(format!(" {word} {}", name.as_ref()?))).collect();

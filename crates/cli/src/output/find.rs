@@ -10,13 +10,13 @@ pub(crate) fn of(report: &Report) -> String {
     let Some(largest) = report.largest else { return no_answer(report).unwrap_or_default() };
     let mut rows = Vec::new();
     if let Some(size) = report.recommended {
-        let proof = match report.trials.last().filter(|_| report.confirmed) {
+        let proof = match report.confirmation() {
             Some(trial) => format!("confirmed in a fresh process{}", peak(trial)),
             None => "passed the search, not confirmed".to_owned(),
         };
         rows.push(("recommended", format!("{size}  ({proof})")));
     }
-    rows.extend(report.trials.last().filter(|_| report.confirmed).and_then(step).map(|step| ("each step", step)));
+    rows.extend(report.confirmation().and_then(step).map(|step| ("each step", step)));
     rows.extend(report.accumulation.map(|accumulation| ("effective batch", accumulation.to_string())));
     let at_largest = report.trials.iter().find(|trial| trial.size == largest && trial.fits());
     rows.push(("largest", format!("{largest}  (passed{})", at_largest.map(peak).unwrap_or_default())));

@@ -42,8 +42,8 @@ impl Session {
         let has_goal = settings.patterns.ok.is_some() || settings.ok_steps.is_some();
         if settings.ok_after.is_some() && !has_goal && hides_its_queue(launch) {
             return Err(BackendError::usage(
-                "a quiet srun does not say when its job waits in the queue, so --ok-after could pass a job that never \
-                 ran; leave its --quiet out, or add --ok-pattern",
+                "sbatch, or a quiet srun, does not say when its job waits in the queue, so --ok-after could pass a job that \
+                 never ran; use srun without --quiet, or add --ok-pattern",
             ));
         }
         let (allowance, mut description) = (budget.fix(launch), Description::new());

@@ -65,11 +65,13 @@ pub(crate) fn launcher_in(launch: &Launch) -> Option<&'static str> {
     commands.filter_map(|command| command.split_whitespace().find(|word| !leads_up(word))).find_map(launcher_named)
 }
 
-/// Whether `launch` is an `srun` that is told not to say when it waits.
+/// Whether `launch` is a launcher of Slurm that does not say when it waits.
 pub(crate) fn hides_its_queue(launch: &Launch) -> bool {
     let is_quiet = |word: &str| word == "-Q" || word == "--quiet";
-    launcher_in(launch) == Some("srun")
-        && launch.args.iter().any(|arg| arg.to_string_lossy().split_whitespace().any(is_quiet))
+    match launcher_in(launch) {
+        Some("srun" | "salloc") => launch.args.iter().any(|arg| arg.to_string_lossy().split_whitespace().any(is_quiet)),
+        launcher => launcher == Some("sbatch"),
+    }
 }
 
 fn is_start_of_name(letter: char) -> bool {
