@@ -126,8 +126,36 @@ def test_a_module_is_estimated_as_it_is_and_not_as_its_config_says():
 
     adapted = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=["q_proj"]))
     assert batchfit.estimate(adapted).trainable_parameters == adapted.get_nb_trainable_parameters()[0]
-    with pytest.raises(batchfit.UsageError, match="use_dora"):
-        batchfit.estimate(peft.get_peft_model(tiny(), peft.LoraConfig(use_dora=True)))
+    with pytest.raises(batchfit.UsageError, match="rank_pattern"):
+        batchfit.estimate(peft.get_peft_model(tiny(), peft.LoraConfig(rank_pattern={"q_proj": 64})))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"use_dora": True},
+        {"modules_to_save": ["embed_tokens", "lm_head"]},
+        {"target_modules": r".*\.\d{1,2}\.mlp\.(?!up).*_proj"},
+    ],
+)
+def test_an_estimate_trains_what_peft_does(settings):
+    adapted = peft.get_peft_model(tiny(), peft.LoraConfig(r=4, **settings))
+    assert batchfit.estimate(adapted).trainable_parameters == adapted.get_nb_trainable_parameters()[0]
+
+
+def test_a_trial_has_the_adapters_and_the_checkpointing_that_are_asked_for():
+    def check(layer, args, kwargs):
+        block = layer.layers[1]
+        assert layer.layers[0].gradient_checkpointing and not block.gradient_checkpointing
+        assert block.mlp.up_proj.lora_magnitude_vector and not hasattr(block.self_attn.q_proj, "lora_A")
+        assert hasattr(layer.embed_tokens, "modules_to_save")
+
+    model = tiny(num_hidden_layers=2)
+    model.model.register_forward_pre_hook(check, with_kwargs=True)
+    adapters = {"lora_rank": 2, "lora_targets": [".*mlp.*_proj"], "dora": True, "modules_to_save": ["embed_tokens"]}
+    assert batchfit.find(model, seq_len=8, checkpoint_every=2, max=1, **adapters, **QUICK).largest == 1
+    with pytest.raises(batchfit.UsageError, match="fused.loss"):
+        batchfit.find(model, fused_loss=True, **QUICK)
 
 
 def test_a_trace_of_evaluation_is_not_trained():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -22,24 +24,45 @@ def adapt(job: Job, model: torch.nn.Module) -> torch.nn.Module:
             "the TorchScript module was saved in evaluation mode and cannot leave it, so its trials would lack dropout "
             "and take less memory than training; trace it after `model.train()`, or use the mode `infer`"
         )
-    if job.checkpointing and job.mode == "train":
+    if (job.checkpointing or job.checkpoint_every) and job.mode == "train":
         # transformers is renaming it.
         enable = first_of(model, "activation_checkpointing_enable", "gradient_checkpointing_enable")
         if enable is None:
             raise UsageError(f"{type(model).__name__} has no switch for checkpointing; checkpoint in its forward")
-        enable({"use_reentrant": False})
+        some_blocks = {"every_n_layers": job.checkpoint_every} if (job.checkpoint_every or 1) > 1 else {}
+        if some_blocks and "every_n_layers" not in inspect.signature(enable).parameters:
+            raise UsageError("this transformers checkpoints every block or none; upgrade it, or drop --checkpoint-every")
+        enable({"use_reentrant": False}, **some_blocks)
     if job.lora_rank:
         peft = need("peft", "LoRA")
         if job.mode == "train" and getattr(model, "is_quantized", False) and not job.no_upcast:
             model = peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
-        targets = "all-linear" if job.lora_targets == ["all-linear"] else job.lora_targets or None
         try:
-            config = peft.LoraConfig(r=job.lora_rank, target_modules=targets, lora_dropout=job.lora_dropout)
+            config = peft.LoraConfig(
+                r=job.lora_rank,
+                target_modules=peft_targets(job.lora_targets or []),
+                lora_dropout=job.lora_dropout,
+                use_dora=job.dora,
+                modules_to_save=job.modules_to_save or None,
+            )
             model = peft.get_peft_model(model, config)
-        except ValueError as error:
+        except (ValueError, re.error) as error:
             layers = {name.rpartition(".")[2] for name, layer in model.named_modules() if is_linear(layer)}
             raise UsageError(f"{error}\nGive LoRA targets among {', '.join(sorted(layers))}") from None
     return model.train(job.mode == "train")
+
+
+def peft_targets(targets: list[str]) -> str | list[str] | None:
+    """peft takes a list of names, or one text: a regex, or `all-linear`."""
+
+    def is_regex(target: str) -> bool:
+        return any(mark in target for mark in "*+?()[]{|\\^$")
+
+    if targets == ["all-linear"]:
+        return targets[0]
+    if any(map(is_regex, targets)):
+        return "|".join(each if is_regex(each) else rf"(.*\.)?{re.escape(each)}" for each in targets)
+    return targets or None
 
 
 def is_fixed_in_evaluation(model: torch.nn.Module) -> bool:

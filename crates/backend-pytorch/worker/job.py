@@ -29,10 +29,16 @@ class Job:
     task: str
     optimizer: str
     checkpointing: bool
+    checkpoint_every: int | None
+    fused_loss: bool
+    master_weights: bool
+    expandable_segments: bool
     keep_outputs: bool
     lora_rank: int | None
     lora_targets: list[str] | None
     lora_dropout: float
+    dora: bool
+    modules_to_save: list[str] | None
     accumulation: int
     gpus: int
     sharding: str

@@ -75,6 +75,9 @@ class Server:
 
         for name in [name for name in os.environ if name in RANK_VARIABLES or name.startswith(RANK_PREFIXES)]:
             del os.environ[name]
+        if self.job.expandable_segments:
+            name = "PYTORCH_CUDA_ALLOC_CONF"
+            os.environ[name] = ",".join(filter(None, [os.environ.get(name), "expandable_segments:True"]))
         if "MALLOC_MMAP_THRESHOLD_" in os.environ:
             # Each large tensor is then mapped afresh, and huge pages save a third of a step in page faults.
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -64,7 +64,9 @@ pub use batchfit_backend_candle as candle;
 #[cfg(feature = "tch")]
 pub use batchfit_backend_tch as tch;
 pub use batchfit_config::{BatchSize, ConfigError, Layout, Setting, Source, Strategy};
-pub use batchfit_estimate::{Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, Phase};
+pub use batchfit_estimate::{
+    Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, Phase, Verdict,
+};
 pub use batchfit_lengths::{LengthsError, LengthsFile, LengthsFormat, LengthsReader};
 pub use batchfit_memory::CountingAllocator;
 pub use batchfit_model::{Model, ModelConfig, ModelError, RoughModel};
@@ -73,6 +75,8 @@ pub use batchfit_plan::{
     PlanSummary, Planner, Profile, ProfilePoint, ProfileTrial, TooLong,
 };
 pub use batchfit_report::{HtmlReport, HtmlReportError};
+#[doc(hidden)]
+pub use batchfit_run::split_targets;
 pub use batchfit_run::{
     Attention, Device, KvDtype, Mode, Optimizer, ParseSettingError, Precision, Run, Sharding, Task,
 };

@@ -23,6 +23,15 @@ const ADDED_KEYS: &[&str] = &[
     "threshold",
     "gradient_bytes",
     "accumulates",
+    "reserved_bytes",
+    "required_bytes",
+    "verdict",
+    "checkpoint_every",
+    "fused_loss",
+    "master_weights",
+    "expandable_segments",
+    "dora",
+    "modules_to_save",
     "is_data_parallel",
 ];
 

@@ -5,22 +5,16 @@ use batchfit_model::Model;
 
 use crate::footprint::Footprint;
 use crate::graph::cached_tokens;
+use crate::room::{Overhead, Room};
 use crate::setup::Setup;
 use crate::torch::{Holding, Moment};
 use crate::{
-    Breakdown, Estimate, EstimateError, Estimator, changes, kv_cache, lengths, lora_targets, serve, training, warnings,
+    Breakdown, Estimate, EstimateError, Estimator, Verdict, changes, kv_cache, lengths, lora_targets, serve, training,
+    warnings,
 };
 
 const PYTORCH: &str = "PyTorch 2.15 with transformers 5.27";
 const VLLM: &str = "vLLM 0.19";
-const DEFAULT_HEADROOM: f64 = 0.1;
-/// Allowances, not measurements: the CUDA context with its libraries' workspaces, and the allocator's waste.
-const CONTEXT_BYTES: u64 = 512 << 20;
-const FRAGMENTATION: f64 = 0.05;
-/// On a CPU: Python with torch and transformers imported, which is up to 0.8 GiB in a build for CUDA.
-const PROCESS_BYTES: u64 = 1 << 30;
-/// glibc keeps freed blocks of up to 32 MiB on its heap, where those of other sizes cannot use the gaps.
-const HEAP_FRAGMENTATION: f64 = 1.0;
 
 impl Estimator {
     /// Estimates `model`. A run that does not fit is an answer, not an error.
@@ -47,50 +41,28 @@ impl Estimator {
     ) -> (Footprint, Option<Accumulation>, u64) {
         let mut footprint = footprint_of(setup);
         let most = |footprint: &Footprint| {
-            self.batch.into_iter().chain(self.room().map(|room| footprint.max_batch(room))).min()
+            self.batch.into_iter().chain(self.room().map(|room| room.max_batch(footprint))).min()
         };
         let whole_batch = self.effective_batch.map(|batch| batch / setup.gpus);
-        if whole_batch.zip(most(&footprint)).is_some_and(|(whole, most)| whole > most) {
+        if whole_batch.is_some_and(|whole| most(&footprint).is_some_and(|most| whole > most)) {
             setup.accumulating = true;
             footprint = footprint_of(setup);
         }
-        let accumulation = self.accumulate(most(&footprint), setup.gpus);
+        let accumulation = self.accumulate(|| most(&footprint), setup.gpus);
         // With an effective batch, a given batch is only the most that the micro-batch may be.
         let batch = accumulation.map(|accumulation| accumulation.micro_batch).or(self.batch).unwrap_or(1);
         (footprint, accumulation, batch)
     }
 
-    /// The bytes that live tensors may take, after the headroom and the overhead.
-    pub(crate) fn room(&self) -> Option<f64> {
-        let (fixed, share) = self.overhead_terms();
-        Some((self.memory? as f64 * (1.0 - self.headroom()) - fixed as f64) / (1.0 + share))
-    }
-
-    fn headroom(&self) -> f64 {
-        match (self.run.mode(), self.utilization, self.headroom) {
-            (Mode::Serve, Some(utilization), _) => 1.0 - utilization,
-            (Mode::Serve, None, None) => 1.0 - serve::DEFAULT_UTILIZATION,
-            (_, _, headroom) => headroom.unwrap_or(DEFAULT_HEADROOM),
-        }
-    }
-
-    fn overhead_terms(&self) -> (u64, f64) {
-        match (self.overhead, self.run.mode()) {
-            (Some(bytes), _) => (bytes, 0.0),
-            (None, _) if self.on_cpu => (PROCESS_BYTES, HEAP_FRAGMENTATION),
-            (None, Mode::Serve) => (serve::OVERHEAD_BYTES, 0.0),
-            (None, _) => (CONTEXT_BYTES, FRAGMENTATION),
-        }
-    }
-
-    fn accumulate(&self, most: Option<u64>, gpus: u64) -> Option<Accumulation> {
+    fn accumulate(&self, most: impl FnOnce() -> Option<u64>, gpus: u64) -> Option<Accumulation> {
         // A learning rate is always for an effective batch that is shown.
         let without_accumulating = (self.base_lr.is_some() && self.effective_batch.is_none()).then_some(1);
         if let Some(steps) = self.run.accumulation.or(without_accumulating) {
-            return Some(Accumulation::new(self.batch.or(most).unwrap_or(1), steps, gpus))
+            return Some(Accumulation::new(self.batch.or_else(most).unwrap_or(1), steps, gpus))
                 .filter(|way| way.micro_batch > 0);
         }
         let ways = Accumulation::ways_to(self.effective_batch?, gpus);
+        let most = most();
         ways.into_iter().find(|way| most.is_none_or(|most| way.micro_batch <= most))
     }
 
@@ -98,16 +70,23 @@ impl Estimator {
         let (model, peak) = (setup.model, footprint.peak(batch));
         let mut breakdown = breakdown(&peak, batch);
         if let Some(room) = self.room().filter(|_| self.run.mode() == Mode::Serve) {
-            breakdown.kv_cache = breakdown.kv_cache.max((room - peak.total.fixed) as u64);
+            breakdown.kv_cache = breakdown.kv_cache.max((room.bytes - peak.total.fixed) as u64);
         }
         let Breakdown { weights, gradients, optimizer, activations, logits, kv_cache, .. } = breakdown;
         let peak_bytes =
             [weights, gradients, optimizer, activations, logits, kv_cache].into_iter().fold(0, u64::saturating_add);
-        let (fixed, share) = self.overhead_terms();
-        breakdown.overhead = fixed.saturating_add((peak_bytes as f64 * share) as u64);
+        let Overhead { fixed, waste } = self.overhead_terms();
+        let by_share = |share: f64| (peak_bytes as f64 * (1.0 + share)) as u64;
+        let reserved_bytes = match waste {
+            Some(share) if self.on_cpu || self.run.mode() == Mode::Serve => by_share(share),
+            _ => footprint.trace.reserved(batch),
+        };
+        let in_allocator = waste.map_or_else(|| footprint.trace.required(batch).min(reserved_bytes), by_share);
+        breakdown.overhead = fixed.saturating_add(in_allocator.saturating_sub(peak_bytes));
 
         let training = self.run.mode() == Mode::Train;
-        let trainable = if training { training::trainable_parameters(setup, &footprint.inventory) } else { 0.0 };
+        let (trainable, gradient_bytes) =
+            if training { training::trained(setup, &footprint.inventory) } else { (0.0, 0.0) };
         let seq_len = setup.text_stack().map(|_| setup.seq_len);
         let sequence = kv_cache::bytes_per_sequence(setup, |attention| cached_tokens(attention, setup.total_tokens()));
         Estimate {
@@ -124,10 +103,12 @@ impl Estimator {
             gpus: setup.gpus,
             parameters: model.parameters(),
             trainable_parameters: trainable as u64,
-            gradient_bytes: (trainable * training::trainable_width(setup)) as u64,
+            gradient_bytes: gradient_bytes as u64,
             kv_cache_bytes: if training { 0 } else { (sequence * batch as f64) as u64 },
             peak_bytes,
             peak_phase: peak.phase,
+            reserved_bytes: reserved_bytes.max(peak_bytes),
+            required_bytes: peak_bytes.saturating_add(breakdown.overhead),
             overhead_bytes: breakdown.overhead,
             breakdown,
             bytes_per_sample: footprint.peak(u64::MAX).total.per_sample as u64,
@@ -150,26 +131,55 @@ fn breakdown(moment: &Moment, batch: u64) -> Breakdown {
     }
 }
 
+/// The largest batch, such that `batch` is within it just if it fits. A batch can waste more than a larger one does.
+pub(crate) fn max_batch_beside(batch: u64, footprint: &Footprint, room: Room) -> u64 {
+    match room.max_batch(footprint) {
+        most if most == batch || most == batch - 1 => most,
+        most if room.holds(footprint, batch) => most.max(batch),
+        most if most > batch => room.max_batch_below(footprint, batch),
+        most => most,
+    }
+}
+
+/// Replays the run on the device itself, which is surer than the search for the smallest card, and corrects that by it.
+fn judge(estimate: &mut Estimate, settings: &Estimator, footprint: &Footprint, room: Room) -> Verdict {
+    let whole = settings.room_in(settings.memory.unwrap_or(0) as f64);
+    let (verdict, too_small, enough) = match estimate.batch {
+        batch if Some(batch) <= estimate.max_batch => (Verdict::Fits, None, Some(room)),
+        batch if whole.holds(footprint, batch) => (Verdict::Tight, Some(room), Some(whole)),
+        _ => (Verdict::No, Some(whole), None),
+    };
+    if let Overhead { fixed, waste: None } = settings.overhead_terms() {
+        let least =
+            too_small.map_or(0, |room| (room.needed(footprint, estimate.batch).ceil() as u64).saturating_add(fixed));
+        let most = enough.map_or(u64::MAX, |room| room.bytes as u64 + fixed);
+        estimate.required_bytes = estimate.required_bytes.max(least).min(most);
+        estimate.overhead_bytes = estimate.required_bytes.saturating_sub(estimate.peak_bytes);
+        estimate.breakdown.overhead = estimate.overhead_bytes;
+    }
+    verdict
+}
+
 /// Fills in what depends on the device.
-fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: f64) {
+fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: Room) {
     let settings = setup.settings;
-    let max_batch = footprint.max_batch(room);
+    let max_batch = max_batch_beside(estimate.batch, footprint, room);
+    (estimate.max_batch, estimate.fits) = (Some(max_batch), Some(estimate.batch <= max_batch));
+    estimate.verdict = Some(judge(estimate, settings, footprint, room));
     let limiting = footprint.peak(max_batch.saturating_add(1)).total;
-    let batching_bytes = (room - limiting.fixed).max(0.0);
-    let taken = estimate.peak_bytes as f64 + estimate.overhead_bytes as f64;
+    let batching_bytes = (room.bytes - limiting.fixed).max(0.0);
 
     (estimate.device, estimate.capacity_bytes) = (settings.device.clone(), settings.memory);
     estimate.headroom = Some((settings.headroom() * 1e9).round() / 1e9);
-    estimate.utilization = settings.memory.map(|capacity| taken / capacity as f64);
+    estimate.utilization = settings.memory.map(|capacity| estimate.required_bytes as f64 / capacity as f64);
     estimate.batching_bytes = Some(batching_bytes as u64);
     if max_batch > 0 {
         estimate.bytes_per_sample = limiting.per_sample as u64;
     }
-    (estimate.max_batch, estimate.fits) = (Some(max_batch), Some(estimate.batch <= max_batch));
     estimate.powers_of_two = (0..u64::BITS).map(|power| 1 << power).take_while(|&size| size <= max_batch).collect();
     estimate.kv_tokens = (setup.mode == Mode::Serve).then(|| serve::pool_tokens(setup, batching_bytes));
     if estimate.seq_len.is_some() {
-        let (curve, longest) = lengths::explore(setup, estimate.batch, room);
+        let (curve, longest) = lengths::explore(setup, estimate.batch, max_batch, room);
         (estimate.curve, estimate.max_seq_len) = (curve, Some(longest));
     }
     if estimate.batch > max_batch {

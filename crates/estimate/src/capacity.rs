@@ -22,7 +22,13 @@ impl Estimator {
         }
         let footprint = Footprint::of(&setup);
         lora_targets::check(&setup, &footprint.inventory)?;
-        let lines = footprint.moments.into_iter().map(|moment| moment.total);
-        Ok(lines.map(|line| (room - line.fixed) / line.per_sample.max(1.0)).fold(f64::INFINITY, f64::min).max(0.0))
+        let lines = footprint.moments.iter().map(|moment| moment.total);
+        let live = lines
+            .map(|line| (room.bytes - line.fixed) / line.per_sample.max(1.0))
+            .fold(f64::INFINITY, f64::min)
+            .max(0.0);
+        // Fractions cannot be replayed, so where the allocator wastes a whole example, only whole ones count.
+        let replayed = room.max_batch(&footprint) as f64;
+        Ok(if live < replayed + 1.0 { live } else { replayed })
     }
 }

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
+use self::Kernels::{BeforeAmpere, Metal, Nvidia, Rocm};
 use crate::EstimateError;
 
 /// A GPU that an estimate can be made for without having it.
@@ -23,60 +24,102 @@ pub struct Card {
     /// The sizes that the card is marketed under, in GB.
     #[serde(skip)]
     marketed_gb: &'static [u32],
+    #[serde(skip)]
+    pub(crate) kernels: Kernels,
+    /// Its memory is the host's.
+    #[serde(skip)]
+    pub(crate) is_unified: bool,
+}
+
+/// Which of PyTorch's kernels for attention a device has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Kernels {
+    #[default]
+    Nvidia,
+    /// No flash attention.
+    BeforeAmpere,
+    Rocm,
+    Metal,
+    Cpu,
 }
 
 const fn card(name: &'static str, model: &'static str, marketed_gb: &'static [u32], usable_mib: u64) -> Card {
-    Card { name, usable_bytes: usable_mib << 20, model, marketed_gb }
+    Card { name, usable_bytes: usable_mib << 20, model, marketed_gb, kernels: Kernels::Nvidia, is_unified: false }
+}
+
+/// The system lives in the same memory, so a run gets what Metal recommends: two thirds, or above 36 GB three quarters.
+const fn unified(name: &'static str, model: &'static str, marketed_gb: &'static [u32; 1], kernels: Kernels) -> Card {
+    let mib = marketed_gb[0] as u64 * 1024;
+    Card {
+        kernels,
+        is_unified: true,
+        ..card(name, model, marketed_gb, if mib > 36 * 1024 { mib * 3 / 4 } else { mib * 2 / 3 })
+    }
+}
+
+impl Card {
+    const fn with(self, kernels: Kernels) -> Self {
+        Self { kernels, ..self }
+    }
 }
 
 /// Totals in MiB. They vary by about 2% with the driver, so each is a low one among those that Linux users report.
 ///
 /// "Seen" is a runtime's total in a public report that names the card; "derived" says what it was worked out from.
 static CARDS: &[Card] = &[
-    card("RTX 4060", "4060", &[8], 7_782),             // seen
-    card("RTX 4060 Ti 8GB", "4060ti", &[8], 7_782),    // derived: the RTX 4060's
-    card("RTX 3070", "3070", &[8], 7_819),             // seen
-    card("RTX 3080 10GB", "3080", &[10], 9_858),       // derived: 10,240 less the 382 held back on an RTX 3060
-    card("RTX 2080 Ti", "2080ti", &[11], 10_825),      // seen
-    card("RTX 5070", "5070", &[12], 11_729),           // derived: 12,226 less the 497 held back on an RTX 5090
-    card("RTX 4070", "4070", &[12], 11_866),           // seen
-    card("RTX 3060 12GB", "3060", &[12], 11_906),      // seen
-    card("T4", "t4", &[16], 14_909),                   // seen
-    card("RTX 5080", "5080", &[16], 15_880),           // seen
-    card("RTX 4080", "4080", &[16], 15_940),           // derived: 16,375 less the 435 held back on an RTX 4060 Ti
+    card("RTX 4060", "4060", &[8], 7_782),                           // seen
+    card("RTX 4060 Ti 8GB", "4060ti", &[8], 7_782),                  // derived: the RTX 4060's
+    card("RTX 3070", "3070", &[8], 7_819),                           // seen
+    card("RTX 3080 10GB", "3080", &[10], 9_858), // derived: 10,240 less the 382 held back on an RTX 3060
+    card("RTX 2080 Ti", "2080ti", &[11], 10_825).with(BeforeAmpere), // seen
+    unified("Apple silicon 16GB", "apple", &[16], Metal),
+    card("RTX 5070", "5070", &[12], 11_729), // derived: 12,226 less the 497 held back on an RTX 5090
+    card("RTX 4070", "4070", &[12], 11_866), // seen
+    card("RTX 3060 12GB", "3060", &[12], 11_906), // seen
+    card("T4", "t4", &[16], 14_909).with(BeforeAmpere), // seen
+    card("RTX 5080", "5080", &[16], 15_880), // seen
+    card("RTX 4080", "4080", &[16], 15_940), // derived: 16,375 less the 435 held back on an RTX 4060 Ti
     card("RTX 4060 Ti 16GB", "4060ti", &[16], 15_944), // seen
-    card("RTX A4000", "a4000", &[16], 16_117),         // seen
-    card("V100 16GB", "v100", &[16], 16_130),          // seen
-    card("P100 16GB", "p100", &[16], 16_280),          // seen
-    card("A10", "a10", &[24], 22_513),                 // seen
-    card("A10G", "a10g", &[24], 22_513),               // derived: the A10's, which agrees with a report of 22.0 GiB
-    card("L4", "l4", &[24], 22_562),                   // seen
-    card("A30", "a30", &[24], 24_064),                 // seen
-    card("RTX 4090", "4090", &[24], 24_080),           // seen
-    card("RTX A5000", "a5000", &[24], 24_080),         // seen
-    card("RTX 3090", "3090", &[24], 24_121),           // seen
-    card("RX 7900 XTX", "7900xtx", &[24], 24_560),     // seen
-    card("RTX 5090", "5090", &[32], 32_109),           // seen
-    card("V100 32GB", "v100", &[32], 32_494),          // seen
-    card("A100 40GB", "a100", &[40], 40_326),          // seen
-    card("A40", "a40", &[48], 45_363),                 // seen, as 44.3 GiB
-    card("L40S", "l40s", &[48], 45_455),               // seen
-    card("RTX 6000 Ada", "6000ada", &[48], 48_537),    // seen
-    card("RTX A6000", "a6000", &[48], 48_569),         // seen; turning ECC on costs 3 GiB
-    card("MI250X (one die)", "mi250x", &[64], 65_515), // derived: ROCm's total on 64 GB devices
-    card("H100 80GB", "h100", &[80], 81_090),          // seen
-    card("A100 80GB", "a100", &[80], 81_151),          // seen
-    card("H100 NVL", "h100nvl", &[94], 95_324),        // seen
-    card("GH200 96GB", "gh200", &[96, 480], 96_768),   // seen; the driver's "480GB" is the CPU's memory
-    card("RTX PRO 6000", "pro6000", &[96], 97_247),    // seen
-    card("H200", "h200", &[141], 143_155),             // seen
-    card("B200", "b200", &[180, 192], 182_630),        // seen
-    card("MI300X", "mi300x", &[192], 196_587),         // seen
+    card("RTX A4000", "a4000", &[16], 16_117), // seen
+    card("V100 16GB", "v100", &[16], 16_130).with(BeforeAmpere), // seen
+    card("P100 16GB", "p100", &[16], 16_280).with(BeforeAmpere), // seen
+    unified("Apple silicon 24GB", "apple", &[24], Metal),
+    unified("Apple silicon 32GB", "apple", &[32], Metal),
+    card("A10", "a10", &[24], 22_513),                           // seen
+    card("A10G", "a10g", &[24], 22_513), // derived: the A10's, which agrees with a report of 22.0 GiB
+    card("L4", "l4", &[24], 22_562),     // seen
+    card("A30", "a30", &[24], 24_064),   // seen
+    card("RTX 4090", "4090", &[24], 24_080), // seen
+    card("RTX A5000", "a5000", &[24], 24_080), // seen
+    card("RTX 3090", "3090", &[24], 24_121), // seen
+    card("RX 7900 XTX", "7900xtx", &[24], 24_560).with(Rocm), // seen
+    card("RTX 5090", "5090", &[32], 32_109), // seen
+    card("V100 32GB", "v100", &[32], 32_494).with(BeforeAmpere), // seen
+    unified("Apple silicon 48GB", "apple", &[48], Metal),
+    card("A100 40GB", "a100", &[40], 40_326),       // seen
+    card("A40", "a40", &[48], 45_363),              // seen, as 44.3 GiB
+    card("L40S", "l40s", &[48], 45_455),            // seen
+    card("RTX 6000 Ada", "6000ada", &[48], 48_537), // seen
+    card("RTX A6000", "a6000", &[48], 48_569),      // seen; turning ECC on costs 3 GiB
+    unified("Apple silicon 64GB", "apple", &[64], Metal),
+    unified("Jetson AGX Orin 64GB", "jetsonagxorin", &[64], Nvidia),
+    card("MI250X (one die)", "mi250x", &[64], 65_515).with(Rocm), // derived: ROCm's total on 64 GB devices
+    card("H100 80GB", "h100", &[80], 81_090),                     // seen
+    card("A100 80GB", "a100", &[80], 81_151),                     // seen
+    card("H100 NVL", "h100nvl", &[94], 95_324),                   // seen
+    card("GH200 96GB", "gh200", &[96, 480], 96_768),              // seen; the driver's "480GB" is the CPU's memory
+    card("RTX PRO 6000", "pro6000", &[96], 97_247),               // seen
+    unified("Apple silicon 128GB", "apple", &[128], Metal),
+    unified("GB10 (DGX Spark)", "gb10", &[128], Nvidia),
+    unified("Ryzen AI Max 128GB", "ryzenaimax", &[128], Rocm),
+    card("H200", "h200", &[141], 143_155),                // seen
+    card("B200", "b200", &[180, 192], 182_630),           // seen
+    card("MI300X", "mi300x", &[192], 196_587).with(Rocm), // seen
 ];
 
 /// Brands, sockets and memory types, which do not tell one card from another. A word comes before its own prefixes.
 const FILLER: &str = "nvidia geforce tesla quadro rtx amd radeon instinct rx generation blackwell workstation server \
-                      edition pcie sxm2 sxm3 sxm4 sxm5 sxm6 sxm oam hbm2e hbm2 hbm3e hbm3 (one die)";
+                      edition pcie sxm2 sxm3 sxm4 sxm5 sxm6 sxm oam hbm2e hbm2 hbm3e hbm3 (one die) (dgx spark) silicon";
 
 /// No card's name is longer than this, so an error neither compares nor repeats the rest.
 const LONGEST_NAME: usize = 80;

@@ -1,8 +1,10 @@
 //! What would make a run fit.
 
 use batchfit_backend::Accumulation;
+use batchfit_model::architecture::Output;
 use batchfit_run::{Attention, KvDtype, Mode, Optimizer, Precision, Run, Sharding};
 
+use crate::answer::max_batch_beside;
 use crate::footprint::Footprint;
 use crate::setup::Setup;
 use crate::{Card, Change, Estimate, Estimator};
@@ -22,8 +24,10 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
         let changed = Setup::new(settings, setup.model).ok()?;
         let changed = Setup { accumulating: setup.accumulating, ..changed };
         let footprint = Footprint::of(&changed);
-        let adapts_nothing = changed.lora_rank.is_some() && footprint.inventory.adapters == 0.0;
-        (!adapts_nothing).then_some(footprint.max_batch(settings.room()?))
+        let adapts_nothing = changed.lora.is_some() && footprint.inventory.adapters == 0.0;
+        // Most changes are not enough, and the live tensors show that without a replay.
+        let room = settings.room().filter(|room| !adapts_nothing && footprint.most_live(room.bytes) >= batch)?;
+        Some(max_batch_beside(batch, &footprint, room))
     };
     let fitting = |words: &str, flags: &str, max_batch: Option<u64>| {
         Some(change(words, flags, max_batch.filter(|&most| most >= batch)?))
@@ -48,7 +52,9 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
         ));
     }
     let room_on = |card: &Card| settings.clone().with_gpu(*card).room();
-    let larger = Card::all().iter().find(|card| room_on(card).is_some_and(|room| footprint.max_batch(room) >= batch));
+    let larger = Card::all()
+        .iter()
+        .find(|card| !card.is_unified && room_on(card).is_some_and(|room| room.holds(footprint, batch)));
     changes.extend(larger.and_then(|card| {
         let flags = format!("--gpu {}", card.id());
         fitting(&format!("a larger card: {}", card.name), &flags, max_batch(&settings.clone().with_gpu(*card)))
@@ -66,7 +72,7 @@ fn smaller_batch(setup: &Setup<'_>, estimate: &Estimate) -> Option<Change> {
     let settings = setup.settings;
     let most = estimate.max_batch.filter(|&most| most > 0)?;
     if setup.mode == Mode::Train && settings.effective_batch.is_none() {
-        let most = Footprint::of(&Setup { accumulating: true, ..setup.clone() }).max_batch(settings.room()?);
+        let most = settings.room()?.max_batch(&Footprint::of(&Setup { accumulating: true, ..setup.clone() }));
         let whole = estimate.batch.saturating_mul(settings.run.accumulation.unwrap_or(1));
         if let Some(way) = Accumulation::ways_to(whole, 1).into_iter().find(|way| way.micro_batch <= most) {
             let flags = format!("--batch {} --accumulation {}", way.micro_batch, way.steps);
@@ -79,7 +85,7 @@ fn smaller_batch(setup: &Setup<'_>, estimate: &Estimate) -> Option<Change> {
 /// The changes to the settings that apply, from those that cost nothing to those that change what is learnt.
 fn remedies(setup: &Setup<'_>) -> Vec<Remedy> {
     let (training, generating) = (setup.mode == Mode::Train, matches!(setup.mode, Mode::Generate | Mode::Serve));
-    let full_tuning = training && setup.lora_rank.is_none();
+    let full_tuning = training && setup.lora.is_none();
     let bits = setup.quantized_bits.unwrap_or(16.0);
     let mut remedies: Vec<Remedy> = Vec::new();
     let mut offer =
@@ -88,10 +94,14 @@ fn remedies(setup: &Setup<'_>) -> Vec<Remedy> {
     offer(setup.attention == Attention::Eager, "fused attention", "--attention sdpa", |s| {
         s.with_attention(Attention::Sdpa)
     });
+    let has_logits = matches!(setup.architecture.output, Output::LanguageModel { .. });
+    offer(training && has_logits && !setup.fused_loss, "a fused loss", "--fused-loss", |s| {
+        s.with_run(Run::new().with_fused_loss(true))
+    });
     offer(full_tuning && setup.optimizer == Optimizer::AdamW, "fused AdamW", "--optimizer adamw-fused", |s| {
         s.with_optimizer(Optimizer::AdamWFused)
     });
-    offer(training && !setup.checkpointing, "gradient checkpointing", "--checkpointing", |s| {
+    offer(training && setup.checkpoint_every.is_none(), "gradient checkpointing", "--checkpointing", |s| {
         s.with_checkpointing(true)
     });
     let unchunked = setup.mode == Mode::Generate && setup.prefill_chunk.is_none();
@@ -145,7 +155,8 @@ fn more_gpus<'a>(
     let (settings, fixed) = (setup.settings, footprint.peak(batch).total.fixed);
     let doubling =
         std::iter::successors(Some(setup.gpus.max(2)), |gpus| Some(gpus * 2)).take_while(|&gpus| gpus <= MOST_GPUS);
-    let hopeless = move |gpus: &u64| setup.gpus == 1 && settings.room().is_some_and(|room| fixed / *gpus as f64 > room);
+    let hopeless =
+        move |gpus: &u64| setup.gpus == 1 && settings.room().is_some_and(|room| fixed / *gpus as f64 > room.bytes);
     doubling.skip_while(hopeless).take(4).map(move |gpus| {
         let sharding = if setup.mode == Mode::Train { Sharding::Zero3 } else { Sharding::Ddp };
         (gpus, settings.clone().with_gpus(gpus).with_sharding(sharding))

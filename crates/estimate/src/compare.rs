@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use batchfit_model::Model;
 use serde::Serialize;
 
+use crate::answer::max_batch_beside;
 use crate::footprint::Footprint;
 use crate::setup::Setup;
 use crate::{Card, EstimateError, Estimator, lora_targets, serve};
@@ -30,11 +31,11 @@ impl Estimator {
             let settings = self.clone().with_gpu(card);
             let mut setup = Setup::new(&settings, model)?;
             let (footprint, _, batch) = settings.settle(&mut setup, |setup| {
-                let kind = (setup.accumulating, serve::takes_large_steps(setup));
+                let kind = (setup.accumulating, serve::takes_large_steps(setup), card.kernels);
                 footprints.entry(kind).or_insert_with(|| Footprint::of(setup)).clone()
             });
             lora_targets::check(&setup, &footprint.inventory)?;
-            let max_batch = settings.room().map_or(0, |room| footprint.max_batch(room));
+            let max_batch = settings.room().map_or(0, |room| max_batch_beside(batch, &footprint, room));
             Ok(CardFit { card, fits: batch <= max_batch, max_batch })
         };
         Card::all().iter().map(on).collect()

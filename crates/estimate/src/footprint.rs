@@ -1,8 +1,10 @@
 //! What a run holds at each moment that could be its peak, for any batch.
 
-use batchfit_run::{Attention, IMAGE_SIZE, Mode};
+use batchfit_run::{Attention, IMAGE_SIZE, Mode, Precision};
 
-use crate::graph::{Cache, Inventory, Lora, Net, Pass};
+use crate::allocator::Trace;
+use crate::cards::Kernels;
+use crate::graph::{Cache, Inventory, Net, Pass};
 use crate::setup::Setup;
 use crate::size::Size;
 use crate::torch::{Holding, Moment};
@@ -12,15 +14,23 @@ use crate::torch::{Holding, Moment};
 pub(crate) struct Footprint {
     pub moments: Vec<Moment>,
     pub inventory: Inventory,
+    pub trace: Trace,
 }
 
 impl Footprint {
     pub(crate) fn forward(setup: &Setup<'_>, pass: Pass) -> Self {
         let net = Net::new(pass);
         let _output = net.forward(&setup.architecture);
-        Self { moments: net.tape.take_peaks(), inventory: net.inventory.take() }
+        Self::after(&net)
     }
 
+    /// What `net` has held so far.
+    pub(crate) fn after(net: &Net) -> Self {
+        let trace = Trace { step: net.tape.take_events(), ..Trace::default() };
+        Self { moments: net.tape.take_peaks(), inventory: net.inventory.take(), trace }
+    }
+
+    /// Adds to the peaks alone. The trace has these bytes tensor by tensor.
     pub(crate) fn hold_throughout(&mut self, holding: Holding, bytes: Size) {
         self.moments.iter_mut().for_each(|moment| moment.add(holding, bytes));
     }
@@ -29,8 +39,8 @@ impl Footprint {
         self.moments.iter().copied().max_by(|a, b| a.total.at(batch).total_cmp(&b.total.at(batch))).unwrap_or_default()
     }
 
-    /// The largest batch whose tensors fit in `bytes`.
-    pub(crate) fn max_batch(&self, bytes: f64) -> u64 {
+    /// The largest batch whose live tensors fit in `bytes`.
+    pub(crate) fn most_live(&self, bytes: f64) -> u64 {
         let most = |line: Size| if line.at(1) > bytes { 0.0 } else { (bytes - line.fixed) / line.per_sample.max(1.0) };
         self.moments
             .iter()
@@ -47,18 +57,17 @@ pub(crate) fn pass(setup: &Setup<'_>) -> Pass {
         training,
         width: setup.width(),
         autocast: setup.autocast(),
+        in_fp16: matches!(setup.precision, Precision::Fp16 | Precision::AmpFp16),
         quantized: setup.quantized_bits.is_some(),
         experts_quantized: setup.experts_quantized,
         padded: setup.padded,
         // The CPU's fused attention has no dropout.
         eager: setup.attention == Attention::Eager
             || (training && setup.settings.on_cpu && setup.has_attention_dropout()),
-        checkpointing: training && setup.checkpointing,
-        lora: setup.lora_rank.map(|rank| Lora {
-            rank,
-            targets: setup.lora_targets.clone(),
-            dropout: setup.lora_dropout,
-        }),
+        kernels: if setup.settings.on_cpu { Kernels::Cpu } else { setup.settings.kernels },
+        checkpoint_every: setup.checkpoint_every,
+        fused_loss: setup.fused_loss,
+        lora: setup.lora.clone(),
         tokens: setup.total_tokens(),
         past: 0,
         source_tokens: setup.seq_len,

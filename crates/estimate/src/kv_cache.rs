@@ -1,6 +1,6 @@
 //! The size of the KV cache.
 
-use batchfit_model::architecture::{Attention, Projection, Source};
+use batchfit_model::architecture::{Attention, Block, Projection, Source};
 
 use crate::setup::Setup;
 
@@ -15,14 +15,17 @@ pub(crate) fn bytes_per_token(setup: &Setup<'_>, attention: &Attention) -> f64 {
 
 /// One sequence's cache, where `kept` says how many tokens a layer's self-attention holds.
 pub(crate) fn bytes_per_sequence(setup: &Setup<'_>, kept: impl Fn(&Attention) -> u64) -> f64 {
+    let blocks = setup.text_stack().filter(|stack| stack.causal).into_iter().flat_map(|stack| &stack.blocks);
+    blocks.map(|block| bytes_in_layer(setup, block, &kept)).sum()
+}
+
+/// The part of that in one block.
+pub(crate) fn bytes_in_layer(setup: &Setup<'_>, block: &Block, kept: impl Fn(&Attention) -> u64) -> f64 {
     let source_tokens = match setup.encoder().map(|encoder| encoder.source) {
         Some(Source::Audio { frames, .. }) => frames / 2,
         _ => setup.seq_len,
     };
-    let blocks = setup.text_stack().filter(|stack| stack.causal).into_iter().flat_map(|stack| &stack.blocks);
-    let layers = blocks.flat_map(|block| {
-        let cross = block.cross_attention.iter().map(|attention| (attention, source_tokens));
-        cross.chain([(&block.attention, kept(&block.attention))])
-    });
+    let cross = block.cross_attention.iter().map(|attention| (attention, source_tokens));
+    let layers = cross.chain([(&block.attention, kept(&block.attention))]);
     layers.map(|(attention, tokens)| bytes_per_token(setup, attention) * tokens as f64).sum()
 }

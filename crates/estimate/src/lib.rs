@@ -13,6 +13,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod allocator;
 mod answer;
 mod capacity;
 mod cards;
@@ -24,6 +25,7 @@ mod kv_cache;
 mod lengths;
 mod lora_targets;
 mod report;
+mod room;
 mod serve;
 mod settings;
 mod setup;
@@ -32,10 +34,11 @@ mod step;
 mod torch;
 mod training;
 mod warnings;
+mod weights;
 
 pub use cards::Card;
 pub use compare::CardFit;
-pub use report::{Breakdown, Change, CurvePoint, Estimate, Phase};
+pub use report::{Breakdown, Change, CurvePoint, Estimate, Phase, Verdict};
 pub use settings::Estimator;
 
 /// Settings that make no sense, by themselves or for the model. The message names the cause and the next step.

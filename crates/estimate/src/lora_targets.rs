@@ -1,10 +1,17 @@
-//! Holds LoRA's targets to the layers that an estimate can adapt.
+//! Which layers peft adapts, and which it trains whole.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use batchfit_run::is_regex;
+use fancy_regex::Regex;
 
 use crate::EstimateError;
-use crate::graph::{Inventory, Lora};
+use crate::graph::Inventory;
 use crate::setup::Setup;
 
 const ALL_LINEAR: &str = "all-linear";
+pub(crate) const ROUTER: &str = "mlp.gate";
 /// Beside those with `_proj` in them, what the families call their blocks' linear layers. Lists that are meant for
 /// several families have such names, and peft passes over those that a model lacks.
 const BLOCK_LAYERS: [&str; 18] = [
@@ -27,30 +34,137 @@ const BLOCK_LAYERS: [&str; 18] = [
     "wo",
     "q_lin",
 ];
-/// peft takes these for a mixture's experts too.
-const EXPERT_LAYERS: [&str; 5] = [ALL_LINEAR, "gate_proj", "up_proj", "down_proj", "gate_up_proj"];
+/// Where the families keep their blocks. A regex adapts a layer if it matches the layer's path under any of these.
+const LISTS_OF_BLOCKS: [&str; 12] = [
+    "model.layers",
+    "model.language_model.layers",
+    "transformer.h",
+    "gpt_neox.layers",
+    "model.encoder.layers",
+    "model.decoder.layers",
+    "bert.encoder.layer",
+    "roberta.encoder.layer",
+    "distilbert.transformer.layer",
+    "vit.layers",
+    "encoder.block",
+    "decoder.block",
+];
+const EMBEDDINGS: [&str; 5] = ["embed_tokens", "wte", "embed_in", "word_embeddings", "shared"];
+const HEADS: [&str; 5] = ["lm_head", "embed_out", "classifier", "pre_classifier", "score"];
+
+/// What `modules_to_save` can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Whole {
+    Embeddings,
+    Head,
+    /// All of them, whichever is named.
+    Norms,
+}
+
+/// peft's config.
+#[derive(Debug)]
+pub(crate) struct Lora {
+    pub rank: u64,
+    pub dropout: f64,
+    pub dora: bool,
+    pub saved: Vec<Whole>,
+    /// With no regex either, the targets are peft's default: the queries and the values.
+    names: Vec<String>,
+    regexes: Vec<Regex>,
+    /// What the regexes say of a layer, by its block and its name. An estimate asks many times.
+    matched: RefCell<HashMap<(usize, &'static str), bool>>,
+}
+
+impl Lora {
+    pub(crate) fn new(rank: u64, targets: &[String], modules_to_save: &[String]) -> Result<Self, EstimateError> {
+        let (regexes, names): (Vec<_>, Vec<_>) = targets.iter().cloned().partition(|target| is_regex(target));
+        let compile = |text: &String| {
+            let wrong =
+                |error| EstimateError::new("lora-targets", format!("`{text}` is not a regular expression: {error}"));
+            Regex::new(&format!("^(?:{text})$")).map_err(wrong)
+        };
+        let regexes = regexes.iter().map(compile).collect::<Result<_, _>>()?;
+        let saved = modules_to_save.iter().map(|name| whole_layer(name)).collect::<Result<_, _>>()?;
+        Ok(Self { rank, dropout: 0.0, dora: false, saved, names, regexes, matched: RefCell::default() })
+    }
+
+    /// Whether it adapts the layer `name` in the block of this `index`.
+    pub(crate) fn adapts(&self, index: usize, name: &'static str, by_default: bool) -> bool {
+        if self.names.is_empty() && self.regexes.is_empty() {
+            return by_default;
+        }
+        let by_regex = || LISTS_OF_BLOCKS.iter().any(|list| self.matches(&format!("{list}.{index}.{name}")));
+        self.names.iter().any(|target| target == ALL_LINEAR || names(target, name))
+            || (!self.regexes.is_empty() && *self.matched.borrow_mut().entry((index, name)).or_insert_with(by_regex))
+    }
+
+    pub(crate) fn adapts_head(&self, name: &str) -> bool {
+        self.names.iter().any(|target| names(target, name)) || self.matches(name)
+    }
+
+    /// Experts hold the two projections in one tensor, and peft gives that an adapter of twice the rank. 0 if it has none.
+    pub(crate) fn rank_of_gate_and_up(&self, index: usize) -> u64 {
+        2 * self
+            .rank_of_experts(index, &["mlp.gate_proj", "mlp.up_proj", "mlp.experts.gate_up_proj", "mlp.w1", "mlp.w3"])
+    }
+
+    pub(crate) fn rank_of_down(&self, index: usize) -> u64 {
+        self.rank_of_experts(index, &["mlp.down_proj", "mlp.experts.down_proj", "mlp.w2"])
+    }
+
+    fn rank_of_experts(&self, index: usize, spellings: &[&'static str]) -> u64 {
+        if spellings.iter().any(|name| self.adapts(index, name, false)) { self.rank } else { 0 }
+    }
+
+    /// A regex that takes too long is taken to match, which counts more.
+    fn matches(&self, path: &str) -> bool {
+        self.regexes.iter().any(|regex| regex.is_match(path).unwrap_or(true))
+    }
+}
+
+/// As peft matches: a target is the end of a module's path.
+fn names(target: &str, module: &str) -> bool {
+    let ends_with =
+        |path: &str, end: &str| path.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    ends_with(module, target) || ends_with(target, module)
+}
+
+fn whole_layer(path: &str) -> Result<Whole, EstimateError> {
+    match last_name(path) {
+        name if EMBEDDINGS.contains(&name) => Ok(Whole::Embeddings),
+        name if HEADS.contains(&name) => Ok(Whole::Head),
+        name if name.to_lowercase().contains("norm") || name.starts_with("ln_") => Ok(Whole::Norms),
+        _ => Err(EstimateError::new(
+            "modules-to-save",
+            format!(
+                "training the whole of `{path}` is not counted; name only embeddings, the head and norms, or measure it \
+                 with `find --backend pytorch`"
+            ),
+        )),
+    }
+}
 
 /// Refuses targets that adapt nothing, as peft does, or something that is not counted. Returns those that the model lacks.
 pub(crate) fn check<'a>(setup: &'a Setup<'_>, inventory: &Inventory) -> Result<Vec<&'a str>, EstimateError> {
-    let targets = setup.lora_targets.iter().map(String::as_str);
-    let is_counted =
-        |target: &&str| *target == ALL_LINEAR || inventory.linear_names.iter().any(|name| Lora::names(target, name));
-    let absent: Vec<_> = targets.clone().filter(|target| !is_counted(target)).collect();
-    let is_block_layer = |target: &str| {
-        let is_path = target.chars().all(|letter| letter.is_alphanumeric() || "._".contains(letter));
-        is_path && (last_name(target).contains("_proj") || BLOCK_LAYERS.contains(&last_name(target)))
-    };
-    let reaches_experts = |target: &&str| inventory.in_experts > 0.0 && EXPERT_LAYERS.contains(&last_name(target));
+    let Some(lora) = &setup.lora else { return Ok(Vec::new()) };
+    let has_experts = inventory.in_experts > 0.0;
+    let of_experts = [ROUTER, "gate_proj", "up_proj", "down_proj", "gate_up_proj", "w1", "w2", "w3"];
+    let present = || inventory.linear_names.iter().chain(of_experts.iter().filter(|_| has_experts));
+    let is_counted = |target: &&str| *target == ALL_LINEAR || present().any(|name| names(target, name));
+    let absent: Vec<_> = lora.names.iter().map(String::as_str).filter(|target| !is_counted(target)).collect();
+    let is_block_layer =
+        |target: &str| last_name(target).contains("_proj") || BLOCK_LAYERS.contains(&last_name(target));
+    let is_matched =
+        |name: &&str| ["", "model.", "transformer."].iter().any(|start| lora.matches(&format!("{start}{name}")));
+    let outside_blocks =
+        EMBEDDINGS.into_iter().chain(Some("lm_head").filter(|head| !inventory.linear_names.contains(head)));
 
     let layers = inventory.linear_names.iter().copied().collect::<Vec<_>>().join(", ");
-    let problem = if let Some(target) = targets.clone().find(reaches_experts) {
-        format!(
-            "peft adapts every expert for `{target}`, and that is not counted; give --lora-targets the attention's \
-             layers alone, or measure it with `find --backend pytorch`"
-        )
-    } else if setup.lora_rank.is_some() && inventory.adapters == 0.0 {
+    let uncounted =
+        absent.iter().copied().find(|target| !is_block_layer(target)).or(outside_blocks.into_iter().find(is_matched));
+    let problem = if inventory.adapters == 0.0 {
         format!("LoRA's targets match no layer; the linear layers are {layers}")
-    } else if let Some(target) = absent.iter().find(|target| !is_block_layer(target)) {
+    } else if let Some(target) = uncounted {
         format!(
             "LoRA on `{target}` is not counted; give --lora-targets some of {layers}, or measure it with `find \
              --backend pytorch`"

@@ -41,7 +41,11 @@ pub struct Estimate {
     pub peak_bytes: u64,
     /// When they do.
     pub peak_phase: Phase,
-    /// An allowance for the CUDA context and fragmentation.
+    /// What PyTorch's allocator would reserve on a roomy card, as `max_memory_reserved` tells it.
+    pub reserved_bytes: u64,
+    /// The smallest device on which the run completes, with the context and no headroom.
+    pub required_bytes: u64,
+    /// What that device holds beside the tensors: the context, NCCL, and what the allocator wastes.
     pub overhead_bytes: u64,
     /// What is held at the peak. It adds up to `peak_bytes` and `overhead_bytes`.
     pub breakdown: Breakdown,
@@ -59,7 +63,9 @@ pub struct Estimate {
     pub utilization: Option<f64>,
     /// What is left for samples after the headroom, the overhead and everything that does not grow with the batch.
     pub batching_bytes: Option<u64>,
-    /// Whether `batch` fits, with the headroom.
+    /// Whether `batch` completes on the device, and with how much to spare.
+    pub verdict: Option<Verdict>,
+    /// Whether the verdict is that it fits.
     pub fits: Option<bool>,
     /// The largest batch that does; 0 if none. In serving, how many whole sequences the pool holds.
     pub max_batch: Option<u64>,
@@ -79,6 +85,19 @@ pub struct Estimate {
     pub changes: Vec<Change>,
     /// What to know before relying on the figures.
     pub warnings: Vec<String>,
+}
+
+/// How a run fares on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// It completes, and leaves the headroom.
+    Fits,
+    /// It completes, with less to spare.
+    Tight,
+    /// It runs out of memory.
+    No,
 }
 
 /// A part of a step.

@@ -3,6 +3,7 @@
 use batchfit_run::{Attention, Device, KvDtype, Mode, Optimizer, Precision, Run, Sharding, run_setters};
 
 use crate::Card;
+use crate::cards::Kernels;
 
 /// The settings of an estimate. They are checked when it is [`run`](Self::run).
 #[derive(Clone, Debug, Default)]
@@ -14,6 +15,7 @@ pub struct Estimator {
     pub(crate) device: Option<String>,
     pub(crate) memory: Option<u64>,
     pub(crate) on_cpu: bool,
+    pub(crate) kernels: Kernels,
     pub(crate) approximate: bool,
     pub(crate) overhead: Option<u64>,
     pub(crate) headroom: Option<f64>,
@@ -46,7 +48,7 @@ impl Estimator {
 
     /// Answers for this card.
     pub fn with_gpu(self, card: Card) -> Self {
-        self.with_named_memory(card.name, card.usable_bytes)
+        Self { kernels: card.kernels, ..self.with_named_memory(card.name, card.usable_bytes) }
     }
 
     /// Answers for a device of this name and size.
@@ -62,7 +64,8 @@ impl Estimator {
     /// The kind of device that the memory is of: a CUDA card by default. On [`Device::Cpu`] the process itself counts, and
     /// so do the CPU's kernels and its allocator's waste.
     pub fn with_device(self, device: Device) -> Self {
-        Self { on_cpu: device == Device::Cpu, ..self }
+        let kernels = if device == Device::Metal { Kernels::Metal } else { self.kernels };
+        Self { on_cpu: device == Device::Cpu, kernels, ..self }
     }
 
     /// Whether to accept a model that is not known exactly. Its answer may be too large, so by default it is refused.
@@ -70,7 +73,7 @@ impl Estimator {
         Self { approximate, ..self }
     }
 
-    /// Replaces the allowance for the CUDA context, or the process, and for fragmentation.
+    /// Replaces the allowance for the CUDA context, or the process, and what the allocator wastes.
     pub fn with_overhead(self, bytes: u64) -> Self {
         Self { overhead: Some(bytes), ..self }
     }

@@ -1,12 +1,14 @@
 //! Settings checked against a model, with their defaults filled in.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use batchfit_backend::Accumulation;
 use batchfit_model::Model;
 use batchfit_model::architecture::{Architecture, Body, Output, Positions, Source, Stack};
 use batchfit_run::{Attention, ESTIMATE_SEQ_LEN, IMAGE_SIZE, KvDtype, Mode, Optimizer, Precision, Run, Sharding, Task};
 
+use crate::lora_targets::Lora;
 use crate::torch::{FLOAT, HALF, Width};
 use crate::{EstimateError, Estimator};
 
@@ -40,11 +42,12 @@ pub(crate) struct Setup<'a> {
     pub precision: Precision,
     pub attention: Attention,
     pub optimizer: Optimizer,
-    pub checkpointing: bool,
+    pub checkpoint_every: Option<u64>,
+    pub fused_loss: bool,
+    pub master_weights: bool,
+    pub expandable_segments: bool,
     pub keep_outputs: bool,
-    pub lora_rank: Option<u64>,
-    pub lora_targets: Vec<String>,
-    pub lora_dropout: f64,
+    pub lora: Option<Rc<Lora>>,
     pub gpus: u64,
     pub sharding: Sharding,
     pub new_tokens: u64,
@@ -59,7 +62,8 @@ impl<'a> Setup<'a> {
         let Run {
             mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, accumulation, gpus, sharding,
-            new_tokens, prefill_chunk, kv_dtype,
+            new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
+            modules_to_save,
         } = settings.run.clone().or(Run::estimate_defaults());
         if let Some(assumed) = model.approximation().filter(|_| model.is_inexact() && !settings.approximate) {
             return Err(EstimateError::new(
@@ -90,6 +94,13 @@ impl<'a> Setup<'a> {
             Precision::Int4 => Some(INT4_BITS),
             _ => as_stored.then(|| stored.quantized_bits.unwrap_or(16.0)),
         };
+        let (targets, modules_to_save) = (lora_targets.unwrap_or_default(), modules_to_save.unwrap_or_default());
+        let lora =
+            lora_rank.filter(|&rank| rank > 0).map(|rank| Lora::new(rank, &targets, &modules_to_save)).transpose()?;
+        let lora = lora.map(|mut lora| {
+            (lora.dropout, lora.dora) = (lora_dropout.unwrap_or_default(), dora == Some(true));
+            Rc::new(lora)
+        });
         let mut setup = Self {
             settings,
             model,
@@ -108,11 +119,14 @@ impl<'a> Setup<'a> {
             precision,
             attention: attention.unwrap_or_default(),
             optimizer: optimizer.unwrap_or_default(),
-            checkpointing: checkpointing.unwrap_or_default(),
+            checkpoint_every: checkpoint_every
+                .or(checkpointing.filter(|&on| on).map(|_| 1))
+                .filter(|_| mode == Mode::Train),
+            fused_loss: mode == Mode::Train && fused_loss == Some(true),
+            master_weights: master_weights == Some(true),
+            expandable_segments: expandable_segments == Some(true),
             keep_outputs: keep_outputs.unwrap_or_default(),
-            lora_rank: lora_rank.filter(|&rank| rank > 0),
-            lora_targets: lora_targets.unwrap_or_default(),
-            lora_dropout: lora_dropout.unwrap_or_default(),
+            lora,
             gpus: gpus.unwrap_or(1),
             sharding: sharding.unwrap_or_default(),
             new_tokens: new_tokens.unwrap_or_default(),
@@ -218,9 +232,13 @@ impl<'a> Setup<'a> {
                 "mode",
                 format!("{name} has an encoder, and serving is estimated for decoders alone; use the mode generate"),
             ),
-            Mode::Train if self.quantized_bits.is_some() && self.lora_rank.is_none() => (
+            Mode::Train if self.quantized_bits.is_some() && self.lora.is_none() => (
                 "precision",
                 "quantised weights cannot be trained; give a LoRA rank for QLoRA, or the precision bf16".to_owned(),
+            ),
+            _ if self.fused_loss && !generates => (
+                "fused-loss",
+                format!("fused losses are for models that generate text, which {name} does not; drop it"),
             ),
             _ if has_table && tokens > longest => {
                 ("seq-len", format!("{name} has positions for {longest} tokens, not {tokens}; use a shorter length"))
@@ -246,7 +264,8 @@ fn check_ranges(setup: &Setup<'_>) -> Result<(), EstimateError> {
         ("new-tokens", Some(setup.new_tokens.max(1)), LONGEST_SEQUENCE),
         ("prefill-chunk", setup.prefill_chunk, LONGEST_SEQUENCE),
         ("image-size", setup.image_size, 1 << 16),
-        ("lora-rank", setup.lora_rank, 1 << 16),
+        ("lora-rank", setup.lora.as_ref().map(|lora| lora.rank), 1 << 16),
+        ("checkpoint-every", settings.run.checkpoint_every, LARGEST_COUNT),
         ("gpus", Some(setup.gpus), 1 << 20),
         ("effective-batch", settings.effective_batch, Accumulation::LARGEST),
         ("accumulation", settings.run.accumulation, LARGEST_COUNT),
@@ -276,11 +295,20 @@ fn check_ranges(setup: &Setup<'_>) -> Result<(), EstimateError> {
         ),
         (settings.memory == Some(0), "memory", "memory must be above 0"),
         (
-            setup.lora_rank.is_none() && !setup.lora_targets.is_empty(),
+            setup.lora.is_none() && settings.run.lora_targets.as_ref().is_some_and(|targets| !targets.is_empty()),
             "lora-targets",
             "LoRA's targets need a LoRA rank too",
         ),
-        (!(0.0..1.0).contains(&setup.lora_dropout), "lora-dropout", "lora-dropout must be at least 0 and below 1"),
+        (
+            setup.lora.is_none() && (settings.run.dora == Some(true) || settings.run.modules_to_save.is_some()),
+            "lora-rank",
+            "dora and modules-to-save need a LoRA rank too",
+        ),
+        (
+            settings.run.lora_dropout.is_some_and(|rate| !(0.0..1.0).contains(&rate)),
+            "lora-dropout",
+            "lora-dropout must be at least 0 and below 1",
+        ),
         (
             settings.effective_batch.is_some() && settings.run.accumulation.is_some(),
             "accumulation",

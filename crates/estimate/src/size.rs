@@ -14,6 +14,11 @@ impl Size {
         Self { fixed: count as f64, per_sample: 0.0 }
     }
 
+    /// The same for a figure that need not be whole.
+    pub(crate) fn bytes(fixed: f64) -> Self {
+        Self { fixed, per_sample: 0.0 }
+    }
+
     pub(crate) fn per_sample(count: u64) -> Self {
         Self { fixed: 0.0, per_sample: count as f64 }
     }

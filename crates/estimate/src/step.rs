@@ -1,13 +1,14 @@
 //! A whole step in any mode, with the weights beside it.
 
-use batchfit_run::{Mode, Sharding};
+use batchfit_run::Mode;
 
+use crate::allocator::{Event, Trace};
 use crate::footprint::{Footprint, pass};
-use crate::graph::{Inventory, Pass, cached_tokens};
+use crate::graph::{Pass, cached_tokens};
 use crate::setup::Setup;
 use crate::size::Size;
-use crate::torch::{FLOAT, HALF, Holding};
-use crate::{kv_cache, serve, training};
+use crate::torch::Holding;
+use crate::{kv_cache, serve, training, weights};
 
 impl Footprint {
     pub(crate) fn of(setup: &Setup<'_>) -> Self {
@@ -17,8 +18,8 @@ impl Footprint {
             Mode::Serve => serve::footprint(setup),
             _ => Self::forward(setup, pass(setup)),
         };
-        let weights = weight_bytes(setup, &footprint.inventory);
-        footprint.hold_throughout(Holding::Weights, Size { fixed: weights, per_sample: 0.0 });
+        weights::add(setup, &mut footprint);
+        footprint.trace.expandable_segments = setup.expandable_segments;
         footprint
     }
 }
@@ -35,40 +36,42 @@ fn generation(setup: &Setup<'_>) -> Footprint {
         footprint
     };
     let (prompt, total) = (setup.seq_len, setup.total_tokens());
-    if setup.encoder().is_some() {
-        return ending_at(total, 1);
-    }
-    let mut footprint = ending_at(prompt, setup.prefill_chunk.map_or(prompt, |chunk| chunk.min(prompt)));
-    if total > prompt {
-        footprint.moments.extend(ending_at(total, 1).moments);
+    let first_pass = match setup.encoder() {
+        Some(_) => (total, 1),
+        None => (prompt, setup.prefill_chunk.map_or(prompt, |chunk| chunk.min(prompt))),
+    };
+    let mut footprint = ending_at(first_pass.0, first_pass.1);
+    if setup.encoder().is_none() && total > prompt {
+        let last = ending_at(total, 1);
+        footprint.moments.extend(last.moments);
+        footprint.trace.free_the_rest();
+        grow_cache(setup, &mut footprint.trace, prompt, total);
+        footprint.trace.then(&last.trace.step);
+    } else if first_pass.0 > first_pass.1 {
+        let pass = std::mem::take(&mut footprint.trace.step);
+        grow_cache(setup, &mut footprint.trace, first_pass.1, first_pass.0);
+        footprint.trace.then(&pass);
     }
     footprint
 }
 
-/// What one GPU holds of the weights and adapters.
-fn weight_bytes(setup: &Setup<'_>, inventory: &Inventory) -> f64 {
-    let (stored, width) = (setup.model.stored(), setup.width() as f64);
-    let parameters = inventory.parameters + setup.architecture.idle_parameters as f64;
-    let base = match (stored.bytes.filter(|_| setup.as_stored), setup.quantized_bits) {
-        (Some(bytes), _) => {
-            let raised = if setup.upcast { parameters - inventory.in_linear_layers } else { 0.0 };
-            bytes as f64 * parameters / setup.model.parameters() as f64 + raised * (FLOAT - HALF) as f64
+/// Each token makes every layer's keys and values anew and a little larger, so the blocks that they leave are too small.
+fn grow_cache(setup: &Setup<'_>, trace: &mut Trace, from: u64, to: u64) {
+    /// The growth is followed at so many lengths.
+    const STAGES: u64 = 8;
+    let blocks = setup.text_stack().map_or(&[][..], |stack| &stack.blocks);
+    let mut next = trace.allocations();
+    for stage in 0..=STAGES {
+        let tokens = from + (to - from) * stage / STAGES;
+        for block in blocks {
+            let per_sample = kv_cache::bytes_in_layer(setup, block, |attention| cached_tokens(attention, tokens)) / 2.0;
+            for _keys_or_values in 0..2 {
+                trace.step.push(Event::Allocate(Size { fixed: 0.0, per_sample }));
+                trace.step.extend((stage > 0).then(|| Event::Free(next - 2 * blocks.len())));
+                next += 1;
+            }
         }
-        (None, Some(bits)) => {
-            let (experts, others) = (inventory.in_experts, inventory.in_linear_layers - inventory.in_experts);
-            let expert_width = if setup.experts_quantized { bits / 8.0 } else { HALF as f64 };
-            let other_width = if setup.as_stored && stored.only_experts_quantized { width } else { bits / 8.0 };
-            experts * expert_width + others * other_width + (parameters - experts - others) * width
-        }
-        (None, None) => parameters * width,
-    };
-    let whole = base + inventory.adapters * FLOAT as f64;
-    if setup.sharding != Sharding::Zero3 {
-        return whole;
     }
-    // Gathered beside the shard: what lies outside the blocks, the block that runs, and the next one.
-    let gathered = parameters - inventory.in_linear_layers + 2.0 * inventory.largest_block;
-    whole / setup.gpus as f64 + gathered.min(parameters) * base / parameters
 }
 
 #[cfg(test)]

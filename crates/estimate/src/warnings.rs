@@ -1,7 +1,7 @@
 //! What a user should know before relying on an estimate.
 
 use batchfit_model::architecture::Body;
-use batchfit_run::{Attention, Mode};
+use batchfit_run::{Attention, Mode, Optimizer};
 
 use crate::setup::Setup;
 
@@ -28,11 +28,16 @@ pub(crate) fn about(setup: &Setup<'_>, absent_targets: &[&str]) -> Vec<String> {
             false => format!("{method} weights cannot be trained through, so they are counted in {}", setup.precision),
         });
     }
-    let (training, is_resnet) = (setup.mode == Mode::Train, matches!(setup.architecture.body, Body::ResNet(_)));
+    let is_pageable = matches!(setup.optimizer, Optimizer::AdamW8Bit | Optimizer::AdamW32Bit | Optimizer::AdEMAMix);
+    if setup.mode == Mode::Train && is_pageable {
+        warnings
+            .push("the optimizer's state is counted as on the GPU; if it is paged, a larger batch may fit".to_owned());
+    }
+    let is_resnet = matches!(setup.architecture.body, Body::ResNet(_));
     let idle = [
         (settings.run.seq_len.is_some() && setup.text_stack().is_none(), "seq-len: the model reads images"),
         (setup.prefill_chunk.is_some() && setup.encoder().is_some(), "prefill-chunk: an encoder reads its input whole"),
-        (setup.checkpointing && training && is_resnet, "checkpointing: transformers' ResNet has none"),
+        (setup.checkpoint_every.is_some() && is_resnet, "checkpointing: transformers' ResNet has none"),
         (settings.headroom.is_some() && settings.utilization.is_some(), "headroom: utilization stands in for it"),
     ];
     warnings.extend(

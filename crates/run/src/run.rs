@@ -91,14 +91,26 @@ settings! {
     optimizer: Optimizer, with_optimizer, TRAINING, Some(Optimizer::AdamW), Some(Optimizer::AdamW);
     /// Whether each block is computed again in backward.
     checkpointing: bool, with_checkpointing, TRAINING, Some(false), Some(false);
+    /// Checkpoints only every so many blocks, from the first. Giving it turns checkpointing on.
+    checkpoint_every: u64, with_checkpoint_every, TRAINING, None, None;
+    /// Whether the loss is made without the full logits, as by TRL's chunked loss, Liger or Cut Cross Entropy.
+    fused_loss: bool, with_fused_loss, TRAINING, Some(false), Some(false);
+    /// Whether the optimizer keeps fp32 copies of 16-bit weights, and its moments in fp32, as DeepSpeed does.
+    master_weights: bool, with_master_weights, TRAINING, Some(false), Some(false);
+    /// Whether CUDA's allocator grows its segments in place, as with `expandable_segments:True`.
+    expandable_segments: bool, with_expandable_segments, ALWAYS, Some(false), Some(false);
     /// Whether the loop still holds the model's output, and so the logits, during backward.
     keep_outputs: bool, with_keep_outputs, TRAINING, Some(true), Some(false);
     /// Freezes the model and trains LoRA adapters of this rank. At 0, all the weights are trained.
     lora_rank: u64, with_lora_rank, ALWAYS, None, None;
-    /// The layers that LoRA adapts, as peft names them, or `all-linear`. By default peft's for the family.
+    /// The layers that LoRA adapts, as peft names them: names, a regex, or `all-linear`. By default peft's for the family.
     lora_targets: Vec<String>, with_lora_targets, ALWAYS, None, None;
     /// The dropout before each adapter, from 0 to 1.
     lora_dropout: f64, with_lora_dropout, TRAINING, Some(0.0), Some(0.0);
+    /// Whether the adapters are DoRA's, which also train each row's magnitude.
+    dora: bool, with_dora, TRAINING, Some(false), Some(false);
+    /// The layers of which a whole copy is trained beside the adapters, as peft names them.
+    modules_to_save: Vec<String>, with_modules_to_save, TRAINING, None, None;
     /// Gradients are accumulated over so many micro-batches, and so are held during the next forward pass.
     accumulation: u64, with_accumulation, TRAINING, Some(1), Some(1);
     /// Training is data-parallel over so many GPUs; an estimate of the other modes is tensor-parallel. Sizes are for one.

@@ -12,7 +12,7 @@ from .._bridge.errors import UsageError
 
 PRECISIONS = {"torch.float32": "fp32", "torch.bfloat16": "bf16", "torch.float16": "fp16"}
 # Settings of peft that take memory, and that an estimate does not count.
-UNCOUNTED = ("modules_to_save", "use_dora", "rank_pattern", "target_parameters", "trainable_token_indices")
+UNCOUNTED = ("rank_pattern", "target_parameters", "trainable_token_indices")
 
 
 def write_config(fields: dict[str, Any], folder: str) -> Path:
@@ -63,4 +63,10 @@ def adapters_of(model: Any) -> dict[str, Any]:
         what = f"peft's `{uncounted[0]}`" if uncounted else "anything but one LoRA adapter"
         raise UsageError(f"an estimate does not count {what}; measure the model with find")
     targets = [lora.target_modules] if isinstance(lora.target_modules, str) else sorted(lora.target_modules)
-    return {"lora_rank": lora.r, "lora_targets": targets, "lora_dropout": lora.lora_dropout}
+    return {
+        "lora_rank": lora.r,
+        "lora_targets": targets,
+        "lora_dropout": lora.lora_dropout,
+        "dora": lora.use_dora or None,
+        "modules_to_save": lora.modules_to_save or None,
+    }

@@ -35,10 +35,14 @@ class StepOptions(TypedDict, total=False):
     attention: str
     task: str
     checkpointing: bool
+    checkpoint_every: int
+    expandable_segments: bool
     keep_outputs: bool
     lora_rank: int
     lora_targets: Sequence[str]
     lora_dropout: float
+    dora: bool
+    modules_to_save: Sequence[str]
     sharding: str
     new_tokens: int
 
@@ -51,6 +55,8 @@ class RunOptions(LengthOptions, StepOptions, total=False):
     accumulation: int
     gpus: int
     quantize_experts: bool
+    fused_loss: bool
+    master_weights: bool
     prefill_chunk: int
     kv_dtype: str
 

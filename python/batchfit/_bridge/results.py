@@ -132,7 +132,9 @@ class Estimate(Result):
         curve: The `max_batch` at each `seq_len`.
         changes: If it does not fit, what would: each has a `description`, its `flags` and the new `max_batch`.
         peak_bytes, peak_phase: The most that live tensors hold, and when.
-        overhead_bytes: The context and fragmentation.
+        verdict: `fits`, `tight` if it completes but without the headroom, or `no`.
+        reserved_bytes, required_bytes: What the allocator reserves on a roomy card, and the smallest card that will do.
+        overhead_bytes: What that card holds beside the tensors: the context, and fragmentation.
         breakdown: The bytes of the weights, the activations and so on at the peak.
         kv_cache_bytes, kv_tokens: The cache of `batch` whole sequences; in serving, the tokens that the pool holds.
         parameters, trainable_parameters, gradient_bytes: Counts, and the size of all gradients.

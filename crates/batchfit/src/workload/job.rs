@@ -68,14 +68,16 @@ impl Job {
             mode: _, seq_len: _, target_len: _, image_size: _, precision: _, optimizer: _, unpadded: _,
             accumulation: _, gpus: _,
             // `check` refuses these for all.
-            prefill_chunk: _, kv_dtype: _, quantize_experts: _,
+            prefill_chunk: _, kv_dtype: _, quantize_experts: _, fused_loss: _, master_weights: _,
             attention, task, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, no_upcast, sharding,
-            new_tokens,
+            new_tokens, checkpoint_every, expandable_segments, dora, modules_to_save,
         } = &self.run;
         let settings = [
             (*lora_rank > Some(0) || lora_targets.as_ref().is_some_and(|targets| !targets.is_empty()), "LoRA"),
             (*lora_dropout > Some(0.0) || *no_upcast == Some(true), "setting of peft"),
-            (*checkpointing == Some(true), "checkpointing"),
+            (*dora == Some(true) || modules_to_save.as_ref().is_some_and(|names| !names.is_empty()), "setting of peft"),
+            (*checkpointing == Some(true) || checkpoint_every.is_some(), "checkpointing"),
+            (*expandable_segments == Some(true), "choice of allocator"),
             (keep_outputs.is_some(), "choice of what backward holds"),
             (task.is_some_and(|task| task != Task::Auto), "choice of task"),
             (attention.is_some(), "choice of attention"),
@@ -98,11 +100,21 @@ impl Job {
             _ if run.quantize_experts == Some(true) => {
                 "trials leave experts in 16 bits, as transformers 5 does; quantize-experts can only be estimated".to_owned()
             }
+            _ if run.fused_loss == Some(true) || run.master_weights == Some(true) => {
+                "trials use the model's own loss and PyTorch's own optimizers; fused-loss and master-weights can only be \
+                 estimated, or measured by searching your script as a command"
+                    .to_owned()
+            }
             Some(setting) if backend != Backend::PyTorch => {
                 format!("{backend} trials have no {setting}; use the pytorch backend")
             }
             Some("LoRA") if run.lora_rank.unwrap_or(0) == 0 => "LoRA's targets need a LoRA rank too".to_owned(),
-            _ if run.gpus == Some(0) || run.accumulation == Some(0) => "gpus and accumulation start at 1".to_owned(),
+            _ if run.lora_rank.unwrap_or(0) == 0 && (run.dora == Some(true) || run.modules_to_save.is_some()) => {
+                "dora and modules-to-save need a LoRA rank too".to_owned()
+            }
+            _ if [run.gpus, run.accumulation, run.checkpoint_every].contains(&Some(0)) => {
+                "gpus, accumulation and checkpoint-every start at 1".to_owned()
+            }
             _ => return Ok(()),
         };
         Err(BackendError::usage(problem))

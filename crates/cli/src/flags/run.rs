@@ -50,6 +50,21 @@ pub(crate) struct RunFlags {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
     checkpointing: Option<bool>,
+    /// Compute only every Nth block again
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
+    checkpoint_every: Option<u64>,
+    /// In an estimate, the full logits never exist: TRL's chunked loss, Liger, Cut Cross Entropy
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    fused_loss: Option<bool>,
+    /// In an estimate, fp32 copies of 16-bit weights and fp32 moments, as in DeepSpeed
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    master_weights: Option<bool>,
+    /// The run has PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    expandable_segments: Option<bool>,
     /// The loop holds the model's output, and so the logits, during backward [default: in trials, and not in estimates]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
@@ -57,12 +72,19 @@ pub(crate) struct RunFlags {
     /// Train LoRA adapters of this rank, or at 0 all the weights; with --precision int4, QLoRA
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
     lora_rank: Option<u64>,
-    /// The layers to adapt, as peft names them, or all-linear [default: peft's for the family]
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    /// The layers to adapt, as peft names them: names, a regex, or all-linear [default: peft's for the family]
+    #[arg(long, value_name = "A,B")]
     lora_targets: Option<Vec<String>>,
     /// The dropout before each adapter [default: 0]
     #[arg(long, value_name = "SHARE", value_parser = parse_share)]
     lora_dropout: Option<f64>,
+    /// The adapters are DoRA's
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    dora: Option<bool>,
+    /// Also train whole copies of these layers, such as embed_tokens,lm_head
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    modules_to_save: Option<Vec<String>>,
     /// Accumulate gradients over this many micro-batches [default: 1]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
     accumulation: Option<u64>,
@@ -89,14 +111,17 @@ impl RunFlags {
         let Self {
             mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets: _, lora_dropout, accumulation, gpus, sharding,
-            new_tokens, prefill_chunk, kv_dtype,
+            new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
+            modules_to_save: _,
         } = *self;
-        let lora_targets = self.lora_targets.as_deref().map(|list| lora_targets(list).map(str::to_owned).collect());
+        let (lora_targets, modules_to_save) =
+            (self.lora_targets.as_deref().map(lora_targets), self.modules_to_save.clone());
         #[rustfmt::skip]
         let run = Run {
             mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, accumulation, gpus, sharding,
-            new_tokens, prefill_chunk, kv_dtype,
+            new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
+            modules_to_save,
         };
         run
     }

@@ -70,11 +70,10 @@ pub(crate) fn path_parser() -> impl TypedValueParser<Value = PathBuf> {
 }
 
 /// Layers' names, between commas or spaces. `all` is LLaMA-Factory's word for peft's `all-linear`.
-pub(crate) fn lora_targets(list: &[String]) -> impl Iterator<Item = &str> {
+pub(crate) fn lora_targets(lists: &[String]) -> Vec<String> {
     let is_all = |name: &str| ["all", "all-linear", "all_linear"].iter().any(|all| name.eq_ignore_ascii_case(all));
-    list.iter()
-        .flat_map(|names| names.split_whitespace())
-        .map(move |name| if is_all(name) { "all-linear" } else { name })
+    let names = lists.iter().flat_map(|list| batchfit::split_targets(list));
+    names.map(|name| if is_all(&name) { "all-linear".to_owned() } else { name }).collect()
 }
 
 /// A count such as `7B` or `125m`.

@@ -1,6 +1,6 @@
 //! An estimate, for people.
 
-use batchfit::{CardFit, Estimate, Mode, Phase, Report};
+use batchfit::{CardFit, Estimate, Mode, Phase, Report, Verdict};
 use batchfit_report::units::{bytes, count, percent};
 
 use super::text::{labelled, table};
@@ -122,12 +122,19 @@ fn itemised(estimate: &Estimate) -> String {
 
 fn answer(estimate: &Estimate) -> String {
     let mut rows = Vec::new();
-    if let (Some(fits), Some(used), Some(headroom)) = (estimate.fits, estimate.utilization, estimate.headroom) {
-        let verdict = if fits { "yes" } else { "no" };
+    if let (Some(verdict), Some(used), Some(headroom)) = (estimate.verdict, estimate.utilization, estimate.headroom) {
+        let word = match verdict {
+            Verdict::Fits => "yes",
+            Verdict::Tight => "tight",
+            Verdict::No => "no",
+        };
         rows.push((
             "fits",
-            format!("{verdict}: {} of the device, with {} to be left free", percent(used), percent(headroom)),
+            format!("{word}: {} of the device, with {} to be left free", percent(used), percent(headroom)),
         ));
+    }
+    if estimate.mode != Mode::Serve {
+        rows.push(("reserved", format!("{}  (by the allocator, where there is room)", bytes(estimate.reserved_bytes))));
     }
     rows.extend(estimate.kv_tokens.map(|tokens| ("KV tokens", tokens.to_string())));
     let powers = estimate.powers_of_two.iter().rev().take(4).map(u64::to_string).collect::<Vec<_>>().join(", ");
@@ -159,16 +166,21 @@ fn curve(estimate: &Estimate) -> Option<String> {
 
 fn changes(estimate: &Estimate) -> Option<String> {
     estimate.fits.filter(|fits| !fits)?;
+    let problem = if estimate.verdict == Some(Verdict::Tight) {
+        "It would complete, but not leave the headroom"
+    } else {
+        "It does not fit"
+    };
     if estimate.changes.is_empty() {
-        return Some(
-            "It does not fit, and no single change would make it. Try a larger card and --gpus together.".to_owned(),
-        );
+        return Some(format!(
+            "{problem}, and no single change would mend that. Try a larger card and --gpus together."
+        ));
     }
     let row = |change: &batchfit::Change| {
         [format!("  {}", change.description), change.flags.join(" "), format!("largest batch {}", change.max_batch)]
     };
     Some(format!(
-        "It does not fit. Each of these would, the cheapest first:\n{}",
+        "{problem}. Each of these would fit, the cheapest first:\n{}",
         table(estimate.changes.iter().map(row))
     ))
 }

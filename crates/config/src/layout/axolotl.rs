@@ -16,10 +16,7 @@ const HARMLESS_PLUGINS: [&str; 6] =
 
 #[rustfmt::skip]
 const UNCOUNTED: &[Uncounted] = &[
-    Uncounted("DoRA", WithAdapters, &["peft_use_dora"]),
-    Uncounted("training whole layers beside the adapters", WithAdapters, &[
-        "lora_modules_to_save", "unfrozen_parameters", "lisa_n_layers",
-    ]),
+    Uncounted("training whole layers beside the adapters", WithAdapters, &["unfrozen_parameters", "lisa_n_layers"]),
     Uncounted("training tokens beside the adapters", WithAdapters, &["peft_trainable_token_indices"]),
     Uncounted("LoRA on bare parameters", WithAdapters, &["lora_target_parameters"]),
     Uncounted("a rank for each layer", WithAdapters, &["lora_rank_pattern"]),
@@ -110,6 +107,10 @@ impl Tool for Axolotl {
         let is_outside_blocks = |name: &String| name.contains("embed") || name.contains("head");
         all.value.extend(named.into_iter().flat_map(|named| named.value).filter(is_outside_blocks));
         Ok(Some(all))
+    }
+
+    fn peft_keys(&self) -> [&'static [&'static str]; 2] {
+        [&["peft_use_dora"], &["lora_modules_to_save"]]
     }
 
     fn lora_dropout(&self, keys: &Keys<'_>) -> Found<f64> {

@@ -23,9 +23,8 @@ const MEDIA: [&str; 14] =
 
 #[rustfmt::skip]
 const UNCOUNTED: &[Uncounted] = &[
-    Uncounted("DoRA", WithAdapters, &["use_dora"]),
     Uncounted("training whole layers beside the adapters", WithAdapters, &[
-        "additional_target", "resize_vocab", "add_tokens", "add_special_tokens", "new_special_tokens_config",
+        "resize_vocab", "add_tokens", "add_special_tokens", "new_special_tokens_config",
     ]),
     Uncounted("DeepSpeed", InUse, &["deepspeed"]),
     Uncounted("a second model", InUse, &["ref_model", "reward_model", "use_asft_loss"]),
@@ -119,6 +118,10 @@ impl Tool for LlamaFactory {
             Some(stated) if stated.value.iter().all(|target| target.eq_ignore_ascii_case("all")) => stated.means(all),
             stated => stated.unwrap_or(Stated::assumed(all)),
         }))
+    }
+
+    fn peft_keys(&self) -> [&'static [&'static str]; 2] {
+        [&["use_dora"], &["additional_target"]]
     }
 
     fn lora_dropout(&self, keys: &Keys<'_>) -> Found<f64> {

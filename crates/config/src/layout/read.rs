@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
-use batchfit_run::{Precision, Run, Sharding};
+use batchfit_run::{Precision, Run, Sharding, split_targets};
 
 use super::keys::{Found, Keys, Stated};
 use super::task::{self, Method};
 use super::tool::{FSDP, Tool};
-use super::uncounted;
+use super::{targets, uncounted};
 use crate::document::excerpt;
 use crate::{ConfigError, Reading, Setting, Source};
 
@@ -75,12 +75,19 @@ impl Reader<'_> {
                 || Ok(tool.lora_targets(keys)?.map(|stated| Stated { value: stated.value.join(","), key: stated.key }));
             let given = given.lora_targets.as_ref().map(|targets| targets.join(","));
             let joined = self.settle("lora_targets", given, read, "queries and values")?;
-            self.reading.run.lora_targets =
-                joined.map(|joined| joined.split_terminator(',').map(str::to_owned).collect());
+            self.reading.run.lora_targets = joined.as_deref().map(split_targets);
         }
         if self.has_adapters() {
             self.reading.run.lora_dropout =
                 self.settle("lora_dropout", given.lora_dropout, || tool.lora_dropout(keys), "")?;
+            let [dora, modules_to_save] = tool.peft_keys();
+            self.reading.run.dora = self.settle("dora", given.dora, || keys.if_on(dora, true), "")?;
+            let read = || {
+                Ok(targets::read(keys, modules_to_save)?.map(|it| Stated { value: it.value.join(","), key: it.key }))
+            };
+            let joined =
+                self.settle("modules_to_save", given.modules_to_save.as_ref().map(|names| names.join(",")), read, "")?;
+            self.reading.run.modules_to_save = joined.as_deref().map(split_targets);
         }
         Ok(())
     }

@@ -21,12 +21,8 @@ const ATTENTION: [&str; 8] =
 #[rustfmt::skip]
 const UNCOUNTED: &[Uncounted] = &[
     Uncounted("a backend other than transformers", Unless(&["transformers"]), &["backend"]),
-    Uncounted("DoRA or VeRA", WithAdapters, &[
-        "training.lora.use_dora", "lora.use_dora", "training.lora.use_vera", "lora.use_vera",
-    ]),
-    Uncounted("training whole layers beside the adapters", WithAdapters, &[
-        "training.lora.modules_to_save", "lora.modules_to_save", "training.train_router_only",
-    ]),
+    Uncounted("VeRA", WithAdapters, &["training.lora.use_vera", "lora.use_vera"]),
+    Uncounted("training whole layers beside the adapters", WithAdapters, &["training.train_router_only"]),
     Uncounted("LoRA on experts or bare parameters", WithAdapters, &[
         "training.lora.target_parameters", "lora.target_parameters", "training.moe_lora",
     ]),
@@ -103,6 +99,10 @@ impl Tool for Soup {
         let is_left_to_peft = |targets: &[String]| targets.iter().all(|target| target.eq_ignore_ascii_case("auto"));
         let stated = targets::read(keys, &["training.lora.target_modules", "lora.target_modules"])?;
         Ok(stated.filter(|stated| !is_left_to_peft(&stated.value)))
+    }
+
+    fn peft_keys(&self) -> [&'static [&'static str]; 2] {
+        [&["training.lora.use_dora", "lora.use_dora"], &["training.lora.modules_to_save", "lora.modules_to_save"]]
     }
 
     fn lora_dropout(&self, keys: &Keys<'_>) -> Found<f64> {

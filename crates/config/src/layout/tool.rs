@@ -56,6 +56,10 @@ pub(super) trait Tool {
     fn lora_dropout(&self, _keys: &Keys<'_>) -> Found<f64> {
         Ok(None)
     }
+    /// The names of the switch for DoRA, and of the layers that are trained whole beside the adapters.
+    fn peft_keys(&self) -> [&'static [&'static str]; 2] {
+        [&[], &[]]
+    }
     /// Left open by a known tool, it is the checkpoint's.
     fn precision(&self, _keys: &Keys<'_>, _has_adapters: bool) -> Found<Precision> {
         Ok(None)

@@ -45,10 +45,7 @@ const UNCOUNTED: &[Uncounted] = &[
     Uncounted("a method other than LoRA", Unless(&["lora", "qlora", "full"]), &[
         "peft_type", "peft_method", "train_type", "tuner_type",
     ]),
-    Uncounted("DoRA", WithAdapters, &["*dora"]),
-    Uncounted("training whole layers beside the adapters", WithAdapters, &[
-        "*modules_to_save", "additional_target", "trainable_params",
-    ]),
+    Uncounted("training whole layers beside the adapters", WithAdapters, &["trainable_params"]),
     // TRL trains the embeddings of the tokens that a template adds, and the whole head with them.
     Uncounted("training tokens beside the adapters", WithAdapters, &["*trainable_token_indices", "chat_template_path"]),
     Uncounted("LoRA on bare parameters", WithAdapters, &["*target_parameters"]),
@@ -198,6 +195,10 @@ impl Tool for Transformers {
         // A script may choose the layers itself.
         let is_scripts = keys.any(&SCRIPT_SWITCHES) && !keys.any(&["use_peft"]);
         Ok(named.or(is_scripts.then(|| Stated::assumed(vec![ALL_LINEAR.to_owned()]))))
+    }
+
+    fn peft_keys(&self) -> [&'static [&'static str]; 2] {
+        [&["*dora"], &["*modules_to_save", "additional_target"]]
     }
 
     fn lora_dropout(&self, keys: &Keys<'_>) -> Found<f64> {

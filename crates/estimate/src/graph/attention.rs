@@ -5,8 +5,9 @@ use batchfit_model::architecture::{Attention, Linear, Norm, Projection};
 use super::Net;
 use super::block::{Context, Encoded};
 use super::layers::Place;
+use crate::cards::Kernels;
 use crate::size::Size;
-use crate::torch::{FLOAT, Holding, Keeps, Tensor};
+use crate::torch::{FLOAT, HALF, Holding, Keeps, Tensor};
 
 /// PyTorch's fused kernels take grouped queries only up to this head width; beyond it the keys are repeated.
 const WIDEST_GROUPED_HEAD: u64 = 256;
@@ -56,7 +57,8 @@ impl Net {
         let heads = self.project(x, encoded.map_or(x, |encoded| &encoded.states), &view, norm, context);
         let (mixed, probabilities) = match self.pass.eager || attention.sinks {
             true => self.eager(&heads, &view),
-            false => (self.fused(&heads, &view), None),
+            false if self.has_fused_kernel(&heads, &view) => (self.fused(&heads, &view), None),
+            false => (self.math(&heads, &view), None),
         };
         let from = attention.heads * value_dim(attention);
         (self.linear(&mixed, attention.output, from, context.hidden, Place::Block), probabilities)
@@ -140,6 +142,36 @@ impl Net {
         }
     }
 
+    /// Flash attention takes 16 bits and no mask. The memory-efficient kernel takes heads that are a multiple of 16 bytes
+    /// wide, and grouped queries only on NVIDIA's cards.
+    fn has_fused_kernel(&self, heads: &Heads, view: &View<'_>) -> bool {
+        let (attention, width) = (view.attention, if self.pass.autocast { HALF } else { heads.query.width });
+        let is_plain = !view.masked && view.bias.is_none() && attention.head_dim <= WIDEST_GROUPED_HEAD;
+        let suits_flash = is_plain && width == HALF && attention.head_dim == value_dim(attention);
+        let is_aligned =
+            [attention.head_dim, value_dim(attention)].iter().all(|length| (length * width).is_multiple_of(16));
+        match self.pass.kernels {
+            Kernels::Cpu => true,
+            Kernels::Nvidia => suits_flash || is_aligned,
+            Kernels::BeforeAmpere => is_aligned,
+            Kernels::Rocm => suits_flash || (is_aligned && !(is_plain && attention.heads != attention.kv_heads)),
+            Kernels::Metal => false,
+        }
+    }
+
+    /// What SDPA falls back to: eager attention, with every operand raised to fp32.
+    fn math(&self, heads: &Heads, view: &View<'_>) -> Tensor {
+        let attention = view.attention;
+        let [key, value] = [&heads.key, &heads.value].map(|x| repeat_heads(&x.clone().cast(FLOAT), attention));
+        let rows = Size::per_sample(view.queries) * attention.heads;
+        let mut scores = heads.query.clone().cast(FLOAT).scale().matmul(key.scale(), rows * view.keys);
+        if let Some(bias) = &view.bias {
+            scores = scores.plus(bias.clone());
+        }
+        let probabilities = self.dropout(scores.softmax(FLOAT), attention.dropout);
+        probabilities.matmul(value, rows * value_dim(attention)).cast(heads.query.width).copy()
+    }
+
     fn fused(&self, heads: &Heads, view: &View<'_>) -> Tensor {
         let attention = view.attention;
         let grouped = !view.masked && attention.head_dim <= WIDEST_GROUPED_HEAD;
@@ -195,8 +227,10 @@ impl Net {
             let joined = scores.cat(self.weight(1, attention.heads).embed(rows));
             scores = joined.clone().plus(joined.largest(rows));
         }
-        let softmax_width = if attention.softmax_in_fp32 { FLOAT } else { scores.width };
-        let mut probabilities = scores.clone().cast(softmax_width).map(Keeps::Output).cast(heads.query.width);
+        let softmax_width = if attention.softmax_in_fp32 || self.pass.autocast { FLOAT } else { scores.width };
+        // CUDA's kernel reads fp16 and writes fp32 by itself, while bf16 is first copied.
+        let input_width = if self.pass.in_fp16 { scores.width } else { softmax_width };
+        let mut probabilities = scores.clone().cast(input_width).softmax(softmax_width).cast(heads.query.width);
         if attention.sinks {
             bound.push(scores.clone());
             probabilities = probabilities.slice(rows * view.keys);

@@ -1,5 +1,7 @@
 //! One block of a transformer.
 
+use std::rc::Rc;
+
 use batchfit_model::architecture::{Attention, Block, Layout};
 
 use super::Net;
@@ -29,7 +31,23 @@ pub(super) struct Context {
 }
 
 impl Net {
-    pub(super) fn block(&self, input: &Tensor, block: &Block, context: &Context) -> Tensor {
+    pub(super) fn blocks(self: &Rc<Self>, mut x: Tensor, blocks: &[Block], context: &Context) -> Tensor {
+        for (index, block) in blocks.iter().enumerate() {
+            let before = self.inventory.borrow().parameters;
+            x = if self.pass.checkpoint_every.is_some_and(|every| (index as u64).is_multiple_of(every)) {
+                let (net, block, context) = (Rc::clone(self), *block, context.clone());
+                self.tape.checkpoint(move || net.block(&x, index, &block, &context))
+            } else {
+                self.block(&x, index, block, context)
+            };
+            let mut inventory = self.inventory.borrow_mut();
+            inventory.largest_block = inventory.largest_block.max(inventory.parameters - before);
+        }
+        x
+    }
+
+    fn block(&self, input: &Tensor, index: usize, block: &Block, context: &Context) -> Tensor {
+        self.block_index.set(index);
         let norm = |x: &Tensor| self.norm(x, block.norm, context.hidden);
         let mut probabilities = Vec::new();
         let mut attend = |x: &Tensor, attention: &Attention, encoded: Option<&Encoded>| {

@@ -4,6 +4,7 @@ use batchfit_model::architecture::{Experts, Mlp};
 
 use super::Net;
 use super::layers::fused_gate;
+use crate::lora_targets::{Lora, ROUTER};
 use crate::size::Size;
 use crate::torch::{FLOAT, Keeps, LONG, Tensor};
 
@@ -26,7 +27,11 @@ impl Net {
     fn route(&self, x: &Tensor, experts: Experts, hidden: u64) -> Tensor {
         let tokens = x.elements / hidden;
         let width = if experts.router_in_fp32 { FLOAT } else { x.width };
-        let weight = self.weight(experts.count, hidden).cast(width);
+        let mut weight = self.weight(experts.count, hidden);
+        if let Some(lora) = self.pass.lora.as_ref().filter(|lora| lora.adapts(self.block_index.get(), ROUTER, false)) {
+            weight = self.adapt_experts(weight, 1, lora.rank, (hidden, experts.count));
+        }
+        let weight = weight.cast(width);
         let logits = self.apply(x.clone().cast(width), weight, tokens * experts.count);
         let probabilities = self.with_bias(logits, experts.count, experts.router_bias).cast(FLOAT).map(Keeps::Output);
         probabilities.largest(tokens * experts.active).cast(width)
@@ -36,18 +41,38 @@ impl Net {
         let rows = shares.elements;
         let _order = self.tape.tensor(rows * 2, LONG);
         let sorted = x.clone().resize(rows * hidden, Keeps::Nothing);
-        let mut y = self.grouped_linear(&sorted, rows, experts.count, (hidden, 2 * mlp.width), mlp.up.bias);
+        let mut y = self.grouped_linear(
+            &sorted,
+            rows,
+            experts.count,
+            (hidden, 2 * mlp.width),
+            mlp.up.bias,
+            Lora::rank_of_gate_and_up,
+        );
         y = fused_gate(y, mlp.activation);
-        y = self.grouped_linear(&y, rows, experts.count, (mlp.width, hidden), mlp.down.bias);
+        y = self.grouped_linear(&y, rows, experts.count, (mlp.width, hidden), mlp.down.bias, Lora::rank_of_down);
         // Back into the tokens' order, by an operator that keeps its source.
         y = y.map(Keeps::Input);
         y.weighted_sum(shares, experts.active).cast(x.width)
     }
 
     /// Autocast leaves the grouped product in the weights' type.
-    fn grouped_linear(&self, x: &Tensor, rows: Size, count: u64, (from, to): (u64, u64), bias: bool) -> Tensor {
+    fn grouped_linear(
+        &self,
+        x: &Tensor,
+        rows: Size,
+        count: u64,
+        (from, to): (u64, u64),
+        bias: bool,
+        rank: fn(&Lora, usize) -> u64,
+    ) -> Tensor {
         let biases = bias.then(|| self.weight(count, to).embed(rows * to));
-        let (weight, _expanded) = self.quantizable_weight(count, to, from);
+        let (mut weight, _expanded) = self.quantizable_weight(count, to, from);
+        if let Some(rank) =
+            self.pass.lora.as_ref().map(|lora| rank(lora, self.block_index.get())).filter(|&rank| rank > 0)
+        {
+            weight = self.adapt_experts(weight, count, rank, (from, to));
+        }
         let product = x.clone().cast(self.pass.width).matmul(weight, rows * to);
         biases.iter().fold(product, Tensor::plus_in_place)
     }

@@ -4,8 +4,11 @@ use batchfit_model::architecture::{Linear, Output, Source, Stack};
 
 use super::Net;
 use super::layers::{Place, activate};
+use crate::lora_targets::Whole;
 use crate::size::Size;
 use crate::torch::{FLOAT, Keeps, LONG, Tensor};
+
+const TRL_CHUNK_TOKENS: u64 = 256;
 
 impl Net {
     pub(super) fn head(
@@ -22,11 +25,20 @@ impl Net {
         };
         let dense = |x: &Tensor| self.linear(x, Linear { name: "dense", bias: true }, width, width, Place::Head);
         let one_position = || hidden.slice(Size::per_sample(width));
+        if let (Output::LanguageModel { tied, .. }, true) = (output, self.pass.fused_loss) {
+            let original = table.filter(|_| tied).unwrap_or_else(|| self.weight(vocabulary, width));
+            return self.fused_loss(
+                hidden,
+                self.saved_copy(Whole::Head, vocabulary, width).unwrap_or(original),
+                vocabulary,
+                width,
+            );
+        }
         let over_vocabulary = |x: Tensor, tied: bool| {
             self.tape.enter_head();
             let logits = x.elements / width * vocabulary;
             match table.filter(|_| tied) {
-                Some(table) => self.apply(x, table, logits),
+                Some(table) => self.apply(x, self.saved_copy(Whole::Head, vocabulary, width).unwrap_or(table), logits),
                 None => self.linear(&x, Linear { name: "lm_head", bias: false }, width, vocabulary, Place::Head),
             }
         };
@@ -59,6 +71,16 @@ impl Net {
                 self.any_loss(hidden, pooled)
             }
         }
+    }
+
+    /// Counts the chunks of both kinds. Liger's has up to twice as many logits as the hidden states have values.
+    fn fused_loss(&self, hidden: Tensor, weight: Tensor, vocabulary: u64, width: u64) -> Tensor {
+        self.tape.enter_head();
+        self.input(hidden.elements / width, LONG);
+        let ligers = hidden.elements * 2 * (hidden.width + FLOAT);
+        // The logits, their fp32 copy, the log-softmax, and its gradient.
+        let trls = Size::fixed(TRL_CHUNK_TOKENS) * vocabulary * (hidden.width + 3 * FLOAT);
+        hidden.fused_loss(weight, ligers + trls)
     }
 
     pub(super) fn classify(&self, x: &Tensor, width: u64, labels: u64, bias: bool) -> Tensor {

@@ -1,10 +1,11 @@
-//! Weights, linear layers with their adapters, norms and MLPs.
+//! Weights, linear layers, norms and MLPs.
 
 use batchfit_model::architecture::{Activation, Gate, Linear, Mlp, Norm, NormKind};
 
-use super::{Lora, Net};
+use super::{Inventory, Net, Weight};
+use crate::lora_targets::Whole;
 use crate::size::Size;
-use crate::torch::{FLOAT, HALF, Holding, Keeps, Tensor};
+use crate::torch::{FLOAT, HALF, Holding, Keeps, Tensor, Width};
 
 /// Where a linear layer stands, which decides whether LoRA and quantisation reach it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,59 +16,44 @@ pub(super) enum Place {
     Head,
 }
 
-impl Lora {
-    /// As peft matches: a target is the end of a module's path.
-    pub(crate) fn names(target: &str, module: &str) -> bool {
-        let ends_with =
-            |path: &str, end: &str| path.strip_suffix(end).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-        ends_with(module, target) || ends_with(target, module)
-    }
-
-    fn adapts(&self, module: &str, place: Place) -> bool {
-        match self.targets.as_slice() {
-            [] => place == Place::QueryOrValue,
-            targets => targets
-                .iter()
-                .any(|target| Self::names(target, module) || (target == "all-linear" && place != Place::Head)),
-        }
-    }
-}
-
 impl Net {
     /// A matrix of the base model; a vector has one row.
     pub(super) fn weight(&self, rows: u64, columns: u64) -> Tensor {
-        let trainable = self.pass.training && self.pass.lora.is_none();
-        self.note(rows, columns, trainable, |inventory, count| inventory.parameters += count);
-        self.tape.parameter(Size::fixed(rows) * columns, self.pass.width, trainable)
+        self.parameter((rows, columns), self.pass.width, self.pass.lora.is_none(), |inventory| {
+            &mut inventory.parameters
+        })
     }
 
-    /// peft keeps adapters in fp32, whatever the base model's type.
-    fn adapter(&self, rows: u64, columns: u64) -> Tensor {
-        self.note(rows, columns, true, |inventory, count| inventory.adapters += count);
-        self.tape.parameter(Size::fixed(rows) * columns, FLOAT, self.pass.training)
-    }
-
-    fn note(&self, rows: u64, columns: u64, trainable: bool, count_as: impl FnOnce(&mut super::Inventory, f64)) {
-        if self.tape.is_recomputing() {
-            return;
+    /// Enters a tensor of weights in the inventory, and in the count that `count_of` picks.
+    pub(super) fn parameter(
+        &self,
+        (rows, columns): (u64, u64),
+        width: Width,
+        can_train: bool,
+        count_of: fn(&mut Inventory) -> &mut f64,
+    ) -> Tensor {
+        let (elements, is_trained) = (Size::fixed(rows) * columns, can_train && self.pass.training);
+        if !self.tape.is_recomputing() {
+            let mut inventory = self.inventory.borrow_mut();
+            *count_of(&mut inventory) += elements.fixed;
+            inventory.factored += if is_trained { (rows + columns) as f64 } else { 0.0 };
+            inventory.weights.push(Weight { elements: elements.fixed, width, is_quantized: false, is_trained });
         }
-        let (mut inventory, count) = (self.inventory.borrow_mut(), rows as f64 * columns as f64);
-        count_as(&mut inventory, count);
-        if trainable {
-            inventory.factored += (rows + columns) as f64;
-            inventory.largest_trainable = inventory.largest_trainable.max(count);
-        }
+        self.tape.parameter(elements, width, is_trained)
     }
 
     /// A weight that bitsandbytes would quantise. It is expanded again, a matrix at a time, whenever it is used.
     pub(super) fn quantizable_weight(&self, matrices: u64, rows: u64, columns: u64) -> (Tensor, Option<Tensor>) {
-        self.note(matrices * rows, columns, false, |inventory, count| {
-            inventory.in_linear_layers += count;
-            inventory.in_experts += if matrices > 1 { count } else { 0.0 };
-        });
-        let expanded = || self.tape.held_as(Holding::Weights, Size::fixed(rows) * columns, self.pass.width);
         let is_quantized = self.pass.quantized && (matrices == 1 || self.pass.experts_quantized);
-        (self.weight(matrices * rows, columns), is_quantized.then(expanded))
+        let weight = self.weight(matrices * rows, columns);
+        if !self.tape.is_recomputing() {
+            let mut inventory = self.inventory.borrow_mut();
+            inventory.in_linear_layers += weight.elements.fixed;
+            inventory.in_experts += if matrices > 1 { weight.elements.fixed } else { 0.0 };
+            inventory.weights.iter_mut().next_back().into_iter().for_each(|last| last.is_quantized = is_quantized);
+        }
+        let expanded = || self.tape.held_as(Holding::Weights, Size::fixed(rows) * columns, self.pass.width);
+        (weight, is_quantized.then(expanded))
     }
 
     /// Casts an operand of a product, as autocast does.
@@ -96,21 +82,38 @@ impl Net {
     pub(super) fn linear(&self, x: &Tensor, layer: Linear, from: u64, to: u64, place: Place) -> Tensor {
         let rows = x.elements / from;
         let (weight, expanded) = match place {
-            Place::Head => (self.weight(to, from), None),
+            Place::Head => {
+                let original = self.weight(to, from);
+                (self.saved_copy(Whole::Head, to, from).unwrap_or(original), None)
+            }
             _ => self.quantizable_weight(1, to, from),
         };
-        let result = self.with_bias(self.apply(x.clone(), weight, rows * to), to, layer.bias);
-        drop(expanded);
+        let mut result = self.apply(x.clone(), weight, rows * to);
+        if let Some(expanded) = expanded {
+            result = result.with_scratch(expanded.bytes());
+        }
+        let result = self.with_bias(result, to, layer.bias);
         let Some(lora) = &self.pass.lora else { return result };
         self.inventory.borrow_mut().linear_names.insert(layer.name);
-        if !lora.adapts(layer.name, place) {
-            return result;
+        let is_adapted = match place {
+            Place::Head => lora.adapts_head(layer.name),
+            _ => lora.adapts(self.block_index.get(), layer.name, place == Place::QueryOrValue),
+        };
+        if is_adapted { self.adapt(lora, x, result, (from, to)) } else { result }
+    }
+
+    fn norm_weight(&self, length: u64) -> Tensor {
+        let original = self.weight(1, length);
+        self.saved_copy(Whole::Norms, 1, length).unwrap_or(original)
+    }
+
+    /// CUDA's autocast takes powers in fp32, and the rest of the formula follows.
+    pub(super) fn activate(&self, x: Tensor, activation: Activation) -> Tensor {
+        match activation {
+            Activation::ReluSquared if self.pass.autocast => x.map(Keeps::Output).cast(FLOAT).pow(),
+            Activation::GeluWrittenOut if self.pass.autocast => written_out_gelu(&x, FLOAT),
+            _ => activate(x, activation),
         }
-        // Each adapted layer keeps an fp32 copy of its input, so LoRA on every layer can cost more than no LoRA.
-        let (width, x) = (result.width, x.clone().cast(FLOAT));
-        let narrow = self.apply(self.dropout(x.clone(), lora.dropout), self.adapter(lora.rank, from), rows * lora.rank);
-        let update = self.apply(narrow, self.adapter(to, lora.rank), rows * to).scale();
-        result.plus(update).cast(width)
     }
 
     pub(super) fn dropout(&self, x: Tensor, rate: f64) -> Tensor {
@@ -121,17 +124,17 @@ impl Net {
         let inverse_root = |x: Tensor| x.pow().reduce(length).map(Keeps::Output);
         let normalized = |x: Tensor| x.clone().times(inverse_root(x));
         match norm.kind {
-            NormKind::Layer => x.clone().normalize(x.elements / length, &self.weight(1, 2 * length)),
+            NormKind::Layer => x.clone().normalize(x.elements / length, &self.norm_weight(2 * length)),
             NormKind::Rms => {
                 let in_fp32 = normalized(x.clone().cast(FLOAT));
-                self.weight(1, length).times(in_fp32.clone().cast(x.width))
+                self.norm_weight(length).times(in_fp32.clone().cast(x.width))
             }
             NormKind::RmsWeightedInFp32 => {
-                normalized(x.clone().cast(FLOAT)).times(self.weight(1, length).cast(FLOAT)).cast(x.width)
+                normalized(x.clone().cast(FLOAT)).times(self.norm_weight(length).cast(FLOAT)).cast(x.width)
             }
             NormKind::RmsVarianceInFp32 => {
                 let scaled = x.clone().times(inverse_root(x.clone().cast(FLOAT))).cast(self.pass.width);
-                self.weight(1, length).times(scaled)
+                self.norm_weight(length).times(scaled)
             }
         }
     }
@@ -140,8 +143,8 @@ impl Net {
     pub(super) fn dense_mlp(&self, x: &Tensor, mlp: &Mlp, hidden: u64, width: u64) -> Tensor {
         let project = |layer, to| self.linear(x, layer, hidden, to, Place::Block);
         let inner = match mlp.gate {
-            Gate::None => activate(project(mlp.up, width), mlp.activation),
-            Gate::Separate(gate) => activate(project(gate, width), mlp.activation).times(project(mlp.up, width)),
+            Gate::None => self.activate(project(mlp.up, width), mlp.activation),
+            Gate::Separate(gate) => self.activate(project(gate, width), mlp.activation).times(project(mlp.up, width)),
             Gate::Fused => fused_gate(project(mlp.up, 2 * width), mlp.activation),
         };
         self.linear(&self.dropout(inner, mlp.inner_dropout), mlp.down, width, hidden, Place::Block)
@@ -167,10 +170,12 @@ pub(super) fn activate(x: Tensor, activation: Activation) -> Tensor {
         Activation::Relu => input().map(Keeps::Output),
         Activation::ReluSquared => input().map(Keeps::Output).pow(),
         Activation::QuickGelu | Activation::ClampedSwiglu => input().times(input().scale().map(Keeps::Output)),
-        // 0.5 x (1 + tanh(c (x + k x³)))
-        Activation::GeluWrittenOut => {
-            let half = input().scale();
-            half.times(input().plus(input().pow().scale()).scale().map(Keeps::Output).copy())
-        }
+        Activation::GeluWrittenOut => written_out_gelu(&x, x.width),
     }
+}
+
+/// `0.5 x (1 + tanh(c (x + k x³)))`, with the power taken in `power_width`.
+fn written_out_gelu(x: &Tensor, power_width: Width) -> Tensor {
+    let half = x.clone().scale();
+    half.times(x.clone().plus(x.clone().cast(power_width).pow().scale()).scale().map(Keeps::Output).copy())
 }

@@ -2,16 +2,16 @@
 //!
 //! A name that is still bound in transformers' Python is still bound here, because that decides what is live.
 
+mod adapters;
 mod attention;
 mod block;
 mod experts;
 mod head;
 mod layers;
-mod repeat;
 mod resnet;
 mod stack;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -19,6 +19,8 @@ use batchfit_model::architecture::{Architecture, Body};
 
 pub(crate) use self::attention::cached_tokens;
 use self::block::Encoded;
+use crate::cards::Kernels;
+use crate::lora_targets::Lora;
 use crate::size::Size;
 use crate::torch::{Tape, Tensor, Width};
 
@@ -29,13 +31,18 @@ pub(crate) struct Pass {
     /// Of the weights that are not quantised.
     pub width: Width,
     pub autocast: bool,
+    /// Whether 16 bits are fp16, and not bf16.
+    pub in_fp16: bool,
     pub quantized: bool,
     pub experts_quantized: bool,
     /// Whether the rows of text come with a mask that hides some of their tokens.
     pub padded: bool,
     pub eager: bool,
-    pub checkpointing: bool,
-    pub lora: Option<Lora>,
+    pub kernels: Kernels,
+    /// Every so many blocks are computed again in backward.
+    pub checkpoint_every: Option<u64>,
+    pub fused_loss: bool,
+    pub lora: Option<Rc<Lora>>,
     /// The tokens that the model, or its decoder, reads in this pass.
     pub tokens: u64,
     /// Those that are already in the cache.
@@ -56,12 +63,14 @@ pub(crate) struct Cache {
     pub width: Option<f64>,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Lora {
-    pub rank: u64,
-    /// Empty for peft's default: the queries and the values.
-    pub targets: Vec<String>,
-    pub dropout: f64,
+/// One tensor of weights.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Weight {
+    pub elements: f64,
+    /// Its bytes for each element, unless it is quantised.
+    pub width: Width,
+    pub is_quantized: bool,
+    pub is_trained: bool,
 }
 
 /// The weights that a pass met.
@@ -72,17 +81,18 @@ pub(crate) struct Inventory {
     pub in_linear_layers: f64,
     pub in_experts: f64,
     pub adapters: f64,
+    /// Those of the layers that peft copies, to train them whole.
+    pub saved_copies: f64,
     /// Of the trainable ones: the rows and columns of matrices, and the whole of vectors.
     pub factored: f64,
-    pub largest_trainable: f64,
     pub largest_block: f64,
     pub linear_names: BTreeSet<&'static str>,
+    pub weights: Vec<Weight>,
 }
 
 impl Inventory {
-    /// The counts to which each block adds its own.
-    fn sums(&mut self) -> [&mut f64; 5] {
-        [&mut self.parameters, &mut self.adapters, &mut self.in_linear_layers, &mut self.in_experts, &mut self.factored]
+    pub(crate) fn trained(&self) -> impl Iterator<Item = &Weight> + Clone {
+        self.weights.iter().filter(|weight| weight.is_trained)
     }
 }
 
@@ -91,6 +101,8 @@ pub(crate) struct Net {
     pub tape: Rc<Tape>,
     pub pass: Pass,
     pub inventory: RefCell<Inventory>,
+    /// The number of the block that runs, in its stack.
+    block_index: Cell<usize>,
     /// What stays until the forward pass returns: the inputs' masks, and autocast's copies of the weights.
     until_forward_ends: RefCell<Vec<Tensor>>,
     /// What the caller gets, or gave: the cache, the inputs.
@@ -99,8 +111,15 @@ pub(crate) struct Net {
 
 impl Net {
     pub(crate) fn new(pass: Pass) -> Rc<Self> {
-        let (inventory, until_forward_ends, held_by_caller) = Default::default();
-        Rc::new(Self { tape: Tape::new(pass.training), pass, inventory, until_forward_ends, held_by_caller })
+        let (inventory, block_index, until_forward_ends, held_by_caller) = Default::default();
+        Rc::new(Self {
+            tape: Tape::new(pass.training),
+            pass,
+            inventory,
+            block_index,
+            until_forward_ends,
+            held_by_caller,
+        })
     }
 
     /// Runs the forward pass, and returns the loss, or in inference the output.

@@ -7,6 +7,7 @@ use batchfit_model::architecture::{Activation, Linear, Positions, Source, Stack}
 use super::Net;
 use super::block::{Context, Encoded};
 use super::layers::{Place, activate};
+use crate::lora_targets::Whole;
 use crate::size::Size;
 use crate::torch::{BOOL, Keeps, LONG, Tensor};
 
@@ -29,7 +30,7 @@ impl Net {
         encoded: Option<Encoded>,
     ) -> Tensor {
         let mut embedded = self.embed(stack, table, tokens);
-        if self.pass.checkpointing {
+        if self.pass.checkpoint_every.is_some() {
             // Or no checkpointed block of a frozen model would be differentiated.
             embedded = embedded.requiring_gradient();
         }
@@ -46,7 +47,7 @@ impl Net {
 
         let context = self.context(stack, tokens, encoded);
         let masks = self.masks(stack, &context);
-        if self.pass.checkpointing {
+        if self.pass.checkpoint_every.is_some() {
             // Each checkpointed block holds its arguments until backward.
             masks.iter().for_each(|mask| self.hand_to_caller(mask.clone()));
         }
@@ -80,6 +81,7 @@ impl Net {
             Source::Tokens { vocabulary, width, token_types } => {
                 let ids = self.input(Size::per_sample(tokens), LONG);
                 let table = table.cloned().unwrap_or_else(|| self.weight(vocabulary, width));
+                let table = self.saved_copy(Whole::Embeddings, vocabulary, width).unwrap_or(table);
                 let mut x = table.embed(ids.elements * width);
                 if width != hidden {
                     x = self.linear(&x, Linear { name: "project_in", bias: false }, width, hidden, Place::Block);

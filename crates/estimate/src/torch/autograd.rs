@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::Width;
 use super::ledger::{Holding, Ledger, Moment, Storage};
 use crate::Phase;
+use crate::allocator::Event;
 use crate::size::Size;
 
 /// A view of some storage. Cloning it is giving it another name; operators take it by value.
@@ -47,8 +48,6 @@ enum Role {
     Parameter,
     /// Runs a block again, to get what its backward needs.
     Checkpoint(Box<dyn FnOnce() -> Tensor>),
-    /// Stands for a block that was not run, whose gradients are so large.
-    StandIn(Size),
 }
 
 struct Edge {
@@ -110,21 +109,13 @@ impl Tape {
         Tensor { node: Some(self.push(node)), ..output }
     }
 
-    /// Holds `saved` until backward gets here, and `gradients` from then on.
-    pub(crate) fn stand_in(&self, saved: impl Iterator<Item = Tensor>, gradients: Size) {
-        self.push(Node {
-            role: Role::StandIn(gradients),
-            saved: saved.map(|tensor| tensor.storage).collect(),
-            ..Node::default()
-        });
-    }
-
-    pub(crate) fn now(&self) -> Moment {
-        self.ledger.borrow().now
+    /// Notes an allocation that the first step makes here and every later one finds. The peaks do not count it.
+    pub(crate) fn keep(&self, bytes: Size) {
+        self.ledger.borrow_mut().events.push(Event::Keep(bytes));
     }
 
     /// Runs backward from `loss`, last operator first. Each parameter's gradient stays, cut down to `kept_share` of it.
-    pub(crate) fn backward(self: &Rc<Self>, loss: Tensor, kept_share: f64) -> Vec<Tensor> {
+    pub(crate) fn backward(self: &Rc<Self>, loss: Tensor, kept_share: f64) -> impl Sized + use<> {
         self.enter(Phase::Backward);
         self.in_head.set(false);
         self.recomputing.set(true);
@@ -133,25 +124,28 @@ impl Tape {
         }
         let mut gradients = Vec::new();
         while let Some(mut node) = self.pop() {
-            let kept = match (std::mem::take(&mut node.role), node.gradient.take()) {
-                (Role::StandIn(bytes), _) => bytes,
-                (Role::Parameter, Some(gradient)) => gradient.bytes,
-                (Role::Operator, Some(gradient)) => {
-                    self.differentiate(node, gradient);
-                    continue;
+            match (std::mem::take(&mut node.role), node.gradient.take()) {
+                (Role::Parameter, Some(whole)) if kept_share == 1.0 => gradients.push(whole),
+                (Role::Parameter, Some(whole)) => {
+                    let bytes = whole.bytes.scaled(kept_share);
+                    drop(whole);
+                    gradients.push(Storage::new(&self.ledger, Holding::Gradients, bytes));
                 }
+                (Role::Operator, Some(gradient)) => self.differentiate(node, gradient),
                 (Role::Checkpoint(block), Some(gradient)) => {
                     if let Some(node) = block().node {
                         self.deliver(&Edge { node, flow: Flow::Through }, gradient);
                     }
-                    continue;
                 }
-                (_, None) => continue,
-            };
-            drop(node);
-            gradients.push(self.held_as(Holding::Gradients, kept.scaled(kept_share), 1));
+                (_, None) => {}
+            }
         }
         gradients
+    }
+
+    /// Every allocation and release so far.
+    pub(crate) fn take_events(&self) -> Vec<Event> {
+        std::mem::take(&mut self.ledger.borrow_mut().events)
     }
 
     pub(crate) fn take_peaks(&self) -> Vec<Moment> {
@@ -159,7 +153,8 @@ impl Tape {
     }
 
     fn differentiate(&self, node: Node, gradient: Rc<Storage>) {
-        let scratch = Storage::new(&self.ledger, activations(node.in_head), node.scratch);
+        let scratch = (node.scratch != Size::default())
+            .then(|| Storage::new(&self.ledger, activations(node.in_head), node.scratch));
         let make = |edge: &Edge| match edge.flow {
             Flow::New(bytes) => Storage::new(&self.ledger, self.gradient_holding(edge.node), bytes),
             Flow::Through | Flow::Piece => Rc::clone(&gradient),
@@ -239,7 +234,8 @@ impl Tensor {
         self.with_node(|node| node.saved.push(Rc::clone(&tensor.storage)))
     }
 
-    pub(super) fn with_scratch(self, bytes: Size) -> Self {
+    /// Lets the backward of the operator that made this tensor hold so much more for a moment.
+    pub(crate) fn with_scratch(self, bytes: Size) -> Self {
         self.with_node(|node| node.scratch += bytes)
     }
 

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use crate::Phase;
+use crate::allocator::Event;
 use crate::size::Size;
 
 /// What a tensor is held as.
@@ -42,6 +43,8 @@ pub(super) struct Ledger {
     rising: bool,
     /// Each moment that is the peak of its phase at some batch, and a few more.
     peaks: Vec<Moment>,
+    pub events: Vec<Event>,
+    allocations: usize,
 }
 
 impl Ledger {
@@ -70,21 +73,31 @@ impl Ledger {
 pub(super) struct Storage {
     pub bytes: Size,
     holding: Holding,
+    /// Its number among the ledger's allocations. One that is empty has none.
+    number: Option<usize>,
     ledger: Rc<RefCell<Ledger>>,
 }
 
 impl Storage {
     pub(super) fn new(ledger: &Rc<RefCell<Ledger>>, holding: Holding, bytes: Size) -> Rc<Self> {
-        let mut open = ledger.borrow_mut();
-        open.now.add(holding, bytes);
-        open.rising = true;
-        Rc::new(Self { bytes, holding, ledger: Rc::clone(ledger) })
+        let mut number = None;
+        if bytes != Size::default() {
+            let mut open = ledger.borrow_mut();
+            open.now.add(holding, bytes);
+            open.rising = true;
+            open.events.push(Event::Allocate(bytes));
+            number = Some(open.allocations);
+            open.allocations += 1;
+        }
+        Rc::new(Self { bytes, holding, number, ledger: Rc::clone(ledger) })
     }
 }
 
 impl Drop for Storage {
     fn drop(&mut self) {
+        let Some(number) = self.number else { return };
         let mut ledger = self.ledger.borrow_mut();
+        ledger.events.push(Event::Free(number));
         ledger.note_peak();
         ledger.now.add(self.holding, self.bytes.scaled(-1.0));
     }

@@ -34,6 +34,12 @@ impl Tensor {
         self.resize(elements, keeps)
     }
 
+    /// With an output of this `width`. CUDA's backward first multiplies the gradient by the output, in a tensor of its own.
+    pub(crate) fn softmax(self, width: Width) -> Self {
+        let output = self.tape.tensor(self.elements, width).made_from([self.new_gradient()]);
+        output.clone().saving(&output).with_scratch(output.bytes())
+    }
+
     /// Multiplies by a number.
     pub(crate) fn scale(self) -> Self {
         self.map(Keeps::Nothing)
@@ -168,6 +174,16 @@ impl Tensor {
         let inputs = [&self, &key, &value].into_iter().chain(&bias);
         let output = self.tape.tensor(output, self.width).made_from(inputs.clone().map(Self::new_gradient));
         inputs.chain([&statistics, &output]).fold(output.clone(), Self::saving).with_scratch(scratch)
+    }
+
+    /// The loss of these hidden states under the head's `weight`, a `chunk` of logits at a time. Liger makes the gradients
+    /// at once and keeps them; the others make them in backward.
+    pub(crate) fn fused_loss(self, weight: Self, chunk: Size) -> Self {
+        let gradient_of = |input: &Self| input.needs_gradient().then(|| self.tape.tensor(input.elements, FLOAT));
+        let gradients = [gradient_of(&self), gradient_of(&weight)];
+        drop(self.tape.tensor(chunk, 1));
+        let loss = self.tape.tensor(Size::fixed(1), FLOAT).made_from([self.new_gradient(), weight.new_gradient()]);
+        gradients.iter().flatten().chain([&self]).fold(loss, Self::saving).with_scratch(chunk)
     }
 
     /// Log-softmax, and the mean of the labels' entries.

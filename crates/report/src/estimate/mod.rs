@@ -4,7 +4,7 @@ mod bar;
 mod curve;
 
 use batchfit_backend::Mode;
-use batchfit_estimate::{CardFit, Estimate};
+use batchfit_estimate::{CardFit, Estimate, Verdict};
 use maud::{Markup, html};
 
 use crate::HtmlReport;
@@ -49,7 +49,7 @@ impl View<'_> {
             @if estimate.gpus > 1 { ", on each of " (estimate.gpus) " GPUs" }
             ": an estimated "
         };
-        let (Some(fits), Some(capacity)) = (estimate.fits, estimate.capacity_bytes) else {
+        let (Some(verdict), Some(capacity)) = (estimate.verdict, estimate.capacity_bytes) else {
             let detail = html! { (run) (total) ". Name a card or a memory size for the largest batch." };
             return parts::verdict(None, format!("Needs {}", bytes(total_bytes(estimate))), detail);
         };
@@ -59,7 +59,12 @@ impl View<'_> {
             " (" (percent(estimate.utilization.unwrap_or_default())) "), with "
             (percent(estimate.headroom.unwrap_or_default())) " to be left free."
         };
-        parts::verdict(Some(fits), format!("{} {device}", if fits { "Fits" } else { "Does not fit" }), detail)
+        let headline = match verdict {
+            Verdict::Fits => "Fits",
+            Verdict::Tight => "A tight fit",
+            Verdict::No => "Does not fit",
+        };
+        parts::verdict(Some(verdict == Verdict::Fits), format!("{headline} {device}"), detail)
     }
 
     fn tiles(&self) -> Markup {
@@ -86,6 +91,9 @@ impl View<'_> {
                         None => {},
                     }
                 }))
+                @if estimate.mode != Mode::Serve {
+                    (tile("Reserved", size("reserved_bytes", estimate.reserved_bytes), "by the allocator, given room"))
+                }
                 @if let Some(way) = estimate.accumulation {
                     (tile("Accumulation", number("accumulation.steps", way.steps), way.to_string()))
                 } @else if self.interactive && estimate.mode == Mode::Train {
