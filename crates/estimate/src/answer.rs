@@ -81,7 +81,7 @@ impl Estimator {
             Some(share) if self.on_cpu || self.run.mode() == Mode::Serve => by_share(share),
             _ => footprint.trace.reserved(batch),
         };
-        let in_allocator = waste.map_or_else(|| footprint.trace.required(batch).min(reserved_bytes), by_share);
+        let in_allocator = waste.map_or_else(|| footprint.required(batch), by_share);
         breakdown.overhead = fixed.saturating_add(in_allocator.saturating_sub(peak_bytes));
 
         let training = self.run.mode() == Mode::Train;
@@ -107,7 +107,7 @@ impl Estimator {
             kv_cache_bytes: if training { 0 } else { (sequence * batch as f64) as u64 },
             peak_bytes,
             peak_phase: peak.phase,
-            reserved_bytes: reserved_bytes.max(peak_bytes),
+            reserved_bytes: reserved_bytes.max(in_allocator),
             required_bytes: peak_bytes.saturating_add(breakdown.overhead),
             overhead_bytes: breakdown.overhead,
             breakdown,
@@ -131,43 +131,20 @@ fn breakdown(moment: &Moment, batch: u64) -> Breakdown {
     }
 }
 
-/// The largest batch, such that `batch` is within it just if it fits. A batch can waste more than a larger one does.
-pub(crate) fn max_batch_beside(batch: u64, footprint: &Footprint, room: Room) -> u64 {
-    match room.max_batch(footprint) {
-        most if most == batch || most == batch - 1 => most,
-        most if room.holds(footprint, batch) => most.max(batch),
-        most if most > batch => room.max_batch_below(footprint, batch),
-        most => most,
-    }
-}
-
-/// Replays the run on the device itself, which is surer than the search for the smallest card, and corrects that by it.
-fn judge(estimate: &mut Estimate, settings: &Estimator, footprint: &Footprint, room: Room) -> Verdict {
-    let whole = settings.room_in(settings.memory.unwrap_or(0) as f64);
-    let (verdict, too_small, enough) = match estimate.batch {
-        batch if Some(batch) <= estimate.max_batch => (Verdict::Fits, None, Some(room)),
-        batch if whole.holds(footprint, batch) => (Verdict::Tight, Some(room), Some(whole)),
-        _ => (Verdict::No, Some(whole), None),
-    };
-    if let Overhead { fixed, waste: None } = settings.overhead_terms() {
-        let least =
-            too_small.map_or(0, |room| (room.needed(footprint, estimate.batch).ceil() as u64).saturating_add(fixed));
-        let most = enough.map_or(u64::MAX, |room| room.bytes as u64 + fixed);
-        estimate.required_bytes = estimate.required_bytes.max(least).min(most);
-        estimate.overhead_bytes = estimate.required_bytes.saturating_sub(estimate.peak_bytes);
-        estimate.breakdown.overhead = estimate.overhead_bytes;
-    }
-    verdict
-}
-
 /// Fills in what depends on the device.
 fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: Room) {
     let settings = setup.settings;
-    let max_batch = max_batch_beside(estimate.batch, footprint, room);
+    let max_batch = room.max_batch_beside(estimate.batch, footprint);
     (estimate.max_batch, estimate.fits) = (Some(max_batch), Some(estimate.batch <= max_batch));
-    estimate.verdict = Some(judge(estimate, settings, footprint, room));
+    let completes = || settings.room_in(settings.memory.unwrap_or(0) as f64).holds(footprint, estimate.batch);
+    estimate.verdict = Some(match estimate.batch <= max_batch {
+        true => Verdict::Fits,
+        false if completes() => Verdict::Tight,
+        false => Verdict::No,
+    });
     let limiting = footprint.peak(max_batch.saturating_add(1)).total;
-    let batching_bytes = (room.bytes - limiting.fixed).max(0.0);
+    let waste = room.excess(footprint, max_batch.max(1)) + room.bytes - footprint.live(max_batch.max(1));
+    let batching_bytes = (room.bytes - waste - limiting.fixed).max(0.0);
 
     (estimate.device, estimate.capacity_bytes) = (settings.device.clone(), settings.memory);
     estimate.headroom = Some((settings.headroom() * 1e9).round() / 1e9);
@@ -179,7 +156,7 @@ fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: 
     estimate.powers_of_two = (0..u64::BITS).map(|power| 1 << power).take_while(|&size| size <= max_batch).collect();
     estimate.kv_tokens = (setup.mode == Mode::Serve).then(|| serve::pool_tokens(setup, batching_bytes));
     if estimate.seq_len.is_some() {
-        let (curve, longest) = lengths::explore(setup, estimate.batch, max_batch, room);
+        let (curve, longest) = lengths::explore(setup, footprint, estimate.batch, max_batch, room);
         (estimate.curve, estimate.max_seq_len) = (curve, Some(longest));
     }
     if estimate.batch > max_batch {

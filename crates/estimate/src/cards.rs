@@ -198,7 +198,8 @@ mod tests {
         assert!(Card::all().is_sorted_by_key(|card| card.usable_bytes));
         for card in Card::all() {
             let marketed = u64::from(card.marketed_gb[0]) << 30;
-            assert!((marketed / 10 * 9..marketed).contains(&card.usable_bytes), "{}", card.name);
+            let least = if card.is_unified { marketed / 10 * 6 } else { marketed / 10 * 9 };
+            assert!((least..marketed).contains(&card.usable_bytes), "{}", card.name);
         }
     }
 

@@ -4,7 +4,6 @@ use batchfit_backend::Accumulation;
 use batchfit_model::architecture::Output;
 use batchfit_run::{Attention, KvDtype, Mode, Optimizer, Precision, Run, Sharding};
 
-use crate::answer::max_batch_beside;
 use crate::footprint::Footprint;
 use crate::setup::Setup;
 use crate::{Card, Change, Estimate, Estimator};
@@ -27,7 +26,7 @@ pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Esti
         let adapts_nothing = changed.lora.is_some() && footprint.inventory.adapters == 0.0;
         // Most changes are not enough, and the live tensors show that without a replay.
         let room = settings.room().filter(|room| !adapts_nothing && footprint.most_live(room.bytes) >= batch)?;
-        Some(max_batch_beside(batch, &footprint, room))
+        Some(room.max_batch_beside(batch, &footprint))
     };
     let fitting = |words: &str, flags: &str, max_batch: Option<u64>| {
         Some(change(words, flags, max_batch.filter(|&most| most >= batch)?))

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use batchfit_model::Model;
 use serde::Serialize;
 
-use crate::answer::max_batch_beside;
 use crate::footprint::Footprint;
 use crate::setup::Setup;
 use crate::{Card, EstimateError, Estimator, lora_targets, serve};
@@ -35,7 +34,7 @@ impl Estimator {
                 footprints.entry(kind).or_insert_with(|| Footprint::of(setup)).clone()
             });
             lora_targets::check(&setup, &footprint.inventory)?;
-            let max_batch = settings.room().map_or(0, |room| max_batch_beside(batch, &footprint, room));
+            let max_batch = settings.room().map_or(0, |room| room.max_batch_beside(batch, &footprint));
             Ok(CardFit { card, fits: batch <= max_batch, max_batch })
         };
         Card::all().iter().map(on).collect()

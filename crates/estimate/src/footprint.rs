@@ -1,5 +1,9 @@
 //! What a run holds at each moment that could be its peak, for any batch.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
 use batchfit_run::{Attention, IMAGE_SIZE, Mode, Precision};
 
 use crate::allocator::Trace;
@@ -15,6 +19,8 @@ pub(crate) struct Footprint {
     pub moments: Vec<Moment>,
     pub inventory: Inventory,
     pub trace: Trace,
+    /// What replays have shown, by batch. A search comes back to the same few, and a clone's too.
+    pub replayed: Rc<RefCell<HashMap<u64, u64>>>,
 }
 
 impl Footprint {
@@ -27,7 +33,7 @@ impl Footprint {
     /// What `net` has held so far.
     pub(crate) fn after(net: &Net) -> Self {
         let trace = Trace { step: net.tape.take_events(), ..Trace::default() };
-        Self { moments: net.tape.take_peaks(), inventory: net.inventory.take(), trace }
+        Self { moments: net.tape.take_peaks(), inventory: net.inventory.take(), trace, replayed: Rc::default() }
     }
 
     /// Adds to the peaks alone. The trace has these bytes tensor by tensor.
@@ -37,6 +43,19 @@ impl Footprint {
 
     pub(crate) fn peak(&self, batch: u64) -> Moment {
         self.moments.iter().copied().max_by(|a, b| a.total.at(batch).total_cmp(&b.total.at(batch))).unwrap_or_default()
+    }
+
+    pub(crate) fn live(&self, batch: u64) -> f64 {
+        self.peak(batch).total.at(batch)
+    }
+
+    /// The least that CUDA's allocator needs for `batch`.
+    pub(crate) fn required(&self, batch: u64) -> u64 {
+        *self
+            .replayed
+            .borrow_mut()
+            .entry(batch)
+            .or_insert_with(|| self.trace.required(batch, self.live(batch).ceil() as u64))
     }
 
     /// The largest batch whose live tensors fit in `bytes`.

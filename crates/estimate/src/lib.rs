@@ -15,6 +15,7 @@
 
 mod allocator;
 mod answer;
+mod boundary;
 mod capacity;
 mod cards;
 mod changes;

@@ -2,6 +2,7 @@
 
 use batchfit_run::Mode;
 
+use crate::boundary::last_within;
 use crate::footprint::Footprint;
 use crate::{Estimator, serve};
 
@@ -64,55 +65,51 @@ pub(crate) struct Room {
 }
 
 impl Room {
-    /// What `batch` needs of this room. It is more than there is if the run fails, and otherwise only roughly right.
-    pub(crate) fn needed(self, footprint: &Footprint, batch: u64) -> f64 {
-        let live = footprint.peak(batch).total.at(batch);
-        if !self.is_replayed || live > self.bytes {
-            return live;
-        }
-        let needed = footprint.trace.needed_within(batch, self.bytes as u64) as f64;
-        // A run that completes has filled the room with its cache, which says nothing of how near it is to failing.
-        if needed > self.bytes { needed } else { live }
+    /// How much more than this room `batch` needs. Where the live tensors alone are too much, nothing is replayed.
+    pub(crate) fn excess(self, footprint: &Footprint, batch: u64) -> f64 {
+        let live = footprint.live(batch);
+        (if self.is_replayed && live <= self.bytes { footprint.required(batch) as f64 } else { live }) - self.bytes
     }
 
     pub(crate) fn holds(self, footprint: &Footprint, batch: u64) -> bool {
-        self.needed(footprint, batch) <= self.bytes
+        self.excess(footprint, batch) <= 0.0
     }
 
+    /// A batch that fits, while the next does not.
     pub(crate) fn max_batch(self, footprint: &Footprint) -> u64 {
-        self.max_batch_below(footprint, u64::MAX)
+        self.search(footprint, u64::MAX, 0.0)
     }
 
-    /// A batch below `end` that completes, where the next one does not. The live tensors bound it, so few are replayed.
-    pub(crate) fn max_batch_below(self, footprint: &Footprint, end: u64) -> u64 {
-        let most = footprint.most_live(self.bytes).min(end.saturating_sub(1));
-        if !self.is_replayed {
-            return most;
+    /// The same, such that `batch` is within it just if it fits. The waste jumps about, so there may be several such.
+    pub(crate) fn max_batch_beside(self, batch: u64, footprint: &Footprint) -> u64 {
+        match (self.max_batch(footprint), self.holds(footprint, batch)) {
+            (most, false) if most > batch => self.search(footprint, batch - 1, 0.0),
+            (most, true) if most < batch => {
+                let point = |batch| (batch, self.excess(footprint, batch));
+                let beyond = footprint.most_live(self.bytes).saturating_add(1);
+                last_within(point(batch), point(beyond), 0.0, |batch| point(batch).1)
+            }
+            (most, _) => most,
         }
-        last_that_fits(most, |batch| {
-            let (live, needed) = (footprint.peak(batch).total.at(batch), self.needed(footprint, batch));
-            (needed > self.bytes).then(|| footprint.most_live(self.bytes * live / needed))
-        })
     }
-}
 
-/// A size up to `most` that fits while the next does not, or 0. `failure` gives a guess at it from a size that fails.
-pub(crate) fn last_that_fits(most: u64, mut failure: impl FnMut(u64) -> Option<u64>) -> u64 {
-    let (mut fits, mut fails, mut size, mut stride) = (0, most.saturating_add(1), most, 1_u64);
-    while fails - fits > 1 {
-        let guess = match failure(size) {
-            // Each failure in a row steps further down, so that bad guesses cannot make the search long.
-            Some(guess) => {
-                fails = size;
-                guess.min(size.saturating_sub(stride))
+    /// A batch up to `most` that fits, while one that is larger by the share `tolerance` does not.
+    ///
+    /// The live tensors bound it from above, and what a batch wastes tells which to replay next.
+    pub(crate) fn search(self, footprint: &Footprint, most: u64, tolerance: f64) -> u64 {
+        let (mut batch, mut failed) = (footprint.most_live(self.bytes).min(most), None);
+        while batch > 0 && self.is_replayed {
+            let excess = self.excess(footprint, batch);
+            if excess <= 0.0 {
+                let refine =
+                    |failed| last_within((batch, excess), failed, tolerance, |batch| self.excess(footprint, batch));
+                return failed.map_or(batch, refine);
             }
-            None => {
-                fits = size;
-                fits + (fails - fits) / 2
-            }
-        };
-        stride = stride.saturating_mul(2);
-        size = if fits < guess && guess < fails { guess } else { fits + (fails - fits) / 2 };
+            // After a second failure it falls by an eighth at least, so that bad guesses cannot make the search long.
+            let guess = footprint.most_live(footprint.live(batch) - excess).clamp(batch / 2, batch - 1);
+            let has_failed_before = failed.replace((batch, excess)).is_some();
+            batch = if has_failed_before { guess.min(batch - batch.div_ceil(8)) } else { guess };
+        }
+        batch
     }
-    fits
 }

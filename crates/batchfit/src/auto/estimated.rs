@@ -64,8 +64,11 @@ impl Sizing<'_> {
             ))
         })?;
         let name = if held_bytes > 0 { format!("what the rest of the run leaves of {name}") } else { name.clone() };
+        let on_host = if self.target.is_cpu(self.resolver) { Device::Cpu } else { Device::Auto };
+        // The card and the device decide which kernels run.
         Ok(estimator
-            .with_device(if self.target.is_cpu(self.resolver) { Device::Cpu } else { Device::Auto })
+            .given(self.resolver.card, Estimator::with_gpu)
+            .with_device(if self.target.device == Device::Metal { Device::Metal } else { on_host })
             .with_named_memory(name, bytes.saturating_sub(held_bytes).max(1))
             .given(self.resolver.headroom, Estimator::with_headroom)
             .given(self.resolver.overhead, Estimator::with_overhead))

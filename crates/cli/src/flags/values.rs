@@ -121,7 +121,7 @@ mod tests {
         assert_eq!((parse_count("7,000,000,000"), parse_bytes("24_000MB")), (Ok(7_000_000_000), Ok(24_000_000_000)));
         assert!(parse_bytes("1,500 GB").is_err() && parse_count("1,500B").is_err());
         let typed = [" q_proj v_proj", "ALL", ""].map(String::from);
-        assert!(lora_targets(&typed).eq(["q_proj", "v_proj", "all-linear"]));
+        assert_eq!(lora_targets(&typed), ["q_proj", "v_proj", "all-linear"]);
     }
 
     #[test]

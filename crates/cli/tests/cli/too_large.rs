@@ -55,9 +55,9 @@ fn a_format_that_cannot_be_trained_through_is_counted_in_16_bits() {
 #[test]
 fn adapters_that_are_not_counted_are_refused() {
     let lora = |targets: &str| format!("estimate --lora-rank 8 --lora-targets {targets}");
-    with_model(&mixture(), &lora("all-linear")).failed_saying(2, "adapts every expert");
-    with_model(&mixture(), &lora("q_proj,down_proj")).failed_saying(2, "adapts every expert");
-    for target in ["embed_tokens", "lm_head", ".*_proj"] {
+    batchfit("estimate --lora-rank 8 --modules-to-save mlp gpt2", &[]).failed_saying(2, "is not counted");
+    batchfit(&lora("(q_proj"), &["smollm2-135m"]).failed_saying(2, "not a regular expression");
+    for target in ["embed_tokens", "lm_head", ".*(_proj|_tokens)"] {
         batchfit(&lora(&format!("q_proj,{target}")), &["smollm2-135m"]).failed_saying(2, "is not counted");
     }
     batchfit(&lora("q_proj,c_attn"), &["smollm2-135m"]).failed_saying(0, "LoRA leaves that out");
@@ -83,7 +83,7 @@ fn a_family_that_is_not_known_exactly_needs_leave() {
 fn a_config_that_cannot_be_counted_is_refused_and_left_alone() {
     let cases = [
         (LORA.replace("checkpointing: true", "checkpointing: ${ckpt}"), "--checkpointing"),
-        (format!("{LORA}lora_modules_to_save: [embed_tokens, lm_head]\n"), "lora_modules_to_save"),
+        (format!("{LORA}lora_modules_to_save: [mlp]\n"), "is not counted"),
         (format!("{LORA}optim: adamw_anyprecision\n"), "--optimizer"),
     ];
     for (text, words) in cases {
@@ -91,6 +91,13 @@ fn a_config_that_cannot_be_counted_is_refused_and_left_alone() {
         config.resolve("--gpu a100-80gb --write").failed_saying(2, words);
         assert_eq!(config.text(), text);
     }
+}
+
+#[test]
+fn whole_layers_beside_the_adapters_are_counted() {
+    let report = resolved(&format!("{LORA}lora_modules_to_save: [embed_tokens, lm_head]\n"), "--gpu a100-80gb");
+    assert!(number(&report["training"]["estimate"]["trainable_parameters"]) > 2 * 128_256 * 4096);
+    assert!(number(&report["batch_size"]) < number(&resolved(LORA, "--gpu a100-80gb")["batch_size"]));
 }
 
 #[test]

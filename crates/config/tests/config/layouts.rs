@@ -225,10 +225,10 @@ fn an_optimizers_arguments_count() {
 }
 
 #[test]
-fn a_regex_that_matches_only_projections_is_bounded_by_every_linear_layer() {
-    for regex in [r"blocks.\d+.(q|v)_proj", r".*\.q_proj$|.*\.(?:up_proj|(a|b)_proj)$", r"[(|]x_proj"] {
+fn a_regex_is_passed_on_whole() {
+    for regex in [r"blocks.\d+.(q|v)_proj", r".*\.q_proj$|.*\.(?:up_proj|(a|b)_proj)$", r".*\.\d{1,2}\.q_proj"] {
         let reading = read(&format!("{AXOLOTL}adapter: lora\nlora_target_modules: '{regex}'"));
-        assert_eq!(reading.run.lora_targets.unwrap(), ["all-linear"], "{regex}");
+        assert_eq!(reading.run.lora_targets.unwrap(), [regex]);
     }
     let both = "adapter: lora\nlora_target_linear: true\nlora_target_modules: [q_proj, lm_head]";
     check_each(AXOLOTL, &[(both, "lora_targets=all-linear,lm_head ")]);
@@ -303,4 +303,16 @@ fn ordinary_keys_and_those_that_are_off_pass() {
          eval_sequence_len: 9000\neval_batch_size: 1\nmodel_config: {{rope_theta: 1}}"
     ));
     read(&format!("{SOUP}backend: transformers\nmodality: text\ntraining: {{packing: true, use_flash_attn: true}}"));
+}
+
+#[test]
+fn dora_and_whole_layers_are_read_in_each_tools_words() {
+    for text in [
+        format!("{TRL}use_dora: true\nlora_modules_to_save: [embed_tokens, lm_head]"),
+        format!("{AXOLOTL}adapter: lora\npeft_use_dora: true\nlora_modules_to_save: [embed_tokens, lm_head]"),
+        format!("{LLAMA_FACTORY}use_dora: true\nadditional_target: embed_tokens,lm_head"),
+    ] {
+        let run = read(&text).run;
+        assert!(run.dora == Some(true) && run.modules_to_save.unwrap() == ["embed_tokens", "lm_head"], "{text}");
+    }
 }

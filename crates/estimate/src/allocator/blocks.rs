@@ -1,6 +1,6 @@
 //! Segments of a card's memory, cut into blocks.
 
-use super::LARGEST_SMALL;
+use super::{GRAIN, LARGEST_SMALL};
 
 pub(super) type BlockId = usize;
 
@@ -14,11 +14,27 @@ pub(super) struct Block {
     pub after: Option<BlockId>,
 }
 
+/// A free block in one number, which compares several times faster than a tuple: its size, its address, and its id.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry(u128);
+
+impl Entry {
+    /// Counted in the allocator's grains, a size and an address have 48 bits each.
+    fn new(bytes: u64, address: u64, id: BlockId) -> Self {
+        let grains = |bytes: u64| u128::from(bytes / GRAIN).min((1 << 48) - 1);
+        Self(grains(bytes) << 80 | grains(address) << 32 | id as u128)
+    }
+
+    fn id(self) -> BlockId {
+        self.0 as u32 as BlockId
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Blocks {
     all: Vec<Block>,
     /// The free ones, by size and then by address. There are few, so a sorted list beats a tree.
-    free: Vec<(u64, u64, BlockId)>,
+    free: Vec<Entry>,
     /// Places in `all` that can be used again.
     spare: Vec<BlockId>,
     next_address: u64,
@@ -27,8 +43,8 @@ pub(super) struct Blocks {
 impl Blocks {
     /// Takes the smallest free block that holds `bytes`.
     pub(super) fn take_best_fit(&mut self, bytes: u64) -> Option<BlockId> {
-        let at = self.free.partition_point(|&(size, ..)| size < bytes);
-        let id = (at < self.free.len()).then(|| self.free.remove(at).2)?;
+        let at = self.place_of(Entry::new(bytes, 0, 0));
+        let id = (at < self.free.len()).then(|| self.free.remove(at).id())?;
         self.all[id].is_free = false;
         self.split(id, bytes);
         Some(id)
@@ -60,13 +76,13 @@ impl Blocks {
 
     /// Drops the segments that are wholly free, and returns their size.
     pub(super) fn release_free_segments(&mut self) -> u64 {
-        let is_whole = |&mut (.., id): &mut (u64, u64, BlockId)| self.all[id].before.or(self.all[id].after).is_none();
-        let released = self.free.extract_if(.., is_whole).inspect(|&(.., id)| self.spare.push(id));
-        released.map(|(bytes, ..)| bytes).sum()
+        let is_whole = |entry: &mut Entry| self.all[entry.id()].before.or(self.all[entry.id()].after).is_none();
+        let released = self.free.extract_if(.., is_whole).map(Entry::id).inspect(|&id| self.spare.push(id));
+        released.map(|id| self.all[id].bytes).sum()
     }
 
     pub(super) fn free_blocks(&self) -> impl Iterator<Item = &Block> {
-        self.free.iter().map(|&(.., id)| &self.all[id])
+        self.free.iter().map(|entry| &self.all[entry.id()])
     }
 
     /// The block with which the newest segment ends.
@@ -111,16 +127,19 @@ impl Blocks {
 
     fn list(&mut self, id: BlockId) {
         self.all[id].is_free = true;
-        let at = self.place_in_list(id);
-        self.free.insert(at, (self.all[id].bytes, self.all[id].address, id));
+        let entry = self.entry_of(id);
+        self.free.insert(self.place_of(entry), entry);
     }
 
     fn unlist(&mut self, id: BlockId) {
-        self.free.remove(self.place_in_list(id));
+        self.free.remove(self.place_of(self.entry_of(id)));
     }
 
-    fn place_in_list(&self, id: BlockId) -> usize {
-        let key = (self.all[id].bytes, self.all[id].address, id);
-        self.free.partition_point(|&entry| entry < key)
+    fn entry_of(&self, id: BlockId) -> Entry {
+        Entry::new(self.all[id].bytes, self.all[id].address, id)
+    }
+
+    fn place_of(&self, entry: Entry) -> usize {
+        self.free.partition_point(|&listed| listed < entry)
     }
 }

@@ -19,9 +19,10 @@ const LARGEST_SMALL: u64 = MIB;
 const SMALL_SEGMENT: u64 = 2 * MIB;
 /// A tensor is counted as no larger, so that sums cannot overflow. No card comes near it.
 const LARGEST_TENSOR: f64 = (1_u64 << 44) as f64;
-/// The first step makes the optimizer's state, and the second is the first to run beside it. Later ones seldom differ.
-const MOST_STEPS: usize = 3;
-const MOST_ATTEMPTS: usize = 3;
+/// The first step makes the optimizer's state, and the second is the first to run beside it.
+const STEPS: usize = 2;
+/// Where nothing makes the allocator give back its cache, that can grow for a step longer.
+const STEPS_ON_A_ROOMY_CARD: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event {
@@ -78,22 +79,11 @@ impl Trace {
         self.replay(batch, u64::MAX).reserved
     }
 
-    /// What the run needs if the allocator may have `bytes`. That is more than `bytes` if it runs out of memory.
-    pub(crate) fn needed_within(&self, batch: u64, bytes: u64) -> u64 {
-        self.replay(batch, bytes).needed
-    }
-
-    /// The least that the allocator must be allowed for the run to complete.
-    pub(crate) fn required(&self, batch: u64) -> u64 {
-        let mut bytes = 0;
-        // With more room, the cache is emptied at other moments, and so may be in the way at others.
-        for _ in 0..MOST_ATTEMPTS {
-            match self.needed_within(batch, bytes) {
-                needed if needed > bytes => bytes = needed,
-                _ => break,
-            }
-        }
-        bytes
+    /// The least that the allocator must be allowed for the run to complete, given that its tensors take `live_bytes`.
+    ///
+    /// The replay starts with just that, and is given more whenever emptying the cache is not enough.
+    pub(crate) fn required(&self, batch: u64, live_bytes: u64) -> u64 {
+        self.replay(batch, live_bytes.min(u64::MAX - 1)).needed.max(live_bytes)
     }
 
     fn replay(&self, batch: u64, limit: u64) -> Replayed {
@@ -134,14 +124,10 @@ impl<P: Pool> Replay<P> {
     fn run(mut self, trace: &Trace) -> Replayed {
         let mut held = Vec::with_capacity(trace.step.len() / 2);
         self.play(&trace.loading, true, &mut held);
-        for step in 0..MOST_STEPS {
-            let before = (self.large.reserved(), self.large.needed());
+        for step in 0..if self.limit == u64::MAX { STEPS_ON_A_ROOMY_CARD } else { STEPS } {
             held.clear();
             self.play(&trace.step, step == 0, &mut held);
             held.iter().for_each(|&tensor| self.free(tensor));
-            if step > 0 && before == (self.large.reserved(), self.large.needed()) {
-                break;
-            }
         }
         Replayed {
             reserved: self.large.reserved() + self.small_reserved,
@@ -194,7 +180,7 @@ mod tests {
     /// In MiB: what is reserved on a roomy card, and the least that will do.
     fn replayed(step: &[Event], expandable_segments: bool) -> [u64; 2] {
         let trace = Trace { loading: Vec::new(), step: step.to_vec(), expandable_segments };
-        [trace.reserved(1) / MIB, trace.required(1) / MIB]
+        [trace.reserved(1) / MIB, trace.required(1, 0) / MIB]
     }
 
     #[test]
