@@ -143,8 +143,7 @@ fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: 
         false => Verdict::No,
     });
     let limiting = footprint.peak(max_batch.saturating_add(1)).total;
-    let waste = room.excess(footprint, max_batch.max(1)) + room.bytes - footprint.live(max_batch.max(1));
-    let batching_bytes = (room.bytes - waste - limiting.fixed).max(0.0);
+    let batching_bytes = (room.bytes - room.waste(footprint, max_batch) - limiting.fixed).max(0.0);
 
     (estimate.device, estimate.capacity_bytes) = (settings.device.clone(), settings.memory);
     estimate.headroom = Some((settings.headroom() * 1e9).round() / 1e9);

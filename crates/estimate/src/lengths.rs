@@ -9,8 +9,6 @@ use crate::setup::Setup;
 const SHORTEST_ON_CURVE: u64 = 128;
 /// Where the curve ends for a model that names no limit.
 const LONGEST_ON_CURVE: u64 = 1 << 20;
-/// A batch on the curve fits, and may lie this share below the largest that does. The last few cost the most replays.
-const CURVE_TOLERANCE: f64 = 0.05;
 
 /// The largest batch at each power of two up to the model's limit, and the longest input at which `batch` fits.
 pub(crate) fn explore(
@@ -29,7 +27,7 @@ pub(crate) fn explore(
         let mut point = CurvePoint { seq_len, max_batch };
         if seq_len != setup.seq_len {
             let footprint = at(seq_len);
-            point.max_batch = room.search(&footprint, u64::MAX, CURVE_TOLERANCE);
+            point.max_batch = room.nearly_max_batch(&footprint, room.waste(own, max_batch));
             others.push((point, footprint));
         }
         curve.push(point);

@@ -73,7 +73,7 @@ pub struct Estimate {
     pub powers_of_two: Vec<u64>,
     /// The longest input at which `batch` fits, up to the model's limit; 0 if none.
     pub max_seq_len: Option<u64>,
-    /// The largest batch at each of a range of lengths.
+    /// The largest batch at each of a range of lengths, or one within about 5% of it that fits.
     pub curve: Vec<CurvePoint>,
     /// In serving, the tokens that the pool holds.
     pub kv_tokens: Option<u64>,

@@ -7,6 +7,8 @@ use crate::footprint::Footprint;
 use crate::{Estimator, serve};
 
 const DEFAULT_HEADROOM: f64 = 0.1;
+/// How far below the largest batch a near one may be. The last few cost the most replays.
+const NEAR_SHARE: f64 = 0.05;
 /// An allowance for the CUDA context with its kernels. It grows with the card, from a quarter of this on a T4.
 const CONTEXT_BYTES: u64 = 512 << 20;
 /// An allowance for the buffers and the kernels of one communicator of NCCL.
@@ -93,10 +95,27 @@ impl Room {
         }
     }
 
+    /// A batch that fits and is near the largest, found in one replay if the run wastes about `waste_bytes` there.
+    pub(crate) fn nearly_max_batch(self, footprint: &Footprint, waste_bytes: f64) -> u64 {
+        let guess = footprint.most_live(self.bytes - waste_bytes);
+        let next = guess.saturating_add(1 + (guess as f64 * NEAR_SHARE) as u64);
+        let is_near = |excess: f64| excess <= 0.0 && excess + footprint.live(next) - footprint.live(guess) > 0.0;
+        if guess > 0 && is_near(self.excess(footprint, guess)) {
+            guess
+        } else {
+            self.search(footprint, u64::MAX, NEAR_SHARE)
+        }
+    }
+
+    /// What the allocator takes at `batch` beyond the live tensors.
+    pub(crate) fn waste(self, footprint: &Footprint, batch: u64) -> f64 {
+        self.excess(footprint, batch.max(1)) + self.bytes - footprint.live(batch.max(1))
+    }
+
     /// A batch up to `most` that fits, while one that is larger by the share `tolerance` does not.
     ///
     /// The live tensors bound it from above, and what a batch wastes tells which to replay next.
-    pub(crate) fn search(self, footprint: &Footprint, most: u64, tolerance: f64) -> u64 {
+    fn search(self, footprint: &Footprint, most: u64, tolerance: f64) -> u64 {
         let (mut batch, mut failed) = (footprint.most_live(self.bytes).min(most), None);
         while batch > 0 && self.is_replayed {
             let excess = self.excess(footprint, batch);
