@@ -50,7 +50,7 @@ impl HostMeter {
     pub(crate) fn restart(&mut self, pids: &BTreeSet<u32>) {
         self.peak_bytes = 0;
         self.kernel_peaks_are_fresh = pids.iter().all(|&pid| reset_peak(pid) || ProcessMemory::read(pid).is_none());
-        self.members.values_mut().for_each(Member::forget_peak);
+        self.members.values_mut().for_each(Member::restart);
     }
 
     /// Takes a reading, and returns what is held now.

@@ -37,8 +37,10 @@ impl Member {
         Self { pid, last: None, file_bytes_at_look: 0, code_bytes: 0, pace: Pace::eager() }
     }
 
-    /// The kernel's record of the peak has been reset.
-    pub(super) fn forget_peak(&mut self) {
+    /// A trial begins, and the kernel's record of the peak has been reset.
+    pub(super) fn restart(&mut self) {
+        // A quick trial could be over before the next look, and so miss the code that was loaded since the last.
+        self.pace = Pace::eager();
         self.last.iter_mut().for_each(|last| last.peak_bytes = None);
     }
 
