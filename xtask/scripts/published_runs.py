@@ -1,8 +1,8 @@
 """Compares estimates with runs that others measured on real GPUs: `published_runs.py BATCHFIT RUNS.jsonl`.
 
 Each line of the file is a run, with its `source`, a `config` beside the file, the `flags` that ask `estimate` for it, a
-`quantity` with its `value`, other readings under `also`, and a `grade`, which is A where every setting is known. Errors are
-over the runs of grade A, and verdicts over all. Build BATCHFIT with `--release` for the times.
+`quantity` with its `value`, other readings under `also`, and a `grade`, which is A where every setting is known.
+Errors are over the runs of grade A, and verdicts over all. Build BATCHFIT with `--release` for the times.
 """
 
 import json

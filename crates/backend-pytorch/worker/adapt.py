@@ -31,7 +31,7 @@ def adapt(job: Job, model: torch.nn.Module) -> torch.nn.Module:
             raise UsageError(f"{type(model).__name__} has no switch for checkpointing; checkpoint in its forward")
         some_blocks = {"every_n_layers": job.checkpoint_every} if (job.checkpoint_every or 1) > 1 else {}
         if some_blocks and "every_n_layers" not in inspect.signature(enable).parameters:
-            raise UsageError("this transformers checkpoints every block or none; upgrade it, or drop --checkpoint-every")
+            raise UsageError("this transformers checkpoints all blocks or none; upgrade it, or drop --checkpoint-every")
         enable({"use_reentrant": False}, **some_blocks)
     if job.lora_rank:
         peft = need("peft", "LoRA")

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use batchfit_run::{Attention, IMAGE_SIZE, Mode, Precision};
+use batchfit_run::{Attention, IMAGE_SIZE, Mode, Precision, Sharding};
 
 use crate::allocator::Trace;
 use crate::cards::Kernels;
@@ -85,6 +85,9 @@ pub(crate) fn pass(setup: &Setup<'_>) -> Pass {
             || (training && setup.settings.on_cpu && setup.has_attention_dropout()),
         kernels: if setup.settings.on_cpu { Kernels::Cpu } else { setup.settings.kernels },
         checkpoint_every: setup.checkpoint_every,
+        // FSDP 1 reshards a frozen block from a hook on its input. Under reentrant checkpointing that input is a leaf,
+        // which the hook keeps alive with its `.grad`. A run does not tell which FSDP it has, so this is counted for both.
+        keeps_block_inputs: setup.lora.is_some() && matches!(setup.sharding, Sharding::Zero2 | Sharding::Zero3),
         fused_loss: setup.fused_loss,
         lora: setup.lora.clone(),
         tokens: setup.total_tokens(),

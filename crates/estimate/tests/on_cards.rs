@@ -2,7 +2,7 @@
 
 use batchfit_estimate::{Estimate, Estimator, Verdict};
 use batchfit_model::{Model, ModelConfig};
-use batchfit_run::{Attention, Mode, Optimizer, Precision, Run};
+use batchfit_run::{Attention, Mode, Optimizer, Precision, Run, Sharding};
 use serde::Deserialize;
 
 const GIB: u64 = 1 << 30;
@@ -105,6 +105,17 @@ fn without_a_fused_kernel_attention_holds_its_scores() {
     let scores = 32 * 32 * 2048 * 2048 * 4;
     assert!(["mi300x", "apple-silicon-128gb"].into_iter().all(|card| peak(card) > peak("h100") + scores));
     assert_eq!(peak("t4"), peak("gb10"));
+}
+
+/// fms-acceleration's authors ran out of memory with Llama 2 70B, whose blocks are the same, on two A100s.
+#[test]
+fn qlora_under_fsdp_keeps_each_blocks_input_through_backward() {
+    let run = lora().with_precision(Precision::Int4).with_no_upcast(true).with_unpadded(true).with_seq_len(4096);
+    let on_two = Estimator::new().with_run(run).with_gpus(2).with_sharding(Sharding::Zero3);
+    let on_two =
+        on_two.with_lora_targets(["q_proj", "k_proj", "v_proj", "o_proj"]).with_gpu("a100-80gb".parse().unwrap());
+    let verdict = |batch| on_two.clone().with_batch(batch).run(&Model::load("llama-3.1-70b").unwrap()).unwrap().verdict;
+    assert_eq!([2, 4].map(verdict), [Some(Verdict::Fits), Some(Verdict::No)]);
 }
 
 #[test]

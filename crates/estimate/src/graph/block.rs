@@ -36,7 +36,13 @@ impl Net {
             let before = self.inventory.borrow().parameters;
             x = if self.pass.checkpoint_every.is_some_and(|every| (index as u64).is_multiple_of(every)) {
                 let (net, block, context) = (Rc::clone(self), *block, context.clone());
-                self.tape.checkpoint(move || net.block(&x, index, &block, &context))
+                self.tape.checkpoint(move || {
+                    if net.pass.keeps_block_inputs && net.tape.is_recomputing() {
+                        net.hand_to_caller(x.clone());
+                        net.input(x.elements, x.width);
+                    }
+                    net.block(&x, index, &block, &context)
+                })
             } else {
                 self.block(&x, index, block, context)
             };

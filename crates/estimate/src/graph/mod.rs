@@ -41,6 +41,8 @@ pub(crate) struct Pass {
     pub kernels: Kernels,
     /// Every so many blocks are computed again in backward.
     pub checkpoint_every: Option<u64>,
+    /// Whether the input of each checkpointed block, and its gradient, stay until backward ends.
+    pub keeps_block_inputs: bool,
     pub fused_loss: bool,
     pub lora: Option<Rc<Lora>>,
     /// The tokens that the model, or its decoder, reads in this pass.
