@@ -1,17 +1,17 @@
 //! Which layers peft adapts, and which it trains whole.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 use batchfit_run::is_regex;
-use fancy_regex::Regex;
+use fancy_regex::{Regex, RegexBuilder};
 
 use crate::EstimateError;
 use crate::graph::Inventory;
 use crate::setup::Setup;
 
 const ALL_LINEAR: &str = "all-linear";
-pub(crate) const ROUTER: &str = "mlp.gate";
+const ROUTER: &str = "mlp.gate";
 /// Beside those with `_proj` in them, what the families call their blocks' linear layers. Lists that are meant for
 /// several families have such names, and peft passes over those that a model lacks.
 const BLOCK_LAYERS: [&str; 18] = [
@@ -37,18 +37,37 @@ const BLOCK_LAYERS: [&str; 18] = [
 /// Where the families keep their blocks. A regex adapts a layer if it matches the layer's path under any of these.
 const LISTS_OF_BLOCKS: [&str; 12] = [
     "model.layers",
+    "layers",
     "model.language_model.layers",
     "transformer.h",
     "gpt_neox.layers",
     "model.encoder.layers",
     "model.decoder.layers",
+    "encoder.layer",
     "bert.encoder.layer",
     "roberta.encoder.layer",
     "distilbert.transformer.layer",
     "vit.layers",
-    "encoder.block",
-    "decoder.block",
 ];
+/// The paths of embeddings, and of heads that may be tied to them. Adapters on those are not counted.
+const OUTSIDE_BLOCKS: [&str; 14] = [
+    "model.embed_tokens",
+    "model.language_model.embed_tokens",
+    "model.decoder.embed_tokens",
+    "model.encoder.embed_tokens",
+    "transformer.wte",
+    "transformer.word_embeddings",
+    "gpt_neox.embed_in",
+    "bert.embeddings.word_embeddings",
+    "roberta.embeddings.word_embeddings",
+    "shared",
+    "lm_head",
+    "lm_head.decoder",
+    "proj_out",
+    "cls.predictions.decoder",
+];
+/// What a regex of ordinary targets needs is a hundredth of this.
+const MOST_BACKTRACKS: usize = 20_000;
 const EMBEDDINGS: [&str; 5] = ["embed_tokens", "wte", "embed_in", "word_embeddings", "shared"];
 const HEADS: [&str; 5] = ["lm_head", "embed_out", "classifier", "pre_classifier", "score"];
 
@@ -73,6 +92,10 @@ pub(crate) struct Lora {
     regexes: Vec<Regex>,
     /// What the regexes say of a layer, by its block and its name. An estimate asks many times.
     matched: RefCell<HashMap<(usize, &'static str), bool>>,
+    /// A regex has taken too long, and from then on is taken to match everything.
+    gave_up: Cell<bool>,
+    /// In so many blocks a target may name experts. It is 0 where peft leaves them alone.
+    pub blocks_with_experts: usize,
 }
 
 impl Lora {
@@ -81,11 +104,12 @@ impl Lora {
         let compile = |text: &String| {
             let wrong =
                 |error| EstimateError::new("lora-targets", format!("`{text}` is not a regular expression: {error}"));
-            Regex::new(&format!("^(?:{text})$")).map_err(wrong)
+            RegexBuilder::new(&format!("^(?:{text})$")).backtrack_limit(MOST_BACKTRACKS).build().map_err(wrong)
         };
         let regexes = regexes.iter().map(compile).collect::<Result<_, _>>()?;
         let saved = modules_to_save.iter().map(|name| whole_layer(name)).collect::<Result<_, _>>()?;
-        Ok(Self { rank, dropout: 0.0, dora: false, saved, names, regexes, matched: RefCell::default() })
+        let (dropout, dora, matched, gave_up, blocks_with_experts) = Default::default();
+        Ok(Self { rank, dropout, dora, saved, names, regexes, matched, gave_up, blocks_with_experts })
     }
 
     /// Whether it adapts the layer `name` in the block of this `index`.
@@ -93,7 +117,7 @@ impl Lora {
         if self.names.is_empty() && self.regexes.is_empty() {
             return by_default;
         }
-        let by_regex = || LISTS_OF_BLOCKS.iter().any(|list| self.matches(&format!("{list}.{index}.{name}")));
+        let by_regex = || paths(index, name).any(|path| self.matches(&path));
         self.names.iter().any(|target| target == ALL_LINEAR || names(target, name))
             || (!self.regexes.is_empty() && *self.matched.borrow_mut().entry((index, name)).or_insert_with(by_regex))
     }
@@ -103,23 +127,53 @@ impl Lora {
     }
 
     /// Experts hold the two projections in one tensor, and peft gives that an adapter of twice the rank. 0 if it has none.
-    pub(crate) fn rank_of_gate_and_up(&self, index: usize) -> u64 {
-        2 * self
-            .rank_of_experts(index, &["mlp.gate_proj", "mlp.up_proj", "mlp.experts.gate_up_proj", "mlp.w1", "mlp.w3"])
+    pub(crate) fn rank_of_gate_and_up(&self) -> u64 {
+        2 * self.rank_of_experts(&[
+            "mlp.gate_proj",
+            "mlp.up_proj",
+            "mlp.shared_expert.up_proj",
+            "mlp.shared_experts.up_proj",
+            "mlp.experts.gate_up_proj",
+            "mlp.w1",
+            "mlp.w3",
+        ])
     }
 
-    pub(crate) fn rank_of_down(&self, index: usize) -> u64 {
-        self.rank_of_experts(index, &["mlp.down_proj", "mlp.experts.down_proj", "mlp.w2"])
+    pub(crate) fn rank_of_down(&self) -> u64 {
+        self.rank_of_experts(&[
+            "mlp.down_proj",
+            "mlp.shared_expert.down_proj",
+            "mlp.shared_experts.down_proj",
+            "mlp.experts.down_proj",
+            "mlp.w2",
+        ])
     }
 
-    fn rank_of_experts(&self, index: usize, spellings: &[&'static str]) -> u64 {
-        if spellings.iter().any(|name| self.adapts(index, name, false)) { self.rank } else { 0 }
+    pub(crate) fn rank_of_router(&self) -> u64 {
+        self.rank_of_experts(&[ROUTER])
     }
 
-    /// A regex that takes too long is taken to match, which counts more.
+    /// In a mixture, peft reduces its targets to their last names. So a match anywhere adapts the experts everywhere.
+    fn rank_of_experts(&self, spellings: &[&'static str]) -> u64 {
+        let is_named = |index| spellings.iter().any(|name| self.adapts(index, name, false));
+        // A name is the same in every block.
+        let blocks = if self.regexes.is_empty() { self.blocks_with_experts.min(1) } else { self.blocks_with_experts };
+        if (0..blocks).any(is_named) { self.rank } else { 0 }
+    }
+
     fn matches(&self, path: &str) -> bool {
-        self.regexes.iter().any(|regex| regex.is_match(path).unwrap_or(true))
+        let matches = |regex: &Regex| regex.is_match(path).inspect_err(|_| self.gave_up.set(true)).unwrap_or(true);
+        self.gave_up.get() || self.regexes.iter().any(matches)
     }
+}
+
+/// The paths that the layer `name` may have in the block of this `index`. T5 also numbers the parts of a block.
+fn paths(index: usize, name: &str) -> impl Iterator<Item = String> {
+    // Only T5's layers have capitals in their names.
+    let parts = if name.starts_with(char::is_uppercase) { 3 } else { 0 };
+    let in_stack = move |stack| (0..parts).map(move |part| format!("{stack}.block.{index}.layer.{part}.{name}"));
+    let in_t5 = ["encoder", "decoder"].into_iter().flat_map(in_stack);
+    LISTS_OF_BLOCKS.into_iter().map(move |list| format!("{list}.{index}.{name}")).chain(in_t5)
 }
 
 /// As peft matches: a target is the end of a module's path.
@@ -147,23 +201,26 @@ fn whole_layer(path: &str) -> Result<Whole, EstimateError> {
 /// Refuses targets that adapt nothing, as peft does, or something that is not counted. Returns those that the model lacks.
 pub(crate) fn check<'a>(setup: &'a Setup<'_>, inventory: &Inventory) -> Result<Vec<&'a str>, EstimateError> {
     let Some(lora) = &setup.lora else { return Ok(Vec::new()) };
-    let has_experts = inventory.in_experts > 0.0;
+    let has_experts = inventory.in_experts > 0.0 && lora.blocks_with_experts > 0;
     let of_experts = [ROUTER, "gate_proj", "up_proj", "down_proj", "gate_up_proj", "w1", "w2", "w3"];
     let present = || inventory.linear_names.iter().chain(of_experts.iter().filter(|_| has_experts));
     let is_counted = |target: &&str| *target == ALL_LINEAR || present().any(|name| names(target, name));
     let absent: Vec<_> = lora.names.iter().map(String::as_str).filter(|target| !is_counted(target)).collect();
     let is_block_layer =
         |target: &str| last_name(target).contains("_proj") || BLOCK_LAYERS.contains(&last_name(target));
-    let is_matched =
-        |name: &&str| ["", "model.", "transformer."].iter().any(|start| lora.matches(&format!("{start}{name}")));
-    let outside_blocks =
-        EMBEDDINGS.into_iter().chain(Some("lm_head").filter(|head| !inventory.linear_names.contains(head)));
+    let is_matched = |path: &&str| lora.matches(path) && !inventory.linear_names.contains(path);
+    let adapts_experts = has_experts && lora.rank_of_gate_and_up() + lora.rank_of_down() > 0;
 
     let layers = inventory.linear_names.iter().copied().collect::<Vec<_>>().join(", ");
     let uncounted =
-        absent.iter().copied().find(|target| !is_block_layer(target)).or(outside_blocks.into_iter().find(is_matched));
+        absent.iter().copied().find(|target| !is_block_layer(target)).or(OUTSIDE_BLOCKS.into_iter().find(is_matched));
     let problem = if inventory.adapters == 0.0 {
         format!("LoRA's targets match no layer; the linear layers are {layers}")
+    } else if lora.gave_up.get() {
+        "the regex of LoRA's targets takes too long to match; write it more simply, or name the layers".to_owned()
+    } else if adapts_experts && (lora.dora || lora.dropout > 0.0) {
+        "peft has neither DoRA nor dropout for experts; drop those, or give --lora-targets the attention's layers alone"
+            .to_owned()
     } else if let Some(target) = uncounted {
         format!(
             "LoRA on `{target}` is not counted; give --lora-targets some of {layers}, or measure it with `find \

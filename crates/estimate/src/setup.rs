@@ -99,6 +99,10 @@ impl<'a> Setup<'a> {
             lora_rank.filter(|&rank| rank > 0).map(|rank| Lora::new(rank, &targets, &modules_to_save)).transpose()?;
         let lora = lora.map(|mut lora| {
             (lora.dropout, lora.dora) = (lora_dropout.unwrap_or_default(), dora == Some(true));
+            // gpt-oss never had a linear layer for each expert, so peft has no names to carry over to its tensors.
+            if let (Body::Single(stack), false) = (&model.architecture().body, model.family() == "gpt_oss") {
+                lora.blocks_with_experts = stack.blocks.len();
+            }
             Rc::new(lora)
         });
         let mut setup = Self {

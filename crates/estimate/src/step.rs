@@ -36,21 +36,22 @@ fn generation(setup: &Setup<'_>) -> Footprint {
         footprint
     };
     let (prompt, total) = (setup.seq_len, setup.total_tokens());
-    let first_pass = match setup.encoder() {
+    let (end, tokens) = match setup.encoder() {
         Some(_) => (total, 1),
         None => (prompt, setup.prefill_chunk.map_or(prompt, |chunk| chunk.min(prompt))),
     };
-    let mut footprint = ending_at(first_pass.0, first_pass.1);
-    if setup.encoder().is_none() && total > prompt {
+    let mut footprint = ending_at(end, tokens);
+    if end > tokens {
+        let pass = std::mem::take(&mut footprint.trace.step);
+        grow_cache(setup, &mut footprint.trace, tokens, end);
+        footprint.trace.then(&pass);
+    }
+    if total > end {
         let last = ending_at(total, 1);
         footprint.moments.extend(last.moments);
         footprint.trace.free_the_rest();
-        grow_cache(setup, &mut footprint.trace, prompt, total);
+        grow_cache(setup, &mut footprint.trace, end, total);
         footprint.trace.then(&last.trace.step);
-    } else if first_pass.0 > first_pass.1 {
-        let pass = std::mem::take(&mut footprint.trace.step);
-        grow_cache(setup, &mut footprint.trace, first_pass.1, first_pass.0);
-        footprint.trace.then(&pass);
     }
     footprint
 }

@@ -124,3 +124,23 @@ fn several_gpus_leave_room_for_nccl() {
     assert_eq!(overhead(Mode::Serve, 2) - overhead(Mode::Serve, 1), 2 * GIB);
     assert!(overhead(Mode::Infer, 2) > GIB + GIB / 2);
 }
+
+#[test]
+fn a_new_token_never_makes_a_chunked_prompt_cheaper() {
+    let run = Run::new().with_mode(Mode::Generate).with_seq_len(32768).with_prefill_chunk(8192);
+    let required = |tokens| llama(run.clone().with_new_tokens(tokens), Estimator::new().with_batch(8)).required_bytes;
+    assert!(required(1) >= required(0) / 100 * 99);
+}
+
+/// The counts are peft 0.22's.
+#[test]
+fn a_regex_is_matched_against_each_familys_own_paths() {
+    let trained = |model: &str, regex: &str| {
+        let estimate = Estimator::new().with_lora_rank(16).with_lora_targets([regex]).run(&Model::load(model).unwrap());
+        estimate.map(|estimate| estimate.trainable_parameters).map_err(|error| error.to_string())
+    };
+    assert_eq!(trained("minilm-l6", r"encoder\.layer\.\d+\.attention\.self\.query"), Ok(73_728));
+    assert_eq!(trained("t5-small", r".*\.layer\.\d\.DenseReluDense\.wi"), Ok(12 * 16 * (512 + 2048)));
+    assert!(trained("gpt2", ".*(c_attn|wte)").unwrap_err().contains("not counted"));
+    assert!(trained("gpt2", r"(.*)*(?=x)\1y|.*c_attn").unwrap_err().contains("takes too long"));
+}

@@ -155,6 +155,9 @@ class Estimate(Result):
     changes: list[dict[str, Any]]
     peak_bytes: int
     peak_phase: str
+    reserved_bytes: int
+    required_bytes: int
+    verdict: str | None
     overhead_bytes: int
     breakdown: dict[str, int]
     kv_cache_bytes: int

@@ -53,7 +53,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "COUNT", value_parser = parse_count)]
     #[arg(conflicts_with_all = ["model", "command"], help_heading = ESTIMATE)]
     params: Option<u64>,
-    /// The allowance for the CUDA context and fragmentation [default: 512MiB and 5% of the peak]
+    /// What a run takes beside its tensors [default: 512MiB, NCCL's buffers, and what the allocator wastes]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, help_heading = ESTIMATE)]
     overhead: Option<u64>,
     /// Accept a model that is not known exactly, although its size may be too large

@@ -24,7 +24,7 @@ pub(crate) struct CardFlags {
     /// The share of the device to leave free [default: 10%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = DEVICE)]
     pub headroom: Option<f64>,
-    /// The allowance for the CUDA context and fragmentation [default: 512MiB and 5% of the peak]
+    /// What a run takes beside its tensors [default: 512MiB, NCCL's buffers, and what the allocator wastes]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes, help_heading = DEVICE)]
     overhead: Option<u64>,
 }

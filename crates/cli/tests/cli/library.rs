@@ -40,7 +40,10 @@ fn one_call_resolves_a_struct_with_a_model_of_ones_own() {
     let (first, second) =
         (resolve(r#"{"batch_size": "auto"}"#), resolve(r#"{"batch_size": "auto", "strategy": "probe"}"#));
     assert_eq!((first.batch_size, first.strategy, second.batch_size), (Some(36), Some(Strategy::Probe), Some(36)));
-    assert_eq!(second.report.unwrap().trials.iter().filter(|trial| trial.purpose == Purpose::Search).count(), 2);
+    // The two bounds, and the failure once more where the readings, which are all noise here, do not explain it.
+    let tried: Vec<_> =
+        second.report.unwrap().trials.into_iter().filter(|trial| trial.purpose == Purpose::Search).collect();
+    assert!(tried.iter().all(|trial| [40, 41].contains(&trial.size)), "{tried:?}");
     let fixed = resolve(r#"{"batch_size": 500, "strategy": "static"}"#);
     assert_eq!((fixed.batch_size, fixed.strategy), (Some(500), None));
 }

@@ -56,6 +56,7 @@ fn a_format_that_cannot_be_trained_through_is_counted_in_16_bits() {
 fn adapters_that_are_not_counted_are_refused() {
     let lora = |targets: &str| format!("estimate --lora-rank 8 --lora-targets {targets}");
     batchfit("estimate --lora-rank 8 --modules-to-save mlp gpt2", &[]).failed_saying(2, "is not counted");
+    with_model(&mixture(), &format!("{} --dora", lora("all-linear"))).failed_saying(2, "neither DoRA nor dropout");
     batchfit(&lora("(q_proj"), &["smollm2-135m"]).failed_saying(2, "not a regular expression");
     for target in ["embed_tokens", "lm_head", ".*(_proj|_tokens)"] {
         batchfit(&lora(&format!("q_proj,{target}")), &["smollm2-135m"]).failed_saying(2, "is not counted");

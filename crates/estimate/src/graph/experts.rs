@@ -4,7 +4,7 @@ use batchfit_model::architecture::{Experts, Mlp};
 
 use super::Net;
 use super::layers::fused_gate;
-use crate::lora_targets::{Lora, ROUTER};
+use crate::lora_targets::Lora;
 use crate::size::Size;
 use crate::torch::{FLOAT, Keeps, LONG, Tensor};
 
@@ -28,7 +28,7 @@ impl Net {
         let tokens = x.elements / hidden;
         let width = if experts.router_in_fp32 { FLOAT } else { x.width };
         let mut weight = self.weight(experts.count, hidden);
-        if let Some(lora) = self.pass.lora.as_ref().filter(|lora| lora.adapts(self.block_index.get(), ROUTER, false)) {
+        if let Some(lora) = self.pass.lora.as_ref().filter(|lora| lora.rank_of_router() > 0) {
             weight = self.adapt_experts(weight, 1, lora.rank, (hidden, experts.count));
         }
         let weight = weight.cast(width);
@@ -64,13 +64,11 @@ impl Net {
         count: u64,
         (from, to): (u64, u64),
         bias: bool,
-        rank: fn(&Lora, usize) -> u64,
+        rank: fn(&Lora) -> u64,
     ) -> Tensor {
         let biases = bias.then(|| self.weight(count, to).embed(rows * to));
         let (mut weight, _expanded) = self.quantizable_weight(count, to, from);
-        if let Some(rank) =
-            self.pass.lora.as_ref().map(|lora| rank(lora, self.block_index.get())).filter(|&rank| rank > 0)
-        {
+        if let Some(rank) = self.pass.lora.as_ref().map(|lora| rank(lora)).filter(|&rank| rank > 0) {
             weight = self.adapt_experts(weight, count, rank, (from, to));
         }
         let product = x.clone().cast(self.pass.width).matmul(weight, rows * to);
