@@ -13,6 +13,7 @@ import torch
 
 import batchfit
 from batchfit._bridge.machine import Machine
+from batchfit._bridge.ranks import agreed
 from batchfit._bridge.seat import Seat, on_own_share, within_share
 
 PROGRAMS = pathlib.Path(__file__).parent / "programs"
@@ -92,6 +93,13 @@ def test_each_rank_searches_its_own_card_and_both_get_the_smaller_ones_size(laun
     first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in range(2))
     # 16 MiB a sample, beside a context of about 135 MiB and 16 MiB of weights.
     assert first == second and 10 <= first <= 12
+
+
+def test_a_roomy_rank_that_recommends_less_does_not_raise_the_largest_size():
+    roomy = {"fields": {"recommended": 4, "largest": 27, "smallest_failed": 28}, "summary": "roomy"}
+    tight = {"fields": {"recommended": 9, "largest": 11, "smallest_failed": 12}, "summary": "tight"}
+    assert agreed([roomy, tight])["fields"] == {"recommended": 4, "largest": 11, "smallest_failed": 12}
+    assert agreed([tight, tight]) == tight
 
 
 def test_fsdp_under_torchrun_is_searched_unedited():

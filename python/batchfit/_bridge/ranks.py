@@ -92,9 +92,7 @@ class Ranks:
     def tightest(self, search: Callable[[], Report]) -> Report:
         with self.sharing_failure():
             report = search()
-        answers = self.exchange({"fields": report.to_dict(), "summary": repr(report)})
-        reports = [Report._of(answer["fields"], answer["summary"]) for answer in answers]
-        return min(reports, key=lambda each: (each.recommended or 0, each.largest or 0))
+        return Report._of(**agreed(self.exchange({"fields": report.to_dict(), "summary": repr(report)})))
 
     def gather(self, own: dict[str, Any]) -> list[dict[str, Any]]:
         from torch import distributed
@@ -115,6 +113,20 @@ class Ranks:
         if self.rank == 0:
             store.wait([f"{prefix}/read/{rank}" for rank in range(self.count)])
         return answers
+
+
+def agreed(answers: list[dict[str, Any]]) -> dict[str, Any]:
+    """The answer that recommends the least, with the limits of the rank that has the least room.
+
+    They can be two ranks: one with room to spare recommends little if it has not run a size near its limit.
+    """
+    careful = min(answers, key=lambda it: (it["fields"]["recommended"] or 0, it["fields"]["largest"] or 0))
+    rank, tight = min(enumerate(answers), key=lambda it: it[1]["fields"]["largest"] or 0)
+    if tight["fields"]["largest"] == careful["fields"]["largest"]:
+        return careful
+    limits = {name: tight["fields"][name] for name in ("largest", "smallest_failed")}
+    summary = f"{careful['summary']}\nrank {rank} has less room: its largest size is {limits['largest']}"
+    return {"fields": careful["fields"] | limits, "summary": summary}
 
 
 @cache
