@@ -84,7 +84,7 @@ pub(crate) fn ate_the_headroom(search: &Search, trials: &[TrialRecord], pools: &
     judge().unwrap_or(false)
 }
 
-/// The steps of a shorter run and its share at the size of `long`: measured there, or between its neighbours.
+/// The steps of the next shorter run and its share at the size of `long`: measured there, or between its neighbours.
 pub(crate) fn in_a_shorter_run(
     search: &Search,
     trials: &[TrialRecord],
@@ -92,7 +92,7 @@ pub(crate) fn in_a_shorter_run(
     used: impl Fn(&TrialRecord) -> Option<f64>,
 ) -> Option<(u32, f64)> {
     let shorter = || trials.iter().filter(|trial| trial.steps < long.steps && used(trial).is_some());
-    if let Some(same) = shorter().rfind(|trial| trial.size == long.size) {
+    if let Some(same) = shorter().filter(|trial| trial.size == long.size).max_by_key(|trial| trial.steps) {
         return Some((same.steps, used(same)?));
     }
     let searched = || shorter().filter(|trial| trial.purpose == Purpose::Search);

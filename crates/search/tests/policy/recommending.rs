@@ -82,9 +82,12 @@ fn creep_makes_confirmation_longer_until_a_size_holds() {
         })
     };
     assert_eq!(confirmations(&creeping(0.0, 2)), [(900, 8, true)]);
-    assert_eq!(confirmations(&creeping(0.002, 8)), [(900, 8, true), (900, 32, true)]);
+    // The short run shows that the growth is real, and not a step in what the allocator reserves.
+    let seen_growing = [(900, 8, true), (900, 2, true), (900, 32, true)];
+    assert_eq!(confirmations(&creeping(0.002, 8)), seen_growing);
     let report = creeping(0.002, 60);
-    assert_eq!(confirmations(&report)[..4], [(900, 8, true), (900, 32, true), (900, 128, false), (810, 128, true)]);
+    assert_eq!(confirmations(&report)[..3], seen_growing);
+    assert_eq!(confirmations(&report)[3..5], [(900, 128, false), (810, 128, true)]);
     assert_eq!((report.recommended, report.confirmed), (Some(810), true));
 }
 
