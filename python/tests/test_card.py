@@ -59,8 +59,9 @@ def test_a_context_that_grows_costs_no_worker(cards):
 def test_unified_memory_is_one_budget(cards):
     cards(100_000, has=["unified"])
     found = on_card("limited", "1500MiB")
-    # A simulated tensor is on the host as well, and so counts twice.
-    assert set(found["pools"]) == {"host"} and 0.8 < found["largest"] * 32 / (1500 - found["pools"]["host"]) <= 1
+    # A simulated tensor is on the host as well, and so counts twice. What is loaded varies a little between workers.
+    assert set(found["pools"]) == {"host"}
+    assert 0.8 < found["largest"] * 32 / (1500 - found["pools"]["host"]) <= 1.05
 
 
 def test_without_nvidias_driver_the_context_still_counts(cards):

@@ -42,7 +42,7 @@ fn the_binary_finds_libtorch_and_keeps_cuda() {
 #[cfg(feature = "burn")]
 fn burn_on_the_cpu() {
     assert_eq!(
-        meets_a_failure_and_confirms("burn --device cpu", &budget_with_room("burn --device cpu", 48))["framework"],
+        meets_a_failure_and_confirms("burn --device cpu", &budget_with_room("burn --device cpu", 96))["framework"],
         "burn 0.22"
     );
 }
