@@ -21,11 +21,12 @@ from ._batching.fallback import Fallback
 from ._batching.generate import generate
 from ._batching.plan import Plan, PlanSummary, plan
 from ._bridge.errors import BatchfitError, NothingFitsError, UsageError, WorkloadError
-from ._bridge.results import Estimate, Report, Trial
+from ._bridge.results import Estimate, Report, TrainerReport, Trial
 from ._core import __version__
-from ._integrations.lightning import fit_lightning
-from ._integrations.plan_trainer import plan_trainer
-from ._integrations.trainer import fit_training_arguments
+from ._integrations.lightning.fit import fit_lightning
+from ._integrations.transformers.arguments import fit_training_arguments
+from ._integrations.transformers.fit import fit_trainer
+from ._integrations.transformers.plan import plan_trainer
 
 __all__ = [
     "CONSTRAINTS_KEY",
@@ -41,6 +42,7 @@ __all__ = [
     "Report",
     "Resolution",
     "ResolvedConfig",
+    "TrainerReport",
     "Trial",
     "UsageError",
     "WorkloadError",
@@ -50,6 +52,7 @@ __all__ = [
     "find_command",
     "find_max_minibatch",
     "fit_lightning",
+    "fit_trainer",
     "fit_training_arguments",
     "generate",
     "plan",

@@ -136,11 +136,14 @@ class Devices:
 
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
+        self.reset_peaks()
+        with data_limit(self.host_budget):
+            yield
+
+    def reset_peaks(self) -> None:
         self.metal_peak = 0
         for index in self.gpus:
             torch.cuda.reset_peak_memory_stats(index)
-        with data_limit(self.host_budget):
-            yield
 
     def sample(self) -> None:
         """Metal has no peak counter, but its cache holds on to what a step has freed."""

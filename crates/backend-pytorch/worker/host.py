@@ -1,4 +1,4 @@
-"""Linux's limit on a process's data, in terms of resident memory."""
+"""The worker's own resident memory on Linux, and the limit on it."""
 
 from __future__ import annotations
 
@@ -9,11 +9,19 @@ from collections.abc import Iterator
 STATUS = "/proc/self/status"
 
 
+def status_bytes(name: bytes) -> int:
+    with open(STATUS, "rb") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith(name))
+
+
 def untouched_bytes() -> int:
     """What the limit counts beyond the resident size: thread stacks and library data that were never used."""
-    with open(STATUS, "rb") as status:
-        fields = dict(line.split()[:2] for line in status if line.startswith(b"Vm"))
-    return (int(fields[b"VmData:"]) - int(fields[b"VmRSS:"])) * 1024
+    return status_bytes(b"VmData:") - status_bytes(b"VmRSS:")
+
+
+def ballast_up_to(held: int) -> bytes:
+    """Written bytes, with which this process holds as much as that."""
+    return b"\1" * max(held - status_bytes(b"RssAnon:"), 0) if held else b""
 
 
 def room_under_ulimit() -> int | None:

@@ -63,12 +63,13 @@ class Job:
     guess_shapes: bool = False
     # A trainer's batches are as long as its data, so the length of a model's text may not be left to a default.
     needs_length: bool = False
-    # Inference between epochs: with labels, and beside the optimizer's state.
-    validates: bool = False
-    beams: int = 1
     cuda_devices: list[int] = field(default_factory=list)
-    # Under DataParallel, the first GPU holds the inputs and the outputs of so many.
-    gathers: int = 1
+    # The pickled `loop` brings its batches.
+    has_own_data: bool = False
+    # The pickled `loop` checkpoints and adapts the model itself, so the run's settings only describe it.
+    is_prepared: bool = False
+    # What the caller's process holds on the host. The real run goes on in that process, beside all of it.
+    callers_bytes: int = 0
 
 
 def too_old(package: str, what: str) -> UsageError:

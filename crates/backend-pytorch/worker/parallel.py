@@ -15,7 +15,7 @@ from .twin import materialise_shards
 
 
 def is_parallel(job: Job) -> bool:
-    return (job.mode == "train" or job.validates) and job.gpus > 1
+    return job.mode == "train" and job.gpus > 1
 
 
 def shards_weights(job: Job) -> bool:

@@ -6,6 +6,7 @@ import gc
 import json
 import os
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from .job import Job, UsageError, need
@@ -25,6 +26,7 @@ class Server:
     def __init__(self, job: Message) -> None:
         self.job = Job(**job)
         self.session: Any = None
+        self.send: Callable[[Message], None] = lambda reply: None
 
     def load(self, parts: Message | None = None) -> Message:
         # Importing makes a million objects and no garbage. Frozen, they do not slow the collection after each trial.
@@ -49,7 +51,7 @@ class Server:
         if request["type"] != "trial":
             return None
         try:
-            result = {"outcome": "fits", **self.session.run(request)}
+            result = {"outcome": "fits", **self.session.run(request, self.send)}
         except Exception as error:
             result = failure(error)
         # Only now has the traceback let go of the step's tensors.
@@ -73,6 +75,7 @@ class Server:
             replies.write(f"\n@batchfit {json.dumps(reply)}\n".encode())
             replies.flush()
 
+        self.send = send
         for name in [name for name in os.environ if name in RANK_VARIABLES or name.startswith(RANK_PREFIXES)]:
             del os.environ[name]
         if self.job.expandable_segments:

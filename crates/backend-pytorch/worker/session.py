@@ -5,11 +5,12 @@ from __future__ import annotations
 import gc
 import json
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from . import devices, inputs, models, parallel, signature, twin
+from . import devices, host, inputs, models, parallel, signature, twin
 from .adapt import adapt, optimizer_named
 from .job import Job, UsageError
 from .padding import padded
@@ -32,7 +33,7 @@ class Session:
             device = own_place
         elif not is_sharded:
             twin.materialise(model, device)
-        model = adapt(job, model)
+        model = model if job.is_prepared else adapt(job, model)
         self.inner = signature.unwrap(model)
         self.name = job.source or getattr(self.inner, "name_or_path", "") or type(self.inner).__name__
         if job.mode == "generate" and not hasattr(model, "generate"):
@@ -43,14 +44,16 @@ class Session:
         self.gradient_bytes = sum(
             each.numel() * each.element_size() for each in model.parameters() if each.requires_grad
         )
-        self.signature = None if "make_batch" in self.parts else signature.describe(job, self.inner)
+        has_data = job.has_own_data or "make_batch" in self.parts
+        self.signature = None if has_data else signature.describe(job, self.inner)
+        self.undistributed = model
         self.model = parallel.distribute(job, model, device) if parallel.is_parallel(job) else model
         self.devices = devices.Devices(job, device, self.model)
         self.step = Step(job, self.devices, self.model, self.inner, self.parts.get("loss"), self.parts.get("autocast"))
         self.make_optimizer = self.parts["optimizer"] if "optimizer" in self.parts else optimizer_named(job.optimizer)
-        trains = job.mode == "train" or job.validates
         for place in {torch.device("cpu"), device}:
-            warm_up(place, with_optimizer=trains and self.make_optimizer is not None)
+            warm_up(place, with_optimizer=job.mode == "train" and self.make_optimizer is not None)
+        self.ballast = host.ballast_up_to(job.callers_bytes)
 
     def describe(self) -> dict[str, Any]:
         description = {
@@ -68,7 +71,7 @@ class Session:
             description["config"] = config if len(config) < LONGEST_CONFIG else None
         return description
 
-    def run(self, trial: dict[str, Any]) -> dict[str, Any]:
+    def run(self, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
         if trial["mode"] != self.job.mode:
             raise UsageError(
                 f"the model was built to {self.job.mode}, and the search asks it to {trial['mode']}; "
@@ -77,7 +80,7 @@ class Session:
         times = []
         with self.devices.measuring():
             if "loop" in self.parts:
-                self.parts["loop"](self.inner, lambda: self.batch(trial), trial["steps"], self.devices.main)
+                times = self.parts["loop"](Bench(self, trial, send))
                 self.devices.finish()
             else:
                 optimizer = self.optimizer()
@@ -102,15 +105,9 @@ class Session:
     def optimizer(self) -> Any:
         """A new one for each trial, because running out of memory can leave its state half made."""
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]
-        if not (self.job.mode == "train" or self.job.validates) or self.make_optimizer is None or not trained:
+        if self.job.mode != "train" or self.make_optimizer is None or not trained:
             return None
-        optimizer = parallel.share_state(self.job, self.make_optimizer)(trained)
-        if self.job.validates:
-            for weight in trained:
-                weight.grad = torch.zeros_like(weight)
-            optimizer.step()
-            self.model.zero_grad(set_to_none=True)
-        return optimizer
+        return parallel.share_state(self.job, self.make_optimizer)(trained)
 
     def batch(self, trial: dict[str, Any]) -> Any:
         device, weights = self.devices.main, list(self.model.parameters())
@@ -125,6 +122,27 @@ class Session:
             # With no weights to train, backward can only reach the inputs.
             batch = inputs.map_tensors(lambda tensor: tensor.detach().requires_grad_(tensor.is_floating_point()), batch)
         return batch
+
+
+class Bench:
+    """One trial, as a trainer's own loop gets it. The Python package's bench.py describes the fields."""
+
+    def __init__(self, session: Session, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> None:
+        self.size, self.steps, self.confirms = trial["size"], trial["steps"], trial["purpose"] == "confirm"
+        # DDP's wrapper holds its buckets whether or not it is called, and FSDP changes the model itself.
+        self.model, self.device = session.undistributed, session.devices.main
+        self.optimizer, self.finish = session.optimizer, session.devices.finish
+        self.session, self.inputs, self.send = session, trial["inputs"], send
+
+    def measure_from_here(self) -> None:
+        self.finish()
+        self.session.devices.release()
+        self.session.devices.reset_peaks()
+        self.send({"type": "measure_from_here"})
+
+    def example(self) -> dict[str, torch.Tensor]:
+        one_row = [{**described, "shape": [1, *described["shape"][1:]]} for described in self.inputs]
+        return {name: tensor[0].cpu() for name, tensor in self.session.batch({"inputs": one_row}).items()}
 
 
 def page_in(model: torch.nn.Module) -> None:

@@ -99,7 +99,7 @@ def task_inputs(job: Job, model: torch.nn.Module, accepted: list[str]) -> dict[s
     # The only text of a model of speech or images is its output, so that has the length that `--seq-len` sets.
     target = [BATCH, "target_len"] if main == "input_ids" and config.is_encoder_decoder else TOKENS
     writes_text = any(ending in head for ending in LANGUAGE_HEADS) or (model.can_generate() and "labels" in accepted)
-    if job.mode == "train" or (job.validates and job.mode == "infer"):
+    if job.mode == "train":
         inputs |= labels(head, config, target if writes_text else None)
     if "decoder_input_ids" in accepted and job.mode != "generate" and not (writes_text and "labels" in inputs):
         inputs["decoder_input_ids"] = {"shape": target}

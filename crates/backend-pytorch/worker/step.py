@@ -28,7 +28,6 @@ class Step:
 
     def run(self, batch: Any, optimizer: Any) -> None:
         args, kwargs = arguments(self.inner, batch, self.loss is not None)
-        all_inputs = self.gathered(batch, self.job.gathers)
         if self.job.mode == "train":
             self.train(batch, args, kwargs, optimizer)
         else:
@@ -36,26 +35,18 @@ class Step:
                 if self.job.mode == "generate":
                     self.generate(args, kwargs)
                 else:
-                    self.gathered(self.model(*args, **kwargs), self.job.gathers)
+                    self.model(*args, **kwargs)
         self.devices.finish()
-        del all_inputs
-
-    @staticmethod
-    def gathered(value: Any, gpus: int) -> list[torch.Tensor]:
-        """What DataParallel's first GPU holds beside its own share: the whole of the inputs, or of the outputs."""
-        return [torch.cat([each.detach()] * gpus) for each in tensors_in(value) if each.dim() > 0] if gpus > 1 else []
 
     def train(self, batch: Any, args: list[Any], kwargs: dict[str, Any], optimizer: Any) -> None:
         with torch.enable_grad(), self.casting():
             output = self.model(*args, **kwargs)
             loss = self.loss(output, batch) if self.loss else loss_of(output)
-        # Backward makes gradients of the same size for them, so they are held until it ends.
-        all_outputs = self.gathered(output, self.job.gathers)
         self.devices.sample()
         if not self.job.keep_outputs:
             output = None
         loss.backward()
-        del output, all_outputs
+        del output
         self.devices.sample()
         # There is no GradScaler: it holds nothing, and would skip the steps that make the optimizer's state.
         if optimizer is not None:
@@ -66,7 +57,7 @@ class Step:
     def generate(self, args: list[Any], kwargs: dict[str, Any]) -> None:
         prompt = {name: value for name, value in kwargs.items() if name not in ("labels", "decoder_input_ids")}
         lengths = dict.fromkeys(("min_new_tokens", "max_new_tokens"), self.job.new_tokens or 1)
-        self.model.generate(*args, **prompt, **lengths, num_beams=self.job.beams, do_sample=False)
+        self.model.generate(*args, **prompt, **lengths, num_beams=1, do_sample=False)
 
     def casting(self) -> Any:
         if callable(self.autocast):

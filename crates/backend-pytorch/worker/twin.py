@@ -37,6 +37,8 @@ class Unpickler(pickle.Unpickler):
         self.made: dict[tuple[str, int], Any] = {}
 
     def persistent_load(self, described: Any) -> Any:
+        if described[0] == "stand-in":
+            return described[1]
         kind, key, origin, *details = described
         place = torch.device(origin) if self.is_spread or origin == "cpu" else self.device
         if kind == "weight":

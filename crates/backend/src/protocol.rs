@@ -49,6 +49,9 @@ pub enum Reply {
     },
     /// Printed by a command, or by each of its ranks, to tell of memory that cannot be seen from outside.
     Memory { memory: Vec<Peak> },
+    /// From a worker of batchfit's own: what the trial has run so far only set it up, so its peaks start again.
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
+    MeasureFromHere,
     #[serde(other)]
     #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     Unknown,

@@ -102,9 +102,13 @@ impl Process {
     /// Begins a trial in a warm worker.
     pub(crate) fn request(&mut self, line: &str) {
         self.log().clear();
-        self.meter.restart(&self.pids);
+        self.restart_peaks();
         self.clock.restart();
         self.pipes.send(line);
+    }
+
+    pub(crate) fn restart_peaks(&mut self) {
+        self.meter.restart(&self.pids);
     }
 
     /// Waits for a moment, and enforces the budget and the deadlines.

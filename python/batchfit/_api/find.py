@@ -13,7 +13,7 @@ from .._bridge.options import CommandOptions, FindOptions, check_keywords
 from .._bridge.ranks import Ranks
 from .._bridge.results import Report
 from .._bridge.seat import on_chosen_gpu, on_own_share
-from .._bridge.sending import sent
+from .._bridge.sending import StandIn, sent
 from .._bridge.shapes import Shapes, as_spec
 
 if TYPE_CHECKING:
@@ -119,6 +119,7 @@ def search(
     progress: Progress,
     ranks: Ranks | None,
     start_in_process: Any = None,
+    stand_in: StandIn | None = None,
 ) -> Report:
     """`parts` are pickled for the worker, and `job` holds plain fields of its job."""
 
@@ -126,7 +127,7 @@ def search(
     shown = progress if ranks is None or ranks.rank == 0 else False
 
     def alone() -> Report:
-        return Report._of(*call_on_model("find", model, settings, parts, job, shown, start_in_process))
+        return Report._of(*call_on_model("find", model, settings, parts, job, shown, start_in_process, stand_in))
 
     return ranks.tightest(alone) if ranks else alone()
 
@@ -139,6 +140,7 @@ def call_on_model(
     job: Mapping[str, Any] | None,
     progress: Progress,
     start_in_process: Any = None,
+    stand_in: StandIn | None = None,
 ) -> tuple[dict[str, Any], str]:
     settings, to_send = {"python": sys.executable, **on_own_share(on_chosen_gpu(options, model))}, dict(parts)
     if isinstance(model, (str, os.PathLike)):
@@ -147,7 +149,7 @@ def call_on_model(
         to_send["model"] = model
     else:
         raise UsageError(f"a {type(model).__name__} is no model; give a function that returns a torch.nn.Module")
-    with sent({} if start_in_process else to_send, settings) as fields:
+    with sent({} if start_in_process else to_send, settings, stand_in) as fields:
         return call(
             command, settings, progress=progress, parts={**fields, **(job or {})}, start_in_process=start_in_process
         )

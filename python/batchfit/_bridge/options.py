@@ -131,15 +131,18 @@ class ProfileOptions(TrialOptions, MeasureOptions, RunOptions, PyTorchOptions, t
     max_batch: int
 
 
-class LightningOptions(SearchOptions, total=False):
+class TrainerOptions(SearchOptions, total=False):
+    """A trainer that is built has settled the rest of the run."""
+
     python: str | os.PathLike[str]
     unpadded: bool
+    expandable_segments: bool
     sharding: str
     confirm: bool
     report: str | os.PathLike[str]
 
 
-class TrainerOptions(SearchOptions, LengthOptions, StepOptions, PyTorchOptions, total=False):
+class ArgumentsOptions(SearchOptions, LengthOptions, StepOptions, PyTorchOptions, total=False):
     optimizer: str
     set: Mapping[str, int]
     confirm: bool

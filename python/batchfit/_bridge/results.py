@@ -120,7 +120,19 @@ class Report(Result):
     trials: list[Trial]
     controls: list[Trial]
 
-    _nested = {"trials": Trial, "controls": Trial}
+    _nested: ClassVar[Mapping[str, type[Result]]] = {"trials": Trial, "controls": Trial}
+
+
+class TrainerReport(Report):
+    """The search for a trainer's training size, and what was set.
+
+    Attributes:
+        evaluation: The search for the evaluation size, or None if the trainer has no data to evaluate.
+    """
+
+    evaluation: Report | None
+
+    _nested = {"trials": Trial, "controls": Trial, "evaluation": Report}
 
 
 class Estimate(Result):

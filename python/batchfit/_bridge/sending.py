@@ -6,12 +6,16 @@ import io
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .command import bytes_in
 from .errors import UsageError
+from .footprint import held_bytes
 from .shelf import Shelf
+
+# Gives what is sent in place of an object, which is mostly the object itself.
+StandIn = Callable[[Any], Any]
 
 
 def import_path() -> list[str]:
@@ -20,20 +24,26 @@ def import_path() -> list[str]:
 
 
 @contextlib.contextmanager
-def sent(parts: Mapping[str, Any], options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def sent(
+    parts: Mapping[str, Any], options: Mapping[str, Any], stand_in: StandIn | None = None
+) -> Iterator[dict[str, Any]]:
     """The job's fields that hold `parts`. Meanwhile their tensors leave the GPU, if the twin needs the room."""
     if not parts:
         yield {"path": import_path()}
         return
     with tempfile.TemporaryDirectory(prefix="batchfit-") as folder, Shelf(os.path.join(folder, "tensors")) as shelf:
-        pickled, devices = pickle(parts, shelf)
+        pickled, devices = pickle(parts, shelf, stand_in)
         fields = {"path": import_path(), "pickled": pickled, "stored": shelf.path, "is_spread": len(devices) > 1}
-        if str(options.get("device")) != "cpu":
+        is_on_host = str(options.get("device")) == "cpu"
+        # A trainer's real run goes on in this process. The default budget has left out what that holds already.
+        if "loop" in parts and (options.get("host_memory") or (is_on_host and options.get("memory"))):
+            fields["callers_bytes"] = held_bytes(entry.storage for entry in shelf.entries.values())
+        if not is_on_host:
             shelf.make_room(bytes_in(options.get("memory")))
         yield fields
 
 
-def pickle(parts: Mapping[str, Any], shelf: Shelf) -> tuple[str, set[Any]]:
+def pickle(parts: Mapping[str, Any], shelf: Shelf, stand_in: StandIn | None) -> tuple[str, set[Any]]:
     """Lambdas, closures and what a notebook defines go by value. Also returns the devices that hold the model.
 
     Weights go as their shapes alone. Other tensors, quantised weights among them, go whole by way of the shelf.
@@ -51,6 +61,8 @@ def pickle(parts: Mapping[str, Any], shelf: Shelf) -> tuple[str, set[Any]]:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> Any:
+            if stand_in and (other := stand_in(value)) is not value:
+                return "stand-in", other
             if torch is None:
                 return None
             is_dense_weight = type(value) is torch.nn.Parameter and value.layout == torch.strided
@@ -85,10 +97,13 @@ def pickle(parts: Mapping[str, Any], shelf: Shelf) -> tuple[str, set[Any]]:
     except UsageError:
         raise
     except Exception as error:
-        raise UsageError(
-            f"the model or a callable cannot be sent to a worker process ({type(error).__name__}: {error}); "
-            "give a function that builds the model, and opens what it needs, inside itself"
-        ) from error
+        what, remedy = (
+            ("the trainer", "take that object off it or its callbacks for this call, or search with find_command")
+            if "loop" in parts
+            else ("the model or a callable", "give a function that builds the model, and opens what it needs itself")
+        )
+        problem = f"{type(error).__name__}: {error}"
+        raise UsageError(f"{what} cannot be sent to a worker process ({problem}); {remedy}") from error
     return base64.b64encode(stream.getvalue()).decode(), devices
 
 

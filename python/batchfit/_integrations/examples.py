@@ -1,61 +1,100 @@
-"""Makes the hardest batch that a dataset can give."""
+"""Finds the examples that make a dataset's hardest batch."""
 
-import dataclasses
-import itertools
-import numbers
+import copy
+import inspect
+import random
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from .._bridge.errors import UsageError
-from .random import kept_random_state
+from .extents import Extents, TextLength, extents, is_flat_list, is_image, is_numbers, total
+from .random import kept_random_state, parts_of
 
 # A stream that goes on beyond this may have no end, and then its longest example cannot be known.
 LONGEST_STREAM = 100_000
+ORDINARY_EXAMPLES = 8
+REMEMBERED_SHAPES = 50_000
 
 Collate = Callable[[list[Any]], Any]
-# The extent of each field of an example along each axis, by the path to it.
-Extents = dict[tuple[Any, ...], int]
-# Below this, what a collator returns holds no more tensors, and its objects may refer to each other.
-DEEPEST_FIELD = 5
 
 
-def hardest_batches(dataset: Any, collate: Collate, remedy: str) -> Callable[[int], Any]:
-    """A function of the size. Its batches repeat the largest example, beside each that is longer along some axis.
+@dataclass(frozen=True)
+class Examples:
+    # The largest, and then each that is longer along some axis. A batch that holds these is padded to the most.
+    hardest: list[Any]
+    # One that gives the collator something to pad, if the hardest do not.
+    shorter: list[Any]
+    # A few from all over the data.
+    ordinary: list[Any]
+    count: int
 
-    `remedy` says what to do about data whose longest example cannot be known.
-    """
+    def row(self, index: int, batch_size: int) -> Any:
+        """An example of an endless run of hardest batches. Most are the largest."""
+        batch, place = divmod(index, batch_size)
+        if batch_size < len(self.hardest):
+            # They take turns, since the largest need not be what costs most.
+            return own_copy(self.hardest[(batch * batch_size + place) % len(self.hardest)])
+        first_rows = [*self.hardest, *self.shorter]
+        return own_copy(first_rows[place if place < len(first_rows) else 0])
 
-    def collated(*examples: Any) -> Extents:
-        return extents(collate([own_copy(example) for example in examples]))
 
+def read_examples(dataset: Any, collate: Collate, remedy: str, text_length: TextLength = len) -> Examples:
+    """Reads all of it. `remedy` says what to do about data whose longest example cannot be known."""
+    ruler, dice = Ruler(collate, text_length, remedy), random.Random(0)
     longest: dict[Any, tuple[int, Any]] = {}
     by_total: dict[int, tuple[Extents, Any]] = {}
-    with kept_random_state():
-        for example in examples_of(dataset, remedy):
-            # The size of text or of an image file is known only once the collator has made tensors of it.
-            measured = extents(example) if is_numbers(example) else collated(example, example)
-            if not measured and not is_numbers(example):
-                raise UsageError(f"the collator's batches hold no tensor or text to measure; {remedy}")
+    ordinary: list[Any] = []
+    count = 0
+    with kept_random_state(dataset):
+        for count, example in enumerate(examples_of(dataset, remedy), start=1):
+            measured = ruler.of_one(example)
             for axis, extent in measured.items():
                 if axis not in longest or extent > longest[axis][0]:
                     longest[axis] = (extent, example)
             by_total.setdefault(total(measured), (measured, example))
             if len(by_total) > 2:
                 del by_total[min(by_total)]
+            # Each example ends up as likely as any other to be among them.
+            if (place := len(ordinary) if count <= ORDINARY_EXAMPLES else dice.randrange(count)) < ORDINARY_EXAMPLES:
+                ordinary[place : place + 1] = [example]
         if not by_total:
             raise UsageError("the dataset is empty; give one with examples")
         (measured, largest), (_, shorter) = by_total[max(by_total)], by_total[min(by_total)]
         others = {id(example): example for axis, (extent, example) in longest.items() if extent > measured.get(axis, 0)}
-        # A shorter row gives the collator something to pad. One that joins its rows would only make a smaller batch.
-        if not others and shorter is not largest and collated(largest, shorter) == collated(largest, largest):
-            others = {id(shorter): shorter}
-    first_rows = [own_copy(example) for example in (largest, *others.values())]
+        # A collator that joins its rows would only make a smaller batch with a shorter one.
+        pads = shorter is not largest and ruler.of_batch(largest, shorter) == ruler.of_batch(largest, largest)
+    return Examples(
+        hardest=list(map(own_copy, [largest, *others.values()])),
+        shorter=[own_copy(shorter)] if pads and not others else [],
+        ordinary=list(map(own_copy, ordinary)),
+        count=count,
+    )
 
-    def make_batch(size: int) -> Any:
-        rows = itertools.chain(first_rows, itertools.repeat(first_rows[0]))
-        return collate([own_copy(example) for example in itertools.islice(rows, size)])
 
-    return make_batch
+class Ruler:
+    """Measures examples as the collator leaves them. It may tokenize text, join two columns, or cut them short."""
+
+    def __init__(self, collate: Collate, text_length: TextLength, remedy: str) -> None:
+        self.collate, self.text_length, self.remedy = collate, text_length, remedy
+        self.by_shapes: dict[tuple[Any, ...], Extents] = {}
+
+    def of_batch(self, *examples: Any) -> Extents:
+        return extents(self.collate([own_copy(example) for example in examples]), self.text_length)
+
+    def of_one(self, example: Any) -> Extents:
+        if not is_numbers(example):
+            measured = self.of_batch(example, example)
+            if not measured:
+                raise UsageError(f"the collator's batches hold no tensor or text to measure; {self.remedy}")
+            return measured
+        own = extents(example)
+        shapes = tuple(own.items())
+        if shapes not in self.by_shapes:
+            if len(self.by_shapes) >= REMEMBERED_SHAPES:
+                self.by_shapes.clear()
+            self.by_shapes[shapes] = self.of_batch(example, example) or own
+        return self.by_shapes[shapes]
 
 
 def length_of(dataset: Any) -> int | None:
@@ -70,50 +109,23 @@ def examples_of(dataset: Any, remedy: str) -> Iterator[Any]:
     if count is not None and not any(each.__name__ == "IterableDataset" for each in type(dataset).__mro__):
         yield from (dataset[index] for index in range(count))
         return
-    for index, example in enumerate(dataset):
+    if any(inspect.isgenerator(part) or isinstance(part, (map, filter, zip)) for part in parts_of(dataset)):
+        raise UsageError(f"the stream can be read only once, so looking for its longest would use it up; {remedy}")
+    # A copy, because streams keep count of where they are.
+    for index, example in enumerate(copy.copy(dataset)):
         if index > max(count or 0, LONGEST_STREAM):
             raise UsageError(f"the stream goes on past {index - 1:,} examples, so its longest is not known; {remedy}")
         yield example
-
-
-def is_numbers(value: Any) -> bool:
-    """Whether it holds only numbers, flat lists of them and arrays, and so shows its size without a collator."""
-    if isinstance(value, (Mapping, tuple)):
-        return all(map(is_numbers, value.values() if isinstance(value, Mapping) else value))
-    return value is None or hasattr(value, "shape") or isinstance(value, numbers.Number) or is_flat_list(value)
-
-
-def is_flat_list(value: Any) -> bool:
-    return isinstance(value, list) and (not value or isinstance(value[0], numbers.Number))
-
-
-def extents(value: Any, path: tuple[Any, ...] = ()) -> Extents:
-    if hasattr(value, "shape"):
-        return {(*path, axis): int(extent) for axis, extent in enumerate(value.shape)}
-    if isinstance(value, (str, bytes)) or is_flat_list(value):
-        return {(*path, 0): len(value)}
-    if len(path) >= DEEPEST_FIELD:
-        return {}
-    if isinstance(value, (tuple, list)):
-        value = dict(enumerate(value))
-    elif dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    fields = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
-    return {axis: extent for name, item in fields.items() for axis, extent in extents(item, (*path, name)).items()}
-
-
-def total(measured: Extents) -> int:
-    """The number of values in all fields."""
-    by_field: dict[tuple[Any, ...], int] = {}
-    for axis, extent in measured.items():
-        by_field[axis[:-1]] = by_field.get(axis[:-1], 1) * extent
-    return sum(by_field.values())
 
 
 def own_copy(example: Any) -> Any:
     """A row of a tensor would be pickled with the whole of it, and collators change what they are given."""
     if isinstance(example, Mapping):
         return {name: own_copy(value) for name, value in example.items()}
-    if type(example) is tuple:
-        return tuple(map(own_copy, example))
+    if is_flat_list(example):
+        return list(example)
+    if type(example) in (tuple, list):
+        return type(example)(map(own_copy, example))
+    if is_image(example) or type(example).__module__ == "numpy":
+        return example.copy()
     return example.clone() if hasattr(example, "clone") else example

@@ -74,6 +74,7 @@ pub(super) fn next_reply(process: &mut Process, deadlines: &Deadlines, awaited: 
             // Read as a stream, because another thread may print between the object and its newline.
             Some(Event::Reply(text)) => match serde_json::Deserializer::from_str(&text).into_iter().next() {
                 Some(Ok(Reply::Unknown | Reply::Memory { .. })) | None => {}
+                Some(Ok(Reply::MeasureFromHere)) => process.restart_peaks(),
                 Some(Ok(reply)) => return Ok(reply),
                 Some(Err(error)) => {
                     let what = format!("sent a reply that cannot be read ({error}): {}", shorten(&text));

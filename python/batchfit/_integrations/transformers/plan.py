@@ -6,10 +6,10 @@ import functools
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from .._batching.parts import is_about_size, is_encoder_decoder, loss_tokens, run_in_parts
-from .._batching.plan import Plan, make_plan
-from .._bridge.errors import UsageError, WorkloadError
-from .._bridge.options import PlanOptions, check_keywords
+from ..._batching.parts import is_about_size, is_encoder_decoder, loss_tokens, run_in_parts
+from ..._batching.plan import Plan, make_plan
+from ..._bridge.errors import UsageError, WorkloadError
+from ..._bridge.options import PlanOptions, check_keywords
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

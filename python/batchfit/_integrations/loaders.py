@@ -1,0 +1,93 @@
+"""What trials need of one of the caller's data loaders, and the loader that the worker makes of it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .._bridge.errors import UsageError
+from .copies import private_copy
+from .examples import Collate, Examples, read_examples
+from .extents import TextLength
+
+# Each worker process holds so many batches ready, and those count against the host.
+SETTINGS = ("num_workers", "prefetch_factor", "pin_memory", "persistent_workers", "worker_init_fn")
+
+
+@dataclass(frozen=True)
+class Source:
+    # One for each part of the data that has batches of its own, as each dataset has in sentence-transformers.
+    parts: Sequence[Examples]
+    collate: Collate
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(loader: Any, is_shared: Callable[[Any], bool], remedy: str, text_length: TextLength = len) -> Source:
+        """Reads all of its data. `is_shared` tells what a copy of the collator need not copy."""
+        from torch.utils.data import BatchSampler, ConcatDataset
+
+        dataset = loader.dataset
+        # A collator may have a random generator or a counter, and a tokenizer remembers how it last padded.
+        collate = private_copy(loader.collate_fn, lambda value: value is dataset or is_shared(value))
+        is_dealt_apart = isinstance(dataset, ConcatDataset) and type(loader.batch_sampler) is not BatchSampler
+        parts = [part for part in dataset.datasets if len(part)] if is_dealt_apart else [dataset]
+        settings = {name: getattr(loader, name) for name in SETTINGS}
+        if loader.multiprocessing_context:
+            settings["multiprocessing_context"] = loader.multiprocessing_context.get_start_method()
+        return Source([read_examples(part, collate, remedy, text_length) for part in parts], collate, settings)
+
+    @property
+    def count(self) -> int:
+        return sum(part.count for part in self.parts)
+
+    def steps_for(self, steps: int, batch_size: int) -> int:
+        """So many, or more if each hardest example is to be in a batch after the first step."""
+        turns = len(self.parts) * max(math.ceil(len(part.hardest) / batch_size) for part in self.parts)
+        return steps if turns == 1 else max(steps, turns + 1)
+
+    def loader(self, batch_size: int, batches: int) -> Any:
+        from torch.utils.data import DataLoader
+
+        return DataLoader(
+            Rows(self, batch_size, batch_size * batches), batch_size, collate_fn=self.collate, **self.settings
+        )
+
+    def as_dataset(self) -> Rows:
+        """Is sent in place of the caller's dataset, and is as long."""
+        return Rows(self, 1, self.count)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A dataset whose batches of this size are the hardest."""
+
+    source: Source
+    batch_size: int
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, index: int) -> Any:
+        if not hasattr(index, "__index__"):
+            raise UsageError(
+                f"trials have only the hardest examples, and cannot give dataset[{index!r}]; work out what needs the "
+                "whole dataset beforehand, or search your script with find_command"
+            )
+        batch, place = divmod(int(index), self.batch_size)
+        turn, part = divmod(batch, len(self.source.parts))
+        return self.source.parts[part].row(turn * self.batch_size + place, self.batch_size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(self.count))
+
+
+def batch_size_of(loader: Any) -> int | None:
+    """None if it is no DataLoader, or has no fixed size."""
+    sampler = getattr(loader, "batch_sampler", None)
+    # sentence-transformers has a sampler for each dataset.
+    samplers = getattr(sampler, "batch_samplers", None) or [sampler]
+    size = getattr(samplers[0], "batch_size", None) if hasattr(loader, "collate_fn") else None
+    return size if isinstance(size, int) else None
