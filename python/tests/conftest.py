@@ -7,6 +7,14 @@ import tempfile
 import pytest
 
 CARD = pathlib.Path(__file__).parents[2] / "crates/cli/tests/gpu/card"
+# TRL, sentence-transformers and diffusers are not installed for Python 3.10.
+NEWER = ["test_coupling.py", "test_other_libraries.py", "test_recipes.py", "test_trl.py"]
+collect_ignore = NEWER if sys.version_info < (3, 11) else []
+
+
+def pytest_terminal_summary(terminalreporter):
+    for name in collect_ignore:
+        terminalreporter.write_line(f"skipped: {name} needs Python 3.11")
 
 
 @pytest.fixture(autouse=True)

@@ -68,7 +68,7 @@ def test_example(name):
 @pytest.mark.parametrize(
     ("command", "functions"),
     [
-        ("find", "find find_command fit_lightning fit_training_arguments"),
+        ("find", "find find_command fit_lightning fit_trainer fit_training_arguments"),
         ("estimate", "estimate"),
         ("profile", "profile"),
         ("plan", "plan plan_trainer"),

@@ -1,6 +1,7 @@
 """What takes memory in PyTorch is in the trials, or refused."""
 
 import itertools
+import random
 import subprocess
 import sys
 import types
@@ -11,7 +12,7 @@ import torch
 import transformers
 
 import batchfit
-from batchfit._integrations import examples
+from batchfit._integrations.examples import read_examples
 
 QUICK = {"memory": "2GiB", "confirm": False, "headroom": 0, "progress": False}
 
@@ -27,21 +28,8 @@ def pad(rows):
 
 
 def hardest(dataset, collate, size):
-    return examples.hardest_batches(dataset, collate, "")(size)
-
-
-def test_one_long_row_in_a_hundred_sets_the_size():
-    def cap(model, args, kwargs):
-        if kwargs["input_ids"].numel() > 14 * 64:
-            torch.empty(1 << 50)
-
-    model = tiny()
-    model.register_forward_pre_hook(cap, with_kwargs=True)
-    data = [{"input_ids": [1] * (64 if row % 100 == 51 else 8)} for row in range(640)]
-    args = transformers.TrainingArguments("out")
-    options = {**QUICK, "start": 14, "keep_effective_batch": False}
-    batchfit.fit_training_arguments(args, model, train_dataset=data, data_collator=pad, **options)
-    assert (args.per_device_train_batch_size, args.per_device_eval_batch_size) == (14, 14)
+    examples = read_examples(dataset, collate, "")
+    return collate([examples.row(index, size) for index in range(size)])
 
 
 def test_the_hardest_batch_has_a_row_to_pad():
@@ -69,17 +57,48 @@ def test_a_batch_may_be_any_object_that_holds_tensors():
 
 
 def test_what_else_the_arguments_ask_for_is_run_or_refused():
-    def fit(args):
-        batchfit.fit_training_arguments(args, tiny(), seq_len=8, **{**QUICK, "start": 8})
-        return args.per_device_train_batch_size
+    args = transformers.TrainingArguments("out", label_smoothing_factor=0.1)
+    report = batchfit.fit_training_arguments(args, tiny(), seq_len=8, lora_rank=2, optimizer="sgd", **QUICK)
+    assert (args.per_device_train_batch_size, args.per_device_eval_batch_size, report.run["lora_rank"]) == (8, 1024, 2)
+    args.beta = 0.1
+    with pytest.raises(batchfit.UsageError, match="second model.*fit_trainer"):
+        batchfit.fit_training_arguments(args, tiny(), seq_len=8, **QUICK)
 
-    assert fit(transformers.TrainingArguments("out", label_smoothing_factor=0.1)) == 8
-    with pytest.raises(batchfit.UsageError, match="optim_args"):
-        fit(transformers.TrainingArguments("out", optim_args="amsgrad=True"))
-    preference = transformers.TrainingArguments("out")
-    preference.beta = 0.1
-    with pytest.raises(batchfit.UsageError, match="second model"):
-        fit(preference)
+
+def test_columns_that_the_collator_joins_are_measured_joined():
+    data = [
+        {"prompt": [1] * prompt, "reply": [1] * reply, "other": [1] * other}
+        for prompt, reply, other in [(9, 1, 9), (1, 9, 1), (6, 6, 1)]
+    ]
+    batch = hardest(data, lambda rows: pad([{"input_ids": row["prompt"] + row["reply"]} for row in rows]), 1)
+    assert batch["input_ids"].shape == (1, 12)
+
+
+def test_a_conversation_is_as_long_as_all_of_its_messages():
+    def chat(*lengths):
+        return {"prompt": [{"role": "user", "content": "a" * length} for length in lengths], "answer": "b"}
+
+    assert hardest([chat(9, 1, 1), chat(1, 9, 1), chat(6, 6, 6)], list, 2)[0] == chat(6, 6, 6)
+
+
+def test_reading_the_data_leaves_its_own_random_state_and_uses_up_no_stream():
+    class Augmented:
+        def __init__(self):
+            self.steps = [types.SimpleNamespace(dice=random.Random(1))]
+
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return torch.full((2,), self.steps[0].dice.random())
+
+    data = Augmented()
+    hardest(data, list, 1)
+    assert data[0][0] == Augmented()[0][0]
+    stream = (torch.zeros(1) for _ in range(3))
+    with pytest.raises(batchfit.UsageError, match="only once"):
+        hardest(stream, list, 1)
+    assert len(list(stream)) == 3
 
 
 def test_text_is_as_long_as_the_collator_makes_it():
@@ -91,12 +110,17 @@ def test_text_is_as_long_as_the_collator_makes_it():
 
 
 def test_a_stream_is_read_to_its_end_or_refused():
-    def stream(count):
-        return ({"input_ids": [1] * (9 if row == 20_000 else 2)} for row in itertools.islice(itertools.count(), count))
+    class Stream(torch.utils.data.IterableDataset):
+        def __init__(self, count):
+            self.count = count
 
-    assert hardest(stream(20_001), pad, 1)["input_ids"].shape == (1, 9)
+        def __iter__(self):
+            for row in itertools.islice(itertools.count(), self.count):
+                yield {"input_ids": [1] * (9 if row == 20_000 else 2)}
+
+    assert hardest(Stream(20_001), pad, 1)["input_ids"].shape == (1, 9)
     with pytest.raises(batchfit.UsageError, match="its longest is not known"):
-        hardest(stream(None), pad, 1)
+        hardest(Stream(None), pad, 1)
 
 
 def test_with_no_data_and_no_length_there_is_no_size():

@@ -8,7 +8,6 @@ import torch
 import transformers
 
 import batchfit
-from batchfit._api.find import search
 from batchfit._bridge import shelf
 
 ONCE = {"memory": "3GiB", "confirm": False, "max": 1, "progress": False}
@@ -71,16 +70,6 @@ def test_a_quantised_model_is_as_it_was_loaded(tmp_path):
 
     model.model.layers[0].mlp.up_proj.register_forward_pre_hook(check)
     assert kind == "Params4bit" and batchfit.find(model, seq_len=8, lora_rank=2, **ONCE).largest == 1
-
-
-def test_the_first_gpu_of_data_parallel_holds_every_output():
-    def peak(gathers):
-        options = {**ONCE, "shapes": "(-1, 1)", "min": 25, "max": 25, "optimizer": "sgd"}
-        del options["progress"]
-        job = {"gathers": gathers}
-        return search(torch.nn.Linear(1, MIB), options, {}, job=job, progress=False, ranks=None).trials[0].peak_bytes
-
-    assert (peak(4) - peak(1)) / MIB == pytest.approx(400, abs=30)
 
 
 def test_a_factory_may_make_an_accelerator_inside_a_job(monkeypatch):

@@ -119,8 +119,8 @@ def sentences(sizes: Sizes) -> Any:
 def vision(sizes: Sizes) -> Any:
     small = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4}
     config = transformers.LlavaConfig(
-        transformers.CLIPVisionConfig(**small, image_size=112, patch_size=8),
-        transformers.LlamaConfig(**small, vocab_size=1000),
+        vision_config=transformers.CLIPVisionConfig(**small, image_size=112, patch_size=8),
+        text_config=transformers.LlamaConfig(**small, vocab_size=1000),
         image_token_index=999,
     )
 

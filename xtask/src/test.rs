@@ -165,6 +165,7 @@ fn oldest(shell: &Shell) -> Result<()> {
                  test_ranks.py::test_one_rank_holds_buckets_under_ddp_and_shards_under_fsdp \
                  test_card.py::test_an_unedited_script_tells_its_allocators_peak \
                  test_too_large.py::test_what_else_the_arguments_ask_for_is_run_or_refused \
+                 test_trainer.py::test_evaluation_generates_with_its_beams_and_piles_up_every_prediction \
                  test_tasks.py";
     let paths: Vec<_> = tests.split_whitespace().map(|test| format!("python/tests/{test}")).collect();
     pytest_on_wheel(shell, &[], &python, &paths.iter().map(String::as_str).collect::<Vec<_>>())

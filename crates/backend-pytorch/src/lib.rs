@@ -21,6 +21,7 @@ pub fn job_line(job: &Value) -> String {
     let sources = sources!(
         "adapt",
         "devices",
+        "diffusion",
         "host",
         "inputs",
         "job",
@@ -31,7 +32,9 @@ pub fn job_line(job: &Value) -> String {
         "session",
         "signature",
         "step",
-        "twin"
+        "timm_models",
+        "twin",
+        "vision_language"
     );
     json!({ "modules": serde_json::Map::from_iter(sources.map(|(name, text)| (name.into(), text.into()))), "job": job })
         .to_string()

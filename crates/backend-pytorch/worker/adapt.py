@@ -25,14 +25,7 @@ def adapt(job: Job, model: torch.nn.Module) -> torch.nn.Module:
             "and take less memory than training; trace it after `model.train()`, or use the mode `infer`"
         )
     if (job.checkpointing or job.checkpoint_every) and job.mode == "train":
-        # transformers is renaming it.
-        enable = first_of(model, "activation_checkpointing_enable", "gradient_checkpointing_enable")
-        if enable is None:
-            raise UsageError(f"{type(model).__name__} has no switch for checkpointing; checkpoint in its forward")
-        some_blocks = {"every_n_layers": job.checkpoint_every} if (job.checkpoint_every or 1) > 1 else {}
-        if some_blocks and "every_n_layers" not in inspect.signature(enable).parameters:
-            raise UsageError("this transformers checkpoints all blocks or none; upgrade it, or drop --checkpoint-every")
-        enable({"use_reentrant": False}, **some_blocks)
+        enable_checkpointing(model, job.checkpoint_every or 1)
     if job.lora_rank:
         peft = need("peft", "LoRA")
         if job.mode == "train" and getattr(model, "is_quantized", False) and not job.no_upcast:
@@ -50,6 +43,21 @@ def adapt(job: Job, model: torch.nn.Module) -> torch.nn.Module:
             layers = {name.rpartition(".")[2] for name, layer in model.named_modules() if is_linear(layer)}
             raise UsageError(f"{error}\nGive LoRA targets among {', '.join(sorted(layers))}") from None
     return model.train(job.mode == "train")
+
+
+def enable_checkpointing(model: torch.nn.Module, every: int) -> None:
+    # transformers is renaming it.
+    enable = first_of(model, "activation_checkpointing_enable", "gradient_checkpointing_enable")
+    # diffusers' and timm's.
+    enable_all = first_of(model, "enable_gradient_checkpointing", "set_grad_checkpointing")
+    if enable is None and enable_all is None:
+        raise UsageError(f"{type(model).__name__} has no switch for checkpointing; checkpoint in its forward")
+    if every > 1 and (enable is None or "every_n_layers" not in inspect.signature(enable).parameters):
+        raise UsageError("this version of the model's library checkpoints all blocks or none; drop --checkpoint-every")
+    if enable:
+        enable({"use_reentrant": False}, **({"every_n_layers": every} if every > 1 else {}))
+    else:
+        enable_all()
 
 
 def peft_targets(targets: list[str]) -> str | list[str] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 OLDEST_SUPPORTED = {"torch": "2.11", "transformers": "4.57"}
@@ -21,6 +22,7 @@ class Job:
     seq_len: int | None
     target_len: int | None
     image_size: int | None
+    images: int | None
     precision: str
     quantize_experts: bool
     no_upcast: bool
@@ -70,6 +72,14 @@ class Job:
     is_prepared: bool = False
     # What the caller's process holds on the host. The real run goes on in that process, beside all of it.
     callers_bytes: int = 0
+
+    def repository(self) -> tuple[str, str | None]:
+        """The folder or the hub id that the config is from, and its revision."""
+        path = Path(self.source or "").expanduser()
+        if path.exists():
+            return str(path if path.is_dir() else path.parent), None
+        name, _, revision = (self.source or "").partition("@")
+        return name, revision or None
 
 
 def too_old(package: str, what: str) -> UsageError:

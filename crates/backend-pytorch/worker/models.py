@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from . import diffusion, timm_models
 from .job import Job, UsageError, need, too_old
 from .twin import weights_on_meta
 
@@ -24,17 +25,31 @@ AUTO_CLASSES = {
     "audio-classification": "AutoModelForAudioClassification",
     "speech-seq2seq": "AutoModelForSpeechSeq2Seq",
     "ctc": "AutoModelForCTC",
+    "image-text-to-text": "AutoModelForImageTextToText",
     "base": "AutoModel",
 }
 # For a config that names no class. BERT has a causal head too, and BART all three.
-LIKELY_TASKS = ["speech-seq2seq", "seq2seq", "masked-lm", "causal-lm", "image-classification", "ctc", "base"]
+LIKELY_TASKS = [
+    "speech-seq2seq",
+    "seq2seq",
+    "masked-lm",
+    "image-text-to-text",
+    "causal-lm",
+    "image-classification",
+    "ctc",
+    "base",
+]
+OTHER_LIBRARIES = {"timm_wrapper": timm_models.build, "diffusers": diffusion.build}
 WEIGHT_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "int8": torch.bfloat16, "int4": torch.bfloat16}
 
 
 def build(job: Job, factory: Any, device: torch.device | None) -> torch.nn.Module:
     """The model, which may still have to be moved. Without a device, a config's weights are left on meta."""
-    if job.config is not None:
-        return from_config(job, json.loads(job.config), device)
+    fields = None if job.config is None else json.loads(job.config)
+    if fields and fields["model_type"] in OTHER_LIBRARIES:
+        return from_other_library(job, fields)
+    if fields:
+        return from_config(job, fields, device)
     if job.task != "auto" or job.precision in ("int8", "int4"):
         raise UsageError("a task and quantisation are chosen while a model is built; choose them in the factory")
     if job.is_script:
@@ -88,6 +103,15 @@ def from_file(source: str) -> Any:
     return getattr(module, name)
 
 
+def from_other_library(job: Job, fields: dict[str, Any]) -> torch.nn.Module:
+    if job.task != "auto" or job.attention or job.precision in ("int8", "int4"):
+        raise UsageError("a task, an attention and quantisation are for transformers' models; choose them in a factory")
+    # Built on the host first, a large model would take room there that its run does not.
+    with weights_on_meta():
+        model = OTHER_LIBRARIES[fields["model_type"]](job, fields)
+    return model.to(WEIGHT_TYPES[job.precision]) if job.precision in WEIGHT_TYPES else model
+
+
 def from_config(job: Job, fields: dict[str, Any], device: torch.device | None) -> torch.nn.Module:
     transformers = need("transformers", "a model from a config")
     config = read_config(job, fields, transformers)
@@ -114,7 +138,7 @@ def from_config(job: Job, fields: dict[str, Any], device: torch.device | None) -
 
 def read_config(job: Job, fields: dict[str, Any], transformers: Any) -> Any:
     if job.trust_remote_code and "auto_map" in fields:
-        name, revision = repository(job)
+        name, revision = job.repository()
         config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=True)
     elif fields["model_type"] in transformers.CONFIG_MAPPING:
         config = transformers.AutoConfig.for_model(**without_code(fields))
@@ -136,14 +160,6 @@ def without_code(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: without_code(value) if isinstance(value, dict) else value for name, value in kept.items()}
 
 
-def repository(job: Job) -> tuple[str, str | None]:
-    path = Path(job.source or "").expanduser()
-    if path.exists():
-        return str(path if path.is_dir() else path.parent), None
-    name, _, revision = (job.source or "").partition("@")
-    return name, revision or None
-
-
 def class_for(job: Job, config: Any, transformers: Any) -> Any:
     remote = getattr(config, "auto_map", {})
     if job.task == "auto" and not remote and config.architectures and hasattr(transformers, config.architectures[0]):
@@ -161,7 +177,7 @@ def class_for(job: Job, config: Any, transformers: Any) -> Any:
 
 def quantised(job: Job, model_class: Any, options: dict[str, Any], transformers: Any) -> torch.nn.Module:
     """Weights are quantised as they load, so these are the real ones."""
-    name, revision = repository(job)
+    name, revision = job.repository()
     if "/" not in name and not Path(name).exists():
         raise UsageError(f"{job.precision} needs real weights, and `{name}` has none; give a hub id or a folder")
     if not getattr(options["config"], "quantization_config", None):

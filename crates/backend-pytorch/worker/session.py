@@ -15,6 +15,7 @@ from .adapt import adapt, optimizer_named
 from .job import Job, UsageError
 from .padding import padded
 from .step import Step
+from .vision_language import images_for
 
 # A reply may be 1 MiB long.
 LONGEST_CONFIG = 500_000
@@ -45,7 +46,8 @@ class Session:
             each.numel() * each.element_size() for each in model.parameters() if each.requires_grad
         )
         has_data = job.has_own_data or "make_batch" in self.parts
-        self.signature = None if has_data else signature.describe(job, self.inner)
+        self.images = None if has_data else images_for(job, self.inner, device)
+        self.signature = None if has_data else signature.describe(job, self.inner, self.images)
         self.undistributed = model
         self.model = parallel.distribute(job, model, device) if parallel.is_parallel(job) else model
         self.devices = devices.Devices(job, device, self.model)
@@ -115,7 +117,12 @@ class Session:
             batch = inputs.map_tensors(lambda tensor: tensor.to(device), self.parts["make_batch"](trial["size"]))
         else:
             floats = next((weight.dtype for weight in weights if weight.is_floating_point()), torch.float32)
-            batch = {described["name"]: inputs.make(described, device, floats) for described in trial["inputs"]}
+            wanted = {described["name"]: described for described in trial["inputs"]}
+            images = wanted.pop("images", None) if self.images else None
+            batch = {name: inputs.make(described, device, floats) for name, described in wanted.items()}
+            # Shapes that name the pixels have said what the images are.
+            if self.images and images and "pixel_values" not in batch:
+                batch = self.images.added_to(batch, images["shape"][-1])
         if not self.job.unpadded:
             batch = padded(batch, self.inner, on_the_left=self.job.mode == "generate")
         if self.job.mode == "train" and not any(weight.requires_grad for weight in weights):
@@ -140,9 +147,9 @@ class Bench:
         self.session.devices.reset_peaks()
         self.send({"type": "measure_from_here"})
 
-    def example(self) -> dict[str, torch.Tensor]:
-        one_row = [{**described, "shape": [1, *described["shape"][1:]]} for described in self.inputs]
-        return {name: tensor[0].cpu() for name, tensor in self.session.batch({"inputs": one_row}).items()}
+    def made_up_batch(self, size: int) -> dict[str, torch.Tensor]:
+        resized = [{**described, "shape": [size, *described["shape"][1:]]} for described in self.inputs]
+        return {name: tensor.cpu() for name, tensor in self.session.batch({"inputs": resized}).items()}
 
 
 def page_in(model: torch.nn.Module) -> None:

@@ -7,7 +7,10 @@ from typing import Any
 
 import torch
 
+from .diffusion import Denoising
 from .job import Job, UsageError
+from .timm_models import inputs_of, is_timm
+from .vision_language import Images, reads_images_and_text
 
 Shape = list[Any]
 BATCH = "batch_size"
@@ -36,7 +39,7 @@ def parameters_of(model: torch.nn.Module) -> list[inspect.Parameter]:
         return [inspect.Parameter("inputs", inspect.Parameter.VAR_POSITIONAL)]
 
 
-def describe(job: Job, model: torch.nn.Module) -> dict[str, Any]:
+def describe(job: Job, model: torch.nn.Module, images: Images | None) -> dict[str, Any]:
     named = [each for each in parameters_of(model) if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     config = getattr(model, "config", None)
     text: Any = config.get_text_config() if hasattr(config, "get_text_config") else config  # type: ignore[union-attr]
@@ -44,8 +47,20 @@ def describe(job: Job, model: torch.nn.Module) -> dict[str, Any]:
     signature: dict[str, Any] = {"defaults": lengths}
     if isinstance(getattr(text, "vocab_size", None), int):
         signature["vocabulary"] = text.vocab_size
-    if is_transformers(model):
+    if is_timm(model) or isinstance(model, Denoising):
+        needed, own_lengths = inputs_of(model) if is_timm(model) else model.inputs()
+        names = [named[0].name, *list(needed)[1:]]
+        needed = dict(zip(names, needed.values(), strict=True))
+        lengths |= own_lengths
+    elif is_transformers(model):
         needed = task_inputs(job, model, [each.name for each in named])
+        if images:
+            image_inputs, own_lengths = images.inputs()
+            needed |= image_inputs
+            lengths |= own_lengths
+        elif reads_images_and_text(model) and job.images != 0:
+            needed.setdefault("input_ids", {"shape": TOKENS})
+            needed.setdefault("pixel_values", {"shape": media_shape("pixel_values", config), "dtype": "f32"})
         names = [each.name for each in named if each.name in needed or each.name in OPTIONAL_TOKENS]
         names += [name for name in needed if name not in names]
         limit = position_limit(job, model, text)

@@ -32,6 +32,7 @@ const ADDED_KEYS: &[&str] = &[
     "expandable_segments",
     "dora",
     "modules_to_save",
+    "images",
     "is_data_parallel",
 ];
 

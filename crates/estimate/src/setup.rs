@@ -63,7 +63,7 @@ impl<'a> Setup<'a> {
             mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, accumulation, gpus, sharding,
             new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
-            modules_to_save,
+            modules_to_save, images,
         } = settings.run.clone().or(Run::estimate_defaults());
         if let Some(assumed) = model.approximation().filter(|_| model.is_inexact() && !settings.approximate) {
             return Err(EstimateError::new(
@@ -80,6 +80,9 @@ impl<'a> Setup<'a> {
                 "task",
                 "an estimate has the head that the config names; measure another with find",
             ));
+        }
+        if images > Some(0) {
+            return Err(EstimateError::new("images", "an estimate counts text alone; measure images with find"));
         }
         let (mode, stored) = (mode.unwrap_or_default(), model.stored());
         let stays_quantized = |format: &str| mode != Mode::Train || TRAINABLE_FORMATS.contains(&format);

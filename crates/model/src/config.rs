@@ -10,6 +10,8 @@ use crate::json::{self, Object};
 use crate::{Blueprint, ModelError, normalize, presets, signature};
 
 pub(crate) const CONFIG_FILE: &str = "config.json";
+/// What a pipeline of diffusers has in its place.
+pub(crate) const PIPELINE_FILE: &str = "model_index.json";
 
 /// A model's config.json, in transformers 4's spelling and with its class's defaults filled in.
 ///
@@ -62,6 +64,14 @@ impl ModelConfig {
         signature::from_fields(self.fields())
     }
 
+    /// Whether it is timm's or diffusers', or reads images beside text.
+    #[doc(hidden)]
+    pub fn is_only_for_pytorch(&self, trains: bool) -> bool {
+        // Candle has Gemma 3's language model, for inference.
+        let is_vision_language = self.fields.contains_key("vision_config") && (trains || self.family() != "gemma3");
+        is_vision_language || [normalize::TIMM, normalize::DIFFUSERS].contains(&self.family())
+    }
+
     pub(crate) fn fields(&self) -> Fields<'_> {
         Fields::new(&self.name, &self.fields)
     }
@@ -73,6 +83,7 @@ impl ModelConfig {
             let problem = "it describes only an adapter. Give the base model that it names".into();
             return Err(ModelError::Source { model: name.to_owned(), problem });
         }
+        normalize::name_library(&mut fields);
         normalize::normalize(&mut fields);
         let mut config = Self { name: name.to_owned(), fields };
         config.check()?;

@@ -1,6 +1,6 @@
 //! Reads a model from wherever its name points.
 
-use crate::config::CONFIG_FILE;
+use crate::config::{CONFIG_FILE, PIPELINE_FILE};
 use crate::header::{Checkpoint, Format, Store};
 use crate::hub::Hub;
 use crate::source::{Files, Source};
@@ -11,19 +11,31 @@ const MAX_EXTRA_REQUESTS: usize = 32;
 
 impl ModelConfig {
     /// Reads a preset, a config.json, a folder that holds one, or a hub id (`owner/name`, with an
-    /// optional `@revision`). Only a hub id uses the network, and only for its config.
+    /// optional `@revision`). Only a hub id uses the network, and only for its config. `timm:NAME` is a model of timm.
     ///
     /// # Errors
     ///
     /// When the source cannot be found or read, or its config is malformed or makes no sense.
     pub fn load(source: &str) -> Result<Self, ModelError> {
+        if let Some(name) = source.strip_prefix("timm:") {
+            return Self::from_json(source, &serde_json::json!({ "architecture": name }).to_string());
+        }
         match Source::locate(source)? {
             Source::Preset { name, text } => Self::from_json(name, text),
             Source::File(path) => match json::read_file(&path) {
                 Ok(bytes) => Self::from_bytes(source, &bytes),
                 Err(cause) => Err(ModelError::Read { path, cause }),
             },
-            Source::Hub(id) => Hub::from_env().read(&id, CONFIG_FILE, |bytes| Self::from_bytes(source, bytes)),
+            Source::Hub(id) => {
+                let hub = Hub::from_env();
+                let read = |file| hub.read(&id, file, |bytes| Self::from_bytes(source, bytes));
+                match read(CONFIG_FILE) {
+                    Err(error) if matches!(error, ModelError::NotOnHub { .. }) || hub.is_offline() => {
+                        read(PIPELINE_FILE).map_err(|_| error)
+                    }
+                    read => read,
+                }
+            }
         }
     }
 }

@@ -9,6 +9,19 @@ use crate::json::Object;
 const MAX_KEPT_BYTES: usize = 24 << 10;
 const BULKY_BYTES: usize = 4 << 10;
 
+/// The `model_type` that is given to timm's configs, which have none. transformers calls them the same.
+pub(crate) const TIMM: &str = "timm_wrapper";
+/// The same for the configs of diffusers: a model's, or a pipeline's index.
+pub(crate) const DIFFUSERS: &str = "diffusers";
+
+/// Gives a `model_type` to the configs of libraries that name the model in another field.
+pub(crate) fn name_library(config: &mut Object) {
+    let library = [("_class_name", DIFFUSERS), ("architecture", TIMM)];
+    if let Some((_, family)) = library.iter().find(|(field, _)| config.get(*field).is_some_and(Value::is_string)) {
+        fill(config, "model_type", (*family).into());
+    }
+}
+
 /// Adds version 4 names and class defaults, here and in every nested `*_config`.
 pub(crate) fn normalize(config: &mut Object) {
     count_labels(config);
@@ -85,7 +98,8 @@ fn tidy_rope_scaling(config: &mut Object) {
     if let Some(kind) = scaling.get("type").cloned() {
         fill(scaling, "rope_type", kind);
     }
-    if scaling.get("rope_type").is_none_or(|kind| kind == "default") {
+    // Qwen's vision-language models say there how positions are shared among time, height and width.
+    if scaling.get("rope_type").is_none_or(|kind| kind == "default") && !scaling.contains_key("mrope_section") {
         config.insert("rope_scaling".into(), Value::Null);
     }
 }

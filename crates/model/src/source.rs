@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use batchfit_files::expand_home;
 
-use crate::config::CONFIG_FILE;
+use crate::config::{CONFIG_FILE, PIPELINE_FILE};
 use crate::header::{Format, Store};
 use crate::hub::{Hub, HubId};
 use crate::{ModelError, presets};
@@ -30,8 +30,9 @@ impl Source {
             return Err(refuse(format!("the name is empty. Give {}", choices())));
         }
         let path = expand_home(source);
-        let config = path.join(CONFIG_FILE);
-        if config.exists() {
+        if let Some(config) =
+            [CONFIG_FILE, PIPELINE_FILE].map(|file| path.join(file)).into_iter().find(|it| it.exists())
+        {
             return Ok(Self::File(config));
         }
         if let Some((name, text)) = presets::find(source) {

@@ -73,8 +73,10 @@ settings! {
     seq_len: u64, with_seq_len, ALWAYS, None, None;
     /// The length of an encoder-decoder's target: the source's by default.
     target_len: u64, with_target_len, ALWAYS, None, None;
-    /// The side of a convolutional model's images.
+    /// The side of an image, for a model that takes several sizes.
     image_size: u64, with_image_size, ALWAYS, None, None;
+    /// The images in each sample of a vision-language model, whose tokens come on top of `seq_len`. A trial gives it one.
+    images: u64, with_images, ALWAYS, None, None;
     /// The type of the weights and activations. An estimate takes the checkpoint's by default.
     precision: Precision, with_precision, ALWAYS, Some(Precision::Fp32), None;
     /// Whether `int4` and `int8` apply to experts too, as in transformers 4. By default they stay in 16 bits.

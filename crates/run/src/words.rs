@@ -71,6 +71,8 @@ named! {
         QuestionAnswering = "question-answering",
         /// Text to text, with an encoder and a decoder.
         Seq2Seq = "seq2seq",
+        /// Text about images.
+        ImageTextToText = "image-text-to-text",
         /// One label for an image.
         ImageClassification = "image-classification",
         /// One label for a recording.

@@ -52,6 +52,7 @@ class RunOptions(LengthOptions, StepOptions, total=False):
 
     mode: str
     image_size: int
+    images: int
     accumulation: int
     gpus: int
     quantize_experts: bool
@@ -144,6 +145,8 @@ class TrainerOptions(SearchOptions, total=False):
 
 class ArgumentsOptions(SearchOptions, LengthOptions, StepOptions, PyTorchOptions, total=False):
     optimizer: str
+    image_size: int
+    images: int
     set: Mapping[str, int]
     confirm: bool
     report: str | os.PathLike[str]

@@ -22,7 +22,7 @@ class Bench(Protocol):
     def optimizer(self) -> Any:
         """A new one, of the kind that the run names."""
 
-    def example(self) -> dict[str, Any]:
+    def made_up_batch(self, size: int) -> dict[str, Any]:
         """One that suits the model, for a search without data."""
 
     def measure_from_here(self) -> None:

@@ -74,6 +74,11 @@ def new_lock(is_reentrant: bool) -> Any:
     return threading.RLock() if is_reentrant else threading.Lock()
 
 
+def is_tokenizer(value: Any) -> bool:
+    """Or a processor. They are large, and a trial has no need of its own."""
+    return any(kind.__name__ in ("PreTrainedTokenizerBase", "ProcessorMixin") for kind in type(value).__mro__)
+
+
 def private_copy(original: Any, is_shared: Callable[[Any], bool]) -> Any:
     """A copy down to the variables of closures, in which models, tensors and what `is_shared` are the originals."""
     import cloudpickle

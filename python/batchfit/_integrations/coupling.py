@@ -11,7 +11,8 @@ from typing import Any
 
 from .._batching.parts import is_about_size
 from .._bridge.errors import UsageError
-from .examples import Examples, own_copy
+from .copies import is_tokenizer, private_copy
+from .examples import Collate, Examples, own_copy
 from .loaders import Source
 
 COUPLED = "the loss couples the examples of a batch"
@@ -21,6 +22,7 @@ ROUNDING, HALF_ROUNDING = 2e-3, 2e-2
 FEWEST_VALUES = 32
 MOST_VALUES = 1 << 18
 WIDEST_HALF = 3
+REPEATS = 8
 
 # Runs forward and backward on a collated batch, and returns the loss.
 Step = Callable[[Any], Any]
@@ -79,10 +81,16 @@ class Probe:
     def copies_change_the_loss(self, examples: Examples) -> bool:
         """A mean over examples is the same for two copies of one as for three, and a sum is half as large again."""
         one = examples.ordinary[:1]
-        two, two_again, three = self.run(one * 2)[0], self.run(one * 2, seed=1)[0], self.run(one * 3)[0]
-        if not math.isfinite(two + three) or not math.isclose(two, two_again, rel_tol=1e-6):
+        two, three = self.run(one * 2, self.collate)[0], self.run(one * 3, self.collate)[0]
+        is_as_expected = (math.isclose(three, two * ratio, rel_tol=self.rounding, abs_tol=1e-3) for ratio in (1, 1.5))
+        if not math.isfinite(two + three) or any(is_as_expected):
             return False
-        return not any(math.isclose(three, two * ratio, rel_tol=self.rounding, abs_tol=1e-3) for ratio in (1, 1.5))
+        # The difference says nothing if the loss is a matter of chance, as with random masks.
+        return all(
+            math.isclose(self.run(one * copies, self.collate, seed)[0], loss, rel_tol=self.rounding / 10)
+            for seed in range(1, REPEATS)
+            for copies, loss in [(2, two), (3, three)]
+        )
 
     def halves_interact(self, examples: Examples, size_that_fits: int) -> bool:
         """Runs the four batches that two left halves make with two right halves.
@@ -96,13 +104,23 @@ class Probe:
         width, rows = min(max(size_that_fits // 2, 1), WIDEST_HALF), examples.ordinary
         # From a width of three, a half repeats an example, for losses that need two of one class.
         a, b, c, d = ([rows[(first + 4 * (place % 2)) % len(rows)] for place in range(width)] for first in range(4))
-        gradients = [self.run([*left, *right, *examples.hardest])[1] for left in (a, b) for right in (c, d)]
+        batches = [[*left, *right, *examples.hardest] for left in (a, b) for right in (c, d)]
+
+        def gradient(rows: list[Any]) -> Any:
+            # A collator may have a random generator of its own.
+            values = self.run(rows, private_copy(self.collate, is_tokenizer))[1]
+            return torch.nn.functional.normalize(values, dim=0)
+
+        gradients = list(map(gradient, batches))
         if len(set(map(len, gradients))) > 1 or not all(each.isfinite().all() for each in gradients):
             return False
-        spans = torch.linalg.svdvals(torch.nn.functional.normalize(torch.stack(gradients), dim=1))
-        return len(gradients[0]) >= FEWEST_VALUES and bool(spans[-1] > self.rounding)
+        if len(gradients[0]) < FEWEST_VALUES or torch.linalg.svdvals(torch.stack(gradients))[-1] < self.rounding:
+            return False
+        if any((gradient(rows) - first).norm() > self.rounding for rows, first in zip(batches, gradients, strict=True)):
+            raise RuntimeError("the gradient of one batch differs from run to run, whatever the seed")
+        return True
 
-    def run(self, rows: list[Any], seed: int = 0) -> tuple[float, Any]:
+    def run(self, rows: list[Any], collate: Collate, seed: int = 0) -> tuple[float, Any]:
         """The loss, and values from all over its gradient."""
         import numpy
         import torch
@@ -113,7 +131,7 @@ class Probe:
             for set_seed in (random.seed, numpy.random.seed, torch.manual_seed):
                 set_seed(seed)
             try:
-                loss = float(self.step(self.collate([own_copy(row) for row in rows])))
+                loss = float(self.step(collate([own_copy(row) for row in rows])))
             except RuntimeError as error:
                 # The last weights may be a head that the loss does not use.
                 if watches_all or "require grad" not in str(error):

@@ -47,7 +47,8 @@ fn estimator(job: &Job, description: &Description) -> Estimator {
     };
     let attention = job.run.attention.unwrap_or(if fused { Attention::Sdpa } else { Attention::Eager });
     // The inputs give the lengths, and the worker's config the head.
-    let run = Run { seq_len: None, target_len: None, image_size: None, task: None, ..job.run.clone() }.as_used();
+    let run = Run { seq_len: None, target_len: None, image_size: None, images: None, task: None, ..job.run.clone() }
+        .as_used();
     let gpus = if backend == Backend::PyTorch && run.mode() == Mode::Train { run.gpus() } else { 1 };
     let run =
         run.with_precision(job.run.precision.unwrap_or_default()).with_optimizer(optimizer).with_attention(attention);

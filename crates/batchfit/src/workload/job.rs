@@ -49,6 +49,9 @@ impl Job {
             (Some(backend), _) => backend,
             (None, Model::Factory(_) | Model::Pickled) => Backend::PyTorch,
             (None, _) if self.what_needs_pytorch().is_some() => Backend::PyTorch,
+            (None, Model::Config(config)) if config.is_only_for_pytorch(self.run.mode() == Mode::Train) => {
+                Backend::PyTorch
+            }
             (None, _) if Backend::built_in().next().is_none() && device != Device::Wgpu => Backend::PyTorch,
             (None, Model::TorchScript(_)) => Backend::Tch,
             (None, _) if device == Device::Wgpu => Backend::Burn,
@@ -70,7 +73,7 @@ impl Job {
             // `check` refuses these for all.
             prefill_chunk: _, kv_dtype: _, quantize_experts: _, fused_loss: _, master_weights: _,
             attention, task, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, no_upcast, sharding,
-            new_tokens, checkpoint_every, expandable_segments, dora, modules_to_save,
+            new_tokens, checkpoint_every, expandable_segments, dora, modules_to_save, images,
         } = &self.run;
         let settings = [
             (*lora_rank > Some(0) || lora_targets.as_ref().is_some_and(|targets| !targets.is_empty()), "LoRA"),
@@ -80,6 +83,7 @@ impl Job {
             (*expandable_segments == Some(true), "choice of allocator"),
             (keep_outputs.is_some(), "choice of what backward holds"),
             (task.is_some_and(|task| task != Task::Auto), "choice of task"),
+            (*images > Some(0), "images"),
             (attention.is_some(), "choice of attention"),
             (new_tokens.is_some(), "generation"),
             (sharding.is_some_and(|sharding| sharding != Sharding::Ddp), "sharding"),

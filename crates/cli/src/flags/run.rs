@@ -17,9 +17,12 @@ pub(crate) struct RunFlags {
     /// The length of an encoder-decoder's target [default: --seq-len]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
     target_len: Option<u64>,
-    /// The side of a ResNet's images [default: 224]
+    /// The side of an image [default: the model's own, or else 224, or 768 for a vision-language model]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
     image_size: Option<u64>,
+    /// In trials, the images in each sample of a vision-language model, on top of --seq-len [default: 1]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
+    images: Option<u64>,
     /// fp32, fp16, bf16, amp-bf16, amp-fp16, int8 or int4 [default: fp32 in trials, and the checkpoint's in estimates]
     #[arg(long)]
     precision: Option<Precision>,
@@ -39,7 +42,8 @@ pub(crate) struct RunFlags {
     #[arg(long)]
     attention: Option<Attention>,
     /// The head in trials: causal-lm, masked-lm, classification, token-classification, question-answering, seq2seq,
-    /// image-classification, audio-classification, speech-seq2seq, ctc or base [default: the one that the config names]
+    /// image-classification, audio-classification, speech-seq2seq, ctc, image-text-to-text or base [default: the one that
+    /// the config names]
     #[arg(long)]
     task: Option<Task>,
     /// adamw, adamw-fused, adamw-8bit, adamw-32bit, ademamix, adafactor, sgd, sgd-momentum, or a name that transformers
@@ -112,7 +116,7 @@ impl RunFlags {
             mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets: _, lora_dropout, accumulation, gpus, sharding,
             new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
-            modules_to_save: _,
+            modules_to_save: _, images,
         } = *self;
         let (lora_targets, modules_to_save) =
             (self.lora_targets.as_deref().map(lora_targets), self.modules_to_save.clone());
@@ -121,7 +125,7 @@ impl RunFlags {
             mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, accumulation, gpus, sharding,
             new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
-            modules_to_save,
+            modules_to_save, images,
         };
         run
     }

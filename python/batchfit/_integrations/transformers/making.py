@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..bench import Bench, without_writes
-from ..copies import private_copy
+from ..copies import is_tokenizer, private_copy
 
 
 def travelling_arguments(args: Any) -> Any:
@@ -36,11 +36,9 @@ class Copied:
     trainer: Any
 
     def make(self, bench: Bench, folder: str, sizes: dict[str, int]) -> Any:
-        from transformers import PreTrainedTokenizerBase, ProcessorMixin, TrainerCallback
+        from transformers import TrainerCallback
 
-        trainer = private_copy(
-            self.trainer, lambda value: issubclass(type(value), (PreTrainedTokenizerBase, ProcessorMixin))
-        )
+        trainer = private_copy(self.trainer, is_tokenizer)
         place(trainer.args, bench, folder, sizes)
         # Callbacks may hold the accelerator too, so the one that was sent blank is filled in.
         blank = trainer.accelerator

@@ -80,9 +80,7 @@ class Setup:
 
 
 def or_made_up(source: Source | None, bench: Bench) -> Source:
-    from transformers import default_data_collator
-
-    return source or Source([Examples([bench.example()], [], [bench.example()], 1)], default_data_collator)
+    return source or Source([Examples([None], [], [None], 1)], lambda rows: bench.made_up_batch(len(rows)))
 
 
 def train(trainer: Any, bench: Bench, steps: int, then: Callable[[], None] = lambda: None) -> list[float]:
