@@ -32,6 +32,13 @@ def test_a_model_that_the_caller_holds_on_the_card_is_counted_once_and_comes_bac
     assert 8 <= found["largest"] <= 10 and found["intact"] and 600 <= found["reserved"] <= 604
 
 
+def test_a_trainer_under_data_parallel_holds_every_cards_outputs_on_the_first(cards):
+    cards(1000, 1000)
+    found = on_card("trainer")
+    # The loss holds three or four copies on each card, and the first gathers two more.
+    assert 5 <= found["logits"] <= 7 and found["device"] == "cuda:0" and found["is_set"]
+
+
 def test_it_comes_back_after_an_error_too(cards):
     cards(1000)
     assert on_card("held_and_failing") is True

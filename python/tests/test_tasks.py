@@ -118,7 +118,7 @@ def test_a_sample_has_one_image_unless_told_otherwise(tmp_path):
 
 
 def test_a_model_that_pairs_texts_with_images_gets_both(tmp_path):
-    report = run(tmp_path, "clip", {"text_config": TEXT, "vision_config": SIGHT}, seq_len=8)
+    report = run(tmp_path, "clip", {"text_config": TEXT, "vision_config": SIGHT}, seq_len=8, task="base")
     assert {each["name"]: each["shape"] for each in report.inputs} == {**TOKENS, "pixel_values": [2, 3, 32, 32]}
 
 

@@ -47,6 +47,10 @@ class Source:
         turns = len(self.parts) * max(math.ceil(len(part.hardest) / batch_size) for part in self.parts)
         return steps if turns == 1 else max(steps, turns + 1)
 
+    def evaluation_batches(self, steps: int, batch_size: int) -> int:
+        """The same, but a real evaluation ends with its data."""
+        return self.steps_for(min(steps, max(math.ceil(self.count / batch_size), 2)), batch_size)
+
     def loader(self, batch_size: int, batches: int) -> Any:
         from torch.utils.data import DataLoader
 

@@ -82,6 +82,21 @@ def limited():
     return {"largest": report.largest, "pools": {pool["pool"]: pool["loaded_bytes"] // MIB for pool in report.memory}}
 
 
+def trainer():
+    """What an example adds on the first card, in multiples of its logits."""
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, vocab_size=16384))
+    args = transformers.TrainingArguments("out", dataloader_pin_memory=False, optim="adamw_torch")
+    rows = [{"input_ids": [2] * 256, "labels": [2] * 256}] * 64
+    options = {"host_memory": "3GiB", "progress": False, "confirm": False, "start": 2, "keep_effective_batch": False}
+    report = batchfit.fit_trainer(transformers.Trainer(model, args, train_dataset=rows), **options)
+    first, *_, last = sorted((trial.size, trial.peak_bytes) for trial in report.trials if trial.outcome == "fits")
+    logits = (last[1] - first[1]) / (last[0] - first[0]) / (16 * MIB)
+    return {"logits": logits, "device": report.device, "is_set": args.per_device_train_batch_size == report.recommended}
+
+
 def spilled():
     """More is reserved than the driver says is used."""
     os.environ["BATCHFIT_STEPS"] = "1"

@@ -174,7 +174,7 @@ class Validation:
 
     def __call__(self, bench: Bench) -> list[float]:
         sources = self.setup.validation
-        loaders = [source.loader(bench.size, source.steps_for(bench.steps, bench.size)) for source in sources]
+        loaders = [source.loader(bench.size, source.evaluation_batches(bench.steps, bench.size)) for source in sources]
         skipped = [-(-source.count // bench.size) - len(each) for source, each in zip(sources, loaders, strict=True)]
         lightning = importlib.import_module(self.setup.package)
         start = lightning.callbacks.LambdaCallback(on_validation_start=lambda *_: bench.measure_from_here())

@@ -164,7 +164,7 @@ class Evaluation:
 
         def loader(name: Any = None) -> Any:
             source = or_made_up(sources[name if isinstance(name, str) else None], bench)
-            left[0] = source.steps_for(bench.steps, bench.size)
+            left[0] = source.evaluation_batches(bench.steps, bench.size)
             pile.expect(source.count, bench.size, left[0])
             return trainer.accelerator.prepare(source.loader(bench.size, left[0]))
 
