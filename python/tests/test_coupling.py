@@ -36,7 +36,7 @@ def is_coupled(trainer):
     trainer.current_gradient_accumulation_steps, source = 1, read_data(trainer).training
     model = trainer.accelerator.prepare(trainer.model)
     try:
-        refuse_coupling(model, lambda batch: trainer.training_step(model, batch), source, 8, trainer.args.bf16)
+        refuse_coupling(model, lambda batch, _: trainer.training_step(model, batch), source, 8, trainer.args.bf16)
     except batchfit.UsageError as error:
         return str(error) == COUPLED
     return False
@@ -74,9 +74,12 @@ def test_weighing_by_tokens_and_random_masks_are_no_coupling(bf16):
 def test_in_batch_negatives_are_never_traded_for_accumulation(encoder):
     limited(encoder[0].auto_model, 9 * 10)
     loss = {"pairs": losses.MultipleNegativesRankingLoss(encoder), "scored": losses.CosineSimilarityLoss(encoder)}
-    trainer = trainer_of(encoder, {"scored": SCORED, "pairs": PAIRS}, loss)
+    loss |= dict.fromkeys(("first", "last"), loss["pairs"])
+    # Each dataset has batches of its own, and the long ones are not those that start or end a step.
+    data = {"first": ALIKE, "scored": SCORED, "pairs": PAIRS, "last": ALIKE}
+    trainer = trainer_of(encoder, data, loss, gradient_accumulation_steps=2)
     with pytest.raises(
         batchfit.UsageError, match="16 does not fit and one of 8 does.*keep_effective_batch=False.*Cached"
     ):
         batchfit.fit_trainer(trainer, **QUICK)
-    assert (trainer.args.per_device_train_batch_size, trainer.args.gradient_accumulation_steps) == (16, 1)
+    assert (trainer.args.per_device_train_batch_size, trainer.args.gradient_accumulation_steps) == (16, 2)

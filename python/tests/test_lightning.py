@@ -113,14 +113,50 @@ def test_callbacks_are_counted_and_write_nothing(tmp_path):
 
 def test_one_attribute_for_both_loaders_has_to_fit_both_and_manual_optimization_keeps_its_batch():
     class Shared(Data):
-        val_dataloader = Data.train_dataloader
+        def val_dataloader(self):
+            return DataLoader(self.rows, 2 * self.hparams.batch_size)
 
-    data, module = Shared(), module_with(9, 5)
+    data, module = Shared(), module_with(9, 11)
     batchfit.fit_lightning(trainer_with(), module, data, keep_effective_batch=False, **QUICK)
     assert data.hparams.batch_size == 5
     module.automatic_optimization = False
     with pytest.raises(batchfit.UsageError, match="manual optimization"):
         batchfit.fit_lightning(trainer_with(), module, DataLoader(ROWS, 16), **QUICK)
+
+
+def test_a_module_that_reads_its_size_and_its_trainer_and_grows_in_setup():
+    class Own(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.batch_size, self.net, self.rows, self.outputs = 12, torch.nn.Sequential(), ROWS, {"all": [[]]}
+
+        def setup(self, stage):
+            self.net.append(torch.nn.Linear(4, 9))
+            self.part, _ = torch.utils.data.random_split(self.rows, [72, 24])
+
+        def train_dataloader(self):
+            return DataLoader(self.part, self.batch_size)
+
+        def training_step(self, batch, index):
+            # From its second batch, a trial holds the outputs of nearly a whole epoch.
+            assert index == 0 or len(self.outputs["all"][0]) >= 72 // self.batch_size - 4 or hasattr(self, "is_real")
+            fail_above(self.batch_size, 5)
+            self.outputs["all"][0].append(self.net(batch[0].view(self.batch_size, 4)).square().mean())
+            return self.outputs["all"][0][-1]
+
+        def on_train_end(self):
+            assert self.trainer.checkpoint_callback
+
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD(self.parameters())
+            return [optimizer], [torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, self.trainer.max_steps)]
+
+    module, trainer = Own(), trainer_with(max_steps=50, limit_train_batches=2)
+    batchfit.fit_lightning(trainer, module, **QUICK)
+    assert (module.batch_size, trainer.limit_train_batches, len(module.net)) == (4, 6, 0)
+    module.is_real = True
+    trainer.fit(module)
+    assert trainer.global_step == 2
 
 
 def test_a_loader_made_in_setup_follows_its_attribute():

@@ -40,6 +40,7 @@ def test_a_timm_model_takes_the_size_that_its_config_gives(tmp_path):
 
 def test_a_timm_model_may_be_named():
     assert run("timm:test_resnet", image_size=32)[0].parameters == count(timm.create_model("test_resnet"))
+    assert run("timm:resnet18.a3_in1k", mode="infer")[1] == [[2, 3, 160, 160]]
     with pytest.raises(batchfit.UsageError, match="no `resnet17`.*resnet1"):
         run("timm:resnet17")
 

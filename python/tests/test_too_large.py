@@ -74,6 +74,15 @@ def test_columns_that_the_collator_joins_are_measured_joined():
     assert batch["input_ids"].shape == (1, 12)
 
 
+def test_rows_that_are_padded_already_are_as_long_as_their_masks():
+    def trim(rows):
+        return pad([{"input_ids": row["input_ids"][: sum(row["attention_mask"])]} for row in rows])
+
+    data = [{"input_ids": [1] * 32, "attention_mask": [1] * length + [0] * (32 - length)} for length in (3, 20, 5)]
+    assert hardest(data, trim, 1)["input_ids"].shape == (1, 20)
+    assert hardest([0, 1, 2], lambda indices: trim([data[index] for index in indices]), 1)["labels"].shape == (1, 20)
+
+
 def test_a_conversation_is_as_long_as_all_of_its_messages():
     def chat(*lengths):
         return {"prompt": [{"role": "user", "content": "a" * length} for length in lengths], "answer": "b"}
@@ -95,6 +104,20 @@ def test_reading_the_data_leaves_its_own_random_state_and_uses_up_no_stream():
     data = Augmented()
     hardest(data, list, 1)
     assert data[0][0] == Augmented()[0][0]
+    dice = random.Random(2)
+    data.steps[0].dice = types.SimpleNamespace(random=lambda: dice.random())
+    hardest(data, list, 1)
+    assert dice.random() == random.Random(2).random()
+
+    class Once(torch.utils.data.IterableDataset):
+        def __init__(self):
+            self.rows = iter([torch.zeros(1)])
+
+        def __iter__(self):
+            return self.rows
+
+    with pytest.raises(batchfit.UsageError, match="only once"):
+        hardest(Once(), list, 1)
     stream = (torch.zeros(1) for _ in range(3))
     with pytest.raises(batchfit.UsageError, match="only once"):
         hardest(stream, list, 1)

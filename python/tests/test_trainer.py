@@ -128,7 +128,8 @@ def test_loader_workers_an_own_optimizer_and_the_callers_data_count():
             self.held = torch.ones(self.size, dtype=torch.uint8)
 
     model, held_here = llama(), torch.ones(500 * MIB, dtype=torch.uint8)
-    args = arguments(4, dataloader_num_workers=1)
+    synced = {"gradient_accumulation_kwargs": {"sync_each_batch": True}}
+    args = arguments(4, 2, dataloader_num_workers=1, accelerator_config=synced)
     trainer = transformers.Trainer(model, args, collate, ROWS, optimizers=(Heavy(model.parameters()), None))
     report = batchfit.fit_trainer(trainer, keep_effective_batch=False, max=5, **QUICK)
     loaded = report.memory[0]["loaded_bytes"]

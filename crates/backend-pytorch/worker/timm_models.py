@@ -13,7 +13,8 @@ LOADING = ("pretrained", "checkpoint_path", "cache_dir")
 
 
 def build(job: Job, fields: dict[str, Any]) -> torch.nn.Module:
-    timm, name = need("timm", "a model of timm"), fields["architecture"].partition(".")[0]
+    timm = need("timm", "a model of timm")
+    name, _, tag = fields["architecture"].partition(".")
     if not timm.is_model(name):
         close = difflib.get_close_matches(name, timm.list_models())
         raise UsageError(
@@ -23,6 +24,11 @@ def build(job: Job, fields: dict[str, Any]) -> torch.nn.Module:
     options = {key: value for key, value in fields.get("model_args", {}).items() if not key.startswith(LOADING)}
     if (classes := fields.get("num_classes", fields.get("num_labels"))) is not None:
         options["num_classes"] = classes
+    # A tag names a checkpoint, which may have a size and classes of its own.
+    tags = timm.list_pretrained(f"{name}.*")
+    if tag and f"{name}.{tag}" not in tags:
+        raise UsageError(f"timm {timm.__version__} has no `{name}.{tag}`; use one of {', '.join([name, *tags])}")
+    name = fields["architecture"]
     own = timm.models.get_pretrained_cfg(name)
     described = {**(own.to_dict() if own else {}), **fields.get("pretrained_cfg", {})}
     channels, *sides = described.get("input_size", (3, 224, 224))

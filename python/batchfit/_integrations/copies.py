@@ -80,12 +80,13 @@ def is_tokenizer(value: Any) -> bool:
 
 
 def private_copy(original: Any, is_shared: Callable[[Any], bool]) -> Any:
-    """A copy down to the variables of closures, in which models, tensors and what `is_shared` are the originals."""
+    """A copy down to the variables of closures, in which models, arrays and what `is_shared` are the originals."""
     import cloudpickle
+    import numpy
     import torch
 
     # Unpickling a class would set its methods anew.
-    always_shared = (type, types.ModuleType, torch.nn.Module, torch.Tensor)
+    always_shared = (type, types.ModuleType, torch.nn.Module, torch.Tensor, numpy.ndarray)
     shared: list[Any] = []
     stand_in = StandIns()
 

@@ -24,8 +24,8 @@ MOST_VALUES = 1 << 18
 WIDEST_HALF = 3
 REPEATS = 8
 
-# Runs forward and backward on a collated batch, and returns the loss.
-Step = Callable[[Any], Any]
+# Runs forward and backward on a collated batch of so many examples, and returns the loss.
+Step = Callable[[Any, int], Any]
 
 
 def refuse_coupling(model: Any, step: Step, source: Source, size_that_fits: int, is_autocast: bool) -> None:
@@ -63,7 +63,7 @@ def give_lively_weights(model: Any) -> None:
 
 
 def hold_mode(model: Any, is_training: bool) -> None:
-    """Batch norm stays in evaluation mode. It couples examples too, but whoever accumulates has accepted that."""
+    """Batch norm stays in evaluation mode. Nearly every run that accumulates has it, so it only gets a warning."""
     from torch.nn.modules.batchnorm import _BatchNorm
 
     for layer in model.modules():
@@ -131,7 +131,7 @@ class Probe:
             for set_seed in (random.seed, numpy.random.seed, torch.manual_seed):
                 set_seed(seed)
             try:
-                loss = float(self.step(collate([own_copy(row) for row in rows])))
+                loss = float(self.step(collate([own_copy(row) for row in rows]), len(rows)))
             except RuntimeError as error:
                 # The last weights may be a head that the loss does not use.
                 if watches_all or "require grad" not in str(error):

@@ -2,13 +2,15 @@
 
 import copy
 import inspect
+import io
+import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from .._bridge.errors import UsageError
-from .extents import Extents, TextLength, extents, is_flat_list, is_image, is_numbers, total
+from .extents import Extents, TextLength, extents, is_flat_list, is_image, is_numbers, mask_counts, total
 from .random import kept_random_state, parts_of
 
 # A stream that goes on beyond this may have no end, and then its longest example cannot be known.
@@ -88,12 +90,15 @@ class Ruler:
             if not measured:
                 raise UsageError(f"the collator's batches hold no tensor or text to measure; {self.remedy}")
             return measured
-        own = extents(example)
-        shapes = tuple(own.items())
+        own, filled = extents(example), mask_counts(example)
+        if not own:
+            # An index, which the collator looks up.
+            return self.of_batch(example, example)
+        shapes = (*own.items(), *filled.items())
         if shapes not in self.by_shapes:
             if len(self.by_shapes) >= REMEMBERED_SHAPES:
                 self.by_shapes.clear()
-            self.by_shapes[shapes] = self.of_batch(example, example) or own
+            self.by_shapes[shapes] = {**(self.of_batch(example, example) or own), **filled}
         return self.by_shapes[shapes]
 
 
@@ -109,13 +114,20 @@ def examples_of(dataset: Any, remedy: str) -> Iterator[Any]:
     if count is not None and not any(each.__name__ == "IterableDataset" for each in type(dataset).__mro__):
         yield from (dataset[index] for index in range(count))
         return
-    if any(inspect.isgenerator(part) or isinstance(part, (map, filter, zip)) for part in parts_of(dataset)):
+    if inspect.isgenerator(dataset) or any(is_used_up(part) for part in parts_of(dataset) if part is not dataset):
         raise UsageError(f"the stream can be read only once, so looking for its longest would use it up; {remedy}")
     # A copy, because streams keep count of where they are.
     for index, example in enumerate(copy.copy(dataset)):
         if index > max(count or 0, LONGEST_STREAM):
             raise UsageError(f"the stream goes on past {index - 1:,} examples, so its longest is not known; {remedy}")
         yield example
+
+
+def is_used_up(part: Any) -> bool:
+    """Whether reading takes from it for good. A file that can seek is set back, and an endless count is no data."""
+    if isinstance(part, io.IOBase):
+        return not part.closed and part.readable() and not part.seekable()
+    return isinstance(part, Iterator) and not isinstance(part, (itertools.count, itertools.cycle, itertools.repeat))
 
 
 def own_copy(example: Any) -> Any:

@@ -48,6 +48,14 @@ def extents(value: Any, text_length: TextLength = len, path: tuple[Any, ...] = (
     return {axis: extent for field in inner for axis, extent in field.items()}
 
 
+def mask_counts(example: Any) -> Extents:
+    """The real length of a row that is padded already, to which a collator or a model may cut it again."""
+    mask = example.get("attention_mask") if isinstance(example, Mapping) else None
+    if mask is None:
+        return {}
+    return {("tokens that are not padding", 0): int(mask.sum() if hasattr(mask, "sum") else sum(mask))}
+
+
 def size(value: Any) -> tuple[int, ...]:
     return tuple(value.size) if is_image(value) else ()
 

@@ -9,11 +9,13 @@ from typing import Any
 
 from .._bridge.errors import UsageError
 from .copies import private_copy
-from .examples import Collate, Examples, read_examples
+from .examples import Collate, Examples, length_of, read_examples
 from .extents import TextLength
 
 # Each worker process holds so many batches ready, and those count against the host.
 SETTINGS = ("num_workers", "prefetch_factor", "pin_memory", "persistent_workers", "worker_init_fn")
+# Enough for the classes of ImageNet-21k, by name and number.
+LONGEST_ATTRIBUTE = 50_000
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,24 @@ class Source:
         """The same, but a real evaluation ends with its data."""
         return self.steps_for(min(steps, max(math.ceil(self.count / batch_size), 2)), batch_size)
 
-    def loader(self, batch_size: int, batches: int) -> Any:
+    def loader(self, batch_size: int, batches: int, alike: int = 1) -> Any:
+        """So many batches in a row are `alike`, for a trial that skips some of those of a step."""
         from torch.utils.data import DataLoader
 
-        return DataLoader(
-            Rows(self, batch_size, batch_size * batches), batch_size, collate_fn=self.collate, **self.settings
-        )
+        rows = Rows(self, batch_size, batch_size * batches, alike)
+        return DataLoader(rows, batch_size, collate_fn=self.collate, **self.settings)
 
-    def as_dataset(self) -> Rows:
-        """Is sent in place of the caller's dataset, and is as long."""
-        return Rows(self, 1, self.count)
+    def in_place_of(self, dataset: Any) -> Rows:
+        """Is sent for the caller's dataset. It is as long, and has its plain attributes, such as a list of classes."""
+        rows = Rows(self, 1, length_of(dataset) or self.count)
+        plain = {name: value for name, value in getattr(dataset, "__dict__", {}).items() if is_plain(value)}
+        vars(rows).update({**plain, **vars(rows)})
+        return rows
+
+
+def is_plain(value: Any) -> bool:
+    items = [*value, *value.values()] if type(value) is dict else value if type(value) in (list, tuple) else [value]
+    return len(items) <= LONGEST_ATTRIBUTE and all(type(item) in (bool, int, float, str) for item in items)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +80,7 @@ class Rows:
     source: Source
     batch_size: int
     count: int
+    alike: int = 1
 
     def __len__(self) -> int:
         return self.count
@@ -81,7 +92,7 @@ class Rows:
                 "whole dataset beforehand, or search your script with find_command"
             )
         batch, place = divmod(int(index), self.batch_size)
-        turn, part = divmod(batch, len(self.source.parts))
+        turn, part = divmod(batch // self.alike, len(self.source.parts))
         return self.source.parts[part].row(turn * self.batch_size + place, self.batch_size)
 
     def __iter__(self) -> Iterator[Any]:

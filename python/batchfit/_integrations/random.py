@@ -1,7 +1,9 @@
-"""Keeps the caller's random state."""
+"""Keeps the caller's random state, and their place in open files."""
 
 import contextlib
 import functools
+import inspect
+import io
 import random
 import sys
 import types
@@ -34,7 +36,7 @@ def kept_random_state(*owners: Any) -> Iterator[None]:
 
 
 def restorer_of(part: Any) -> Callable[[], object] | None:
-    """What sets it back to its present state, if it is a random generator."""
+    """What sets it back to its present state, if it is a random generator or a file that is being read."""
     torch, numpy = sys.modules["torch"], sys.modules.get("numpy")
     if isinstance(part, random.Random) and not isinstance(part, random.SystemRandom):
         return functools.partial(part.setstate, part.getstate())
@@ -42,7 +44,16 @@ def restorer_of(part: Any) -> Callable[[], object] | None:
         return functools.partial(part.set_state, part.get_state())
     if numpy and isinstance(part, numpy.random.Generator):
         return functools.partial(setattr, part.bit_generator, "state", part.bit_generator.state)
+    if isinstance(part, io.IOBase) and not part.closed and part.seekable() and not part.writable():
+        # A text file does not tell its place in the middle of a loop over it.
+        with contextlib.suppress(OSError):
+            return functools.partial(seek_if_open, part, part.tell())
     return None
+
+
+def seek_if_open(file: Any, place: int) -> None:
+    if not file.closed:
+        file.seek(place)
 
 
 def parts_of(whole: Any) -> Iterator[Any]:
@@ -56,8 +67,20 @@ def parts_of(whole: Any) -> Iterator[Any]:
 
 
 def members(owner: Any) -> list[Any]:
-    if isinstance(owner, (type, types.ModuleType, types.FunctionType)):
+    if isinstance(owner, (type, types.ModuleType)):
         return []
+    if isinstance(owner, types.FunctionType):
+        # Its closure, and the global variables that it names.
+        with contextlib.suppress(ValueError):
+            variables = inspect.getclosurevars(owner)
+            return [*variables.nonlocals.values(), *variables.globals.values()]
+        return []
+    if isinstance(owner, types.MethodType):
+        return [owner.__self__, owner.__func__]
+    if isinstance(owner, functools.partial):
+        return [owner.func, owner.args, owner.keywords]
     if isinstance(owner, (list, tuple, dict)):
         return [] if len(owner) > MOST_PARTS else list(owner.values() if isinstance(owner, dict) else owner)
-    return list(getattr(owner, "__dict__", {}).values())
+    methods = [getattr(type(owner), name, None) for name in ("__getitem__", "__iter__", "__call__")]
+    attributes = list(getattr(owner, "__dict__", {}).values())
+    return [*attributes, *(method for method in methods if isinstance(method, types.FunctionType))]

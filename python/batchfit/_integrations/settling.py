@@ -15,10 +15,11 @@ from .coupling import COUPLED
 # Beyond this, evaluation gets no faster.
 LARGEST_EVALUATION_BATCH = 1024
 TRAINING_ONLY = ("effective_batch", "accumulation", "start", "min", "max", "multiple_of", "objective", "report")
-UNCHECKED = (
-    "batchfit could not check that the loss treats each example alone; if it does not, as with in-batch negatives, "
+NO_ROOM_TO_CHECK = (
+    "there was no room to check that the loss treats each example alone; if it does not, as with in-batch negatives, "
     "the new batch size trains differently"
 )
+BATCH_NORM = "the model has batch norm, whose statistics are now those of the new batch size"
 
 
 @dataclass(frozen=True)
@@ -87,29 +88,32 @@ class Searches:
         """
         if size_of(found) == own_size:
             return found
-        is_barred = True if isinstance(check, Obstacle) else self.couples_examples(check)
-        if is_barred is None:
-            return amended(found, UNCHECKED)
-        if not is_barred:
-            return found
+        obstacle, warnings = (check, []) if isinstance(check, Obstacle) else self.checked(check)
+        if obstacle is None:
+            return amended(found, warnings + [BATCH_NORM] * has_batch_norm(self.model))
         if size_of(found) > own_size:
             return self.training(loop, own_size, None, **{**limits, "min": own_size, "max": own_size})
-        obstacle = check if isinstance(check, Obstacle) else COUPLING
         raise UsageError(
             f"a batch of {own_size} does not fit and one of {size_of(found)} does, but {obstacle.reason}. Nothing was "
             "changed. Give keep_effective_batch=False to train with the largest batch that fits; use gradient "
             f"checkpointing to keep yours in less memory; {obstacle.further_choices}"
         )
 
-    def couples_examples(self, loop: Any) -> bool | None:
-        """None if the check could not run."""
+    def checked(self, loop: Any) -> tuple[Obstacle | None, list[str]]:
+        """What the check of the loss found, and its warnings."""
         self.say("checking that accumulation gives the same gradients")
         # Ranks that send nothing would leave sharded weights unwritten.
         once = {"min": 1, "max": 1, "confirm": False, "cache": False, "gpus": 1, "max_step_time": None}
         try:
-            return None if self.run(loop, {**self.beyond_training(), **once}, is_quiet=True).largest is None else False
+            report = self.run(loop, {**self.beyond_training(), **once}, is_quiet=True)
         except (UsageError, WorkloadError) as error:
-            return True if COUPLED in str(error) else None
+            if COUPLED in str(error):
+                return COUPLING, []
+            cause = str(error).strip().splitlines()[-1].strip()
+            reason = f"the check that accumulation is the same training failed ({cause})"
+            return Obstacle(reason, "or set the smaller batch and the accumulation yourself"), []
+        # A loss that compares examples trains on several at once. Where so few do not fit, it is a language model's.
+        return None, [] if report.largest else [NO_ROOM_TO_CHECK]
 
     def beyond_training(self) -> dict[str, Any]:
         return {name: value for name, value in self.settings.items() if name not in TRAINING_ONLY}
@@ -136,8 +140,15 @@ def effective_share(settings: Mapping[str, Any], own: int | None) -> int | None:
     return share
 
 
-def amended(report: Report, warning: str) -> Report:
-    return Report._of({**report.to_dict(), "warnings": [*report.warnings, warning]}, f"{report!r}\nwarning: {warning}")
+def has_batch_norm(model: Any) -> bool:
+    return any(
+        type(layer).__name__.startswith(("BatchNorm", "SyncBatchNorm")) for layer in getattr(model, "modules", list)()
+    )
+
+
+def amended(report: Report, warnings: list[str]) -> Report:
+    summary = "\n".join([repr(report), *(f"warning: {warning}" for warning in warnings)])
+    return Report._of({**report.to_dict(), "warnings": [*report.warnings, *warnings]}, summary)
 
 
 def trainer_report(

@@ -91,7 +91,7 @@ def trainer():
     args = transformers.TrainingArguments("out", dataloader_pin_memory=False, optim="adamw_torch")
     rows = [{"input_ids": [2] * 256, "labels": [2] * 256}] * 64
     options = {"host_memory": "3GiB", "progress": False, "confirm": False, "start": 2, "keep_effective_batch": False}
-    report = batchfit.fit_trainer(transformers.Trainer(model, args, train_dataset=rows), **options)
+    report = batchfit.fit_trainer(transformers.Trainer(model, args, train_dataset=rows), reserve=0, **options)
     first, *_, last = sorted((trial.size, trial.peak_bytes) for trial in report.trials if trial.outcome == "fits")
     logits = (last[1] - first[1]) / (last[0] - first[0]) / (16 * MIB)
     return {"logits": logits, "device": report.device, "is_set": args.per_device_train_batch_size == report.recommended}

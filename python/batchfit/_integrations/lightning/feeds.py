@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ class Feed:
     attribute: str | None = None
     # The run will use these very objects, so they can be changed.
     is_stored: bool = False
+    # The size is so many times the attribute, as when validation takes twice the training batch.
+    times: int = 1
 
     @property
     def is_fixed(self) -> bool:
@@ -33,7 +36,7 @@ class Feed:
 
     def resize(self, owner: Any, size: int) -> None:
         if self.attribute:
-            write(owner, self.attribute, size)
+            write(owner, self.attribute, size // self.times)
         for loader in self.loaders if self.is_stored else ():
             loader.batch_sampler.batch_size = size
             # A DataLoader refuses this assignment, lest its sampler be forgotten.
@@ -56,6 +59,19 @@ def write(owner: Any, name: str, size: int) -> None:
             raise UsageError(f"{type(owner).__name__}.{name} cannot be set; make it a plain attribute") from None
 
 
+def uncompiled(module: Any) -> Any:
+    return getattr(module, "_orig_mod", module)
+
+
+def layered_copy(owner: Any) -> Any:
+    """Shares tensors and data with it, but no list, dict or layer, which `setup` may change."""
+    twin = copy.copy(owner)
+    vars(twin).update({name: copy.copy(item) for name, item in vars(twin).items() if isinstance(item, (dict, list))})
+    layers = vars(twin).get("_modules", {})
+    layers.update({name: layered_copy(layer) for name, layer in layers.items() if layer is not None})
+    return twin
+
+
 def given(loaders: Any, hook: str) -> Feed:
     """Loaders that the caller holds."""
     listed = list(loaders) if isinstance(loaders, (list, tuple)) else [loaders]
@@ -73,18 +89,19 @@ class Owner:
     def __init__(self, original: Any, trainer: Any, attributes: list[str]) -> None:
         self.original, self.trainer = original, trainer
         self.attributes = [name for name in attributes if isinstance(read(original, name), int)]
-        self.copy({}).prepare_data()
-        self.ready = self.set_up({})
         # Each attribute has another size there, which no loader has by chance.
         first = max([read(original, name) for name in self.attributes], default=0) + 1
         self.probes = {name: first + place for place, name in enumerate(self.attributes)}
         self.probed: Any = None
 
+    @functools.cached_property
+    def ready(self) -> Any:
+        """A copy that is set up."""
+        self.copy({}).prepare_data()
+        return self.set_up({})
+
     def copy(self, sizes: dict[str, int], of: Any = None) -> Any:
-        twin = copy.copy(of or self.original)
-        vars(twin).update(
-            {name: copy.copy(item) for name, item in vars(twin).items() if isinstance(item, (dict, list))}
-        )
+        twin = layered_copy(self.original if of is None else of)
         vars(twin)["_trainer" if "_trainer" in vars(twin) else "trainer"] = self.trainer
         for name, size in sizes.items():
             write(twin, name, size)
@@ -113,8 +130,9 @@ class Owner:
             attribute = made_from[0] if made_from and hook == "train_dataloader" else None
             return Feed(usual.loaders, usual.size, attribute, is_stored=True)
         for name, size in self.probes.items():
-            if set(map(batch_size_of, other.loaders)) == {size}:
-                return Feed(usual.loaders, usual.size, name)
+            times = max(usual.size // read(self.original, name), 1) if hook == "val_dataloader" else 1
+            if set(map(batch_size_of, other.loaders)) == {size * times}:
+                return Feed(usual.loaders, usual.size, name, times=times)
         if other.size != usual.size:
             raise UsageError(
                 f"{type(self.original).__name__}.{hook}() works its batch size out from {' or '.join(self.probes)}; "

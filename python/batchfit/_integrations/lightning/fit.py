@@ -13,7 +13,7 @@ from ..._bridge.options import TrainerOptions, check_keywords
 from ..._bridge.results import TrainerReport
 from ..loaders import batch_size_of
 from ..random import kept_random_state
-from .feeds import Feed, Owner, given
+from .feeds import Feed, Owner, given, uncompiled
 from .settle import settle
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Lightning's own launcher runs the script again for each further rank, once the first has its sizes.
 SETTLED = "BATCHFIT_LIGHTNING_SIZES"
+# Settings of the trainer that count batches, if they are whole numbers.
+COUNTS = ("accumulate_grad_batches", "limit_train_batches", "val_check_interval", "limit_val_batches")
 
 
 def fit_lightning(
@@ -66,10 +68,10 @@ def fit_lightning(
     if isinstance(vars(trainer).get("fit"), FitAgainIfFedOtherwise):
         del trainer.fit
     request = Request(train_attribute, eval_attribute, keep_effective_batch, progress, dict(options))
-    accumulation = trainer.accumulate_grad_batches
+    counts = {name: getattr(trainer, name) for name in COUNTS}
     report = request.carry_out(trainer, module, *sorted_out(datamodule, train_dataloaders), val_dataloaders)
     trainer.fit = FitAgainIfFedOtherwise(
-        trainer, request, accumulation, report, [datamodule, train_dataloaders, val_dataloaders]
+        trainer, request, counts, report, [datamodule, train_dataloaders, val_dataloaders]
     )
     return report
 
@@ -92,9 +94,10 @@ class Request:
     options: dict[str, Any]
 
     def carry_out(self, trainer: Any, module: Any, datamodule: Any, training: Any, validation: Any) -> TrainerReport:
-        owner = module if datamodule is None else datamodule
+        owner = uncompiled(module) if datamodule is None else datamodule
         with kept_random_state(owner):
-            train_feed, eval_feed, ready = self.feeds(trainer, module, owner, training, validation)
+            asked = Owner(owner, trainer, [self.train_attribute, self.eval_attribute])
+            train_feed, eval_feed = self.feeds(trainer, module, asked, training, validation)
         settled = json.loads(os.environ.get(SETTLED, "[]"))
         turn = vars(trainer).setdefault("_batchfit_searches", 0)
         if trainer.local_rank > 0 and turn < len(settled):
@@ -103,7 +106,7 @@ class Request:
             report = settle(
                 trainer,
                 module,
-                None if datamodule is None else ready,
+                None if datamodule is None else asked.ready,
                 (train_feed, eval_feed),
                 self.keep_effective_batch,
                 self.progress,
@@ -114,15 +117,22 @@ class Request:
         trainer._batchfit_searches += 1
         if eval_feed and report.evaluation:
             eval_feed.resize(owner, report.evaluation["recommended"])
+            is_tied = eval_feed.follows(train_feed)
+            size = report["recommended"] * eval_feed.times if is_tied else report.evaluation["recommended"]
+            keep_examples(trainer, ["limit_val_batches"], eval_feed.size, size)
+        if self.keep_effective_batch:
+            keep_examples(
+                trainer, ["limit_train_batches", "val_check_interval"], train_feed.size, report["recommended"]
+            )
         train_feed.resize(owner, report["recommended"])
         trainer.accumulate_grad_batches = report["accumulation"]["steps"]
         return report
 
     def feeds(
-        self, trainer: Any, module: Any, owner: Any, training: Any, validation: Any
-    ) -> tuple[Feed, Feed | None, Any]:
-        """Those of training and of validation, and a copy of the owner that is set up."""
-        asked, name = Owner(owner, trainer, [self.train_attribute, self.eval_attribute]), type(owner).__name__
+        self, trainer: Any, module: Any, asked: Owner, training: Any, validation: Any
+    ) -> tuple[Feed, Feed | None]:
+        """Those of training and of validation."""
+        name = type(asked.original).__name__
         train_feed = asked.feed("train_dataloader") if training is None else given(training, "train_dataloader")
         if train_feed is None:
             raise UsageError(
@@ -134,9 +144,16 @@ class Request:
                 "or name the attribute that it uses in train_attribute"
             )
         if module.validation_step.__qualname__ == "LightningModule.validation_step" or not trainer.limit_val_batches:
-            return train_feed, None, asked.ready
+            return train_feed, None
         eval_feed = asked.feed("val_dataloader") if validation is None else given(validation, "val_dataloader")
-        return train_feed, eval_feed, asked.ready
+        return train_feed, eval_feed
+
+
+def keep_examples(trainer: Any, names: list[str], old_size: int, new_size: int) -> None:
+    """Changes settings that count batches, so that they stand for as many examples as before."""
+    for name in names:
+        if type(batches := getattr(trainer, name)) is int and batches:
+            setattr(trainer, name, max(batches * old_size // new_size, 1))
 
 
 def without_trials(fields: dict[str, Any]) -> dict[str, Any]:
@@ -151,7 +168,7 @@ class FitAgainIfFedOtherwise:
 
     trainer: Any
     request: Request
-    own_accumulation: int
+    own_counts: dict[str, Any]
     report: TrainerReport
     measured: list[Any]
 
@@ -171,7 +188,8 @@ class FitAgainIfFedOtherwise:
             if self.has_its_size(train_dataloaders, self.report) and self.has_its_size(datamodule, self.report):
                 request = replace(self.request, options={**self.request.options, **self.as_it_is_now()})
             else:
-                request, trainer.accumulate_grad_batches = self.request, self.own_accumulation
+                request = self.request
+                vars(trainer).update(self.own_counts)
             request.carry_out(trainer, model, *sorted_out(datamodule, train_dataloaders), val_dataloaders)
         return trainer.fit(model, train_dataloaders, val_dataloaders, datamodule, *rest, **keywords)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import importlib
 import inspect
@@ -12,23 +11,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..bench import APPARENT_STEPS, Bench, Stopwatch, before_evaluation, without_writes
+from ..bench import APPARENT_STEPS, Bench, Stopwatch, before_evaluation
 from ..copies import private_copy
 from ..coupling import refuse_coupling
 from ..loaders import Source
-
-# They save, log, show progress or steer the run, and hold no tensors.
-NOT_FOR_TRIALS = {
-    *("Checkpoint", "BasePredictionWriter", "ProgressBar", "ModelSummary", "EarlyStopping", "Timer", "SpikeDetection"),
-    *("LearningRateMonitor", "DeviceStatsMonitor", "ThroughputMonitor"),
-    *("BatchSizeFinder", "LearningRateFinder", "GradientAccumulationScheduler"),
-    # It freezes layers for a while. Without it a trial trains them all, as the run will in the end.
-    "BaseFinetuning",
-}
+from .callbacks import fresh_callbacks
+from .feeds import Feed, uncompiled, write
+from .piles import Piles
 
 
-def is_for_trials(callback: Any) -> bool:
-    return not any(kind.__name__ in NOT_FOR_TRIALS for kind in type(callback).__mro__)
+class Ended(Exception):
+    """Leaves `fit` before the hooks at the end of an epoch and of the run, which save, upload and announce."""
+
+
+def end(*_: Any) -> None:
+    raise Ended
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,8 @@ class Setup:
     # The examples of an optimizer step on one device, if accumulation is to keep them.
     effective: int | None
     accumulates: bool
+    # Without their loaders.
+    feeds: tuple[Feed, Feed | None]
 
     def fit(self, bench: Bench, size: int, steps: int, validation: list[Any], extra: Sequence[Any] = ()) -> list[float]:
         """Trains for so many optimizer steps, and then runs the `validation` loaders."""
@@ -56,19 +55,19 @@ class Setup:
             if (index + 1) % accumulation == 0:
                 watch.stop(accumulation)
                 watch.start()
+            # Lightning validates before it stops.
             trainer.should_stop = index + 1 >= steps * accumulation
+            if trainer.should_stop and not validation:
+                raise Ended
 
-        stop = lightning.callbacks.LambdaCallback(on_train_batch_end=after_batch)
-        module, datamodule = bench.model, private_copy(self.datamodule, lambda value: isinstance(value, Source))
+        stop = lightning.callbacks.LambdaCallback(on_train_batch_end=after_batch, on_validation_end=end)
+        pile = piling(lightning, "train", [-(-self.training.count // size) - steps * accumulation])
+        module, datamodule = uncompiled(bench.model), private_copy(self.datamodule, lambda it: isinstance(it, Source))
+        callbacks = [*fresh_callbacks(lightning, self.callbacks, module), pile, *extra, stop]
         with tempfile.TemporaryDirectory() as folder, self.with_own_data(module, datamodule, size, validation):
-            callbacks = [*self.fresh_callbacks(lightning, module), *extra, stop]
             trainer = self.trainer(lightning, bench.device, folder, accumulation, callbacks, bool(validation))
-            try:
-                with patched(module, {"configure_callbacks": lambda: []}):
-                    trainer.fit(module, datamodule=datamodule)
-            finally:
-                # The trainer holds the optimizer's state.
-                module.trainer = None
+            with contextlib.suppress(Ended), patched(module, {"configure_callbacks": lambda: []}):
+                trainer.fit(bench.model, datamodule=datamodule)
         return watch.times
 
     @contextlib.contextmanager
@@ -80,32 +79,20 @@ class Setup:
             "prepare_data": lambda: None,
         }
         if datamodule is not None:
-            vars(datamodule).update(hooks, setup=lambda stage: None, teardown=lambda stage: None)
-        # A module may collect its steps' outputs, and each trial starts without them.
-        lists = [(items, len(items)) for items in lists_of(module.modules())]
+            vars(datamodule).update(
+                hooks, **dict.fromkeys(("setup", "teardown", "on_exception"), lambda *_, **__: None)
+            )
+        tell_size(self.feeds[0], module if datamodule is None else datamodule, size)
+        piles = Piles(module.modules())
         try:
             with patched(module, hooks if datamodule is None else {}):
                 yield
         finally:
-            for items, length in lists:
-                del items[length:]
-
-    def fresh_callbacks(self, lightning: Any, module: Any) -> list[Any]:
-        own = module.configure_callbacks()
-        own = list(own) if isinstance(own, Sequence) else [own] if own else []
-        # As in Lightning, the module's replace the trainer's of the same class.
-        kept = [callback for callback in self.callbacks if type(callback) not in map(type, own)]
-        callbacks: list[Any] = private_copy(
-            list(filter(is_for_trials, [*kept, *own])), lambda value: isinstance(value, Source)
-        )
-        hooks = [name for name in vars(lightning.Callback) if name.startswith("on_") or name in ("setup", "teardown")]
-        for callback in callbacks:
-            if isinstance(callback, lightning.callbacks.StochasticWeightAveraging):
-                # Its copy of the model comes to the device only in the epoch in which averaging starts.
-                callback._swa_epoch_start = 1
-            # A hook that is left to the base class has to look so.
-            without_writes(callback, [name for name in hooks if is_overridden(callback, lightning.Callback, name)])
-        return callbacks
+            piles.undo_growth()
+            # The trainer holds the optimizer's state.
+            module.trainer = None
+            # It may add layers, and the real run calls it once.
+            vars(module)["setup"] = lambda stage: None
 
     def trainer(
         self, lightning: Any, device: Any, folder: str, accumulation: int, callbacks: list[Any], validates: bool
@@ -121,7 +108,6 @@ class Setup:
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
             accumulate_grad_batches=accumulation,
-            max_epochs=1,
             callbacks=callbacks,
             plugins=[environments.LightningEnvironment()],
             limit_val_batches=1.0 if validates else 0,
@@ -148,15 +134,28 @@ def patched(owner: Any, attributes: dict[str, Any]) -> Iterator[None]:
             del vars(owner)[name]
 
 
-def is_overridden(callback: Any, base: Any, name: str) -> bool:
-    return name in vars(callback) or getattr(type(callback), name) is not getattr(base, name)
+def tell_size(feed: Feed | None, owner: Any, size: int) -> None:
+    """A step may read the attribute that its loader does, to make noise or a mask for each example."""
+    if feed and feed.attribute:
+        write(owner, feed.attribute, size // feed.times)
 
 
-def lists_of(owners: Any) -> list[list[Any]]:
-    """Those among their attributes, also inside a dict. It is in lists that outputs and metrics' states pile up."""
-    values = [value for owner in owners for value in vars(owner).values()]
-    values += [item for value in values if isinstance(value, dict) for item in value.values()]
-    return list({id(value): value for value in values if type(value) is list}.values())
+def owner_in(trainer: Any) -> Any:
+    return trainer.lightning_module if trainer.datamodule is None else trainer.datamodule
+
+
+def piling(lightning: Any, stage: str, skipped: list[int]) -> Any:
+    """A callback that repeats what a loader's first batch adds to any list, for each batch that the trial skips."""
+    watched: list[Piles] = []
+
+    def before(trainer: Any, module: Any, batch: Any, index: int, dataloader_idx: int = 0) -> None:
+        watched[:] = [Piles([*module.modules(), *trainer.callbacks])] if index == 0 else []
+
+    def after(trainer: Any, module: Any, outputs: Any, batch: Any, index: int, dataloader_idx: int = 0) -> None:
+        for piles in watched:
+            piles.repeat_growth(skipped[dataloader_idx])
+
+    return lightning.callbacks.LambdaCallback(**{f"on_{stage}_batch_start": before, f"on_{stage}_batch_end": after})
 
 
 @dataclass(frozen=True)
@@ -177,27 +176,17 @@ class Validation:
         loaders = [source.loader(bench.size, source.evaluation_batches(bench.steps, bench.size)) for source in sources]
         skipped = [-(-source.count // bench.size) - len(each) for source, each in zip(sources, loaders, strict=True)]
         lightning = importlib.import_module(self.setup.package)
-        start = lightning.callbacks.LambdaCallback(on_validation_start=lambda *_: bench.measure_from_here())
-        callbacks = [start, self.piling(lightning, skipped)]
+
+        def start(trainer: Any, module: Any) -> None:
+            tell_size(self.setup.feeds[1], owner_in(trainer), bench.size)
+            bench.measure_from_here()
+
+        callbacks = [
+            lightning.callbacks.LambdaCallback(on_validation_start=start),
+            piling(lightning, "validation", skipped),
+        ]
         self.setup.fit(bench, *before_evaluation(bench, self.training_size), loaders, callbacks)
         return []
-
-    def piling(self, lightning: Any, skipped: list[int]) -> Any:
-        """A callback that repeats what a loader's first batch adds to any list, for each batch that the trial skips."""
-        lengths: dict[int, int] = {}
-
-        def lists(trainer: Any, module: Any) -> list[list[Any]]:
-            return lists_of([*module.modules(), *trainer.callbacks])
-
-        def before(trainer: Any, module: Any, *_: Any, **__: Any) -> None:
-            lengths.update({id(items): len(items) for items in lists(trainer, module)})
-
-        def after(trainer: Any, module: Any, outputs: Any, batch: Any, index: int, dataloader_idx: int = 0) -> None:
-            for items in lists(trainer, module) if index == 0 else ():
-                if added := items[lengths.get(id(items), 0) :]:
-                    items.extend(item for _ in range(skipped[dataloader_idx]) for item in copy.deepcopy(added))
-
-        return lightning.callbacks.LambdaCallback(on_validation_batch_start=before, on_validation_batch_end=after)
 
 
 @dataclass(frozen=True)
@@ -210,21 +199,17 @@ class CouplingCheck:
 
         def check(trainer: Any, module: Any, *_: Any) -> None:
             is_autocast = "16" in str(trainer.precision)
-            step = functools.partial(own_step, trainer)
+            step = functools.partial(own_step, trainer, self.setup.feeds[0])
             with patched(module, dict.fromkeys(("log", "log_dict"), lambda *_, **__: None)):
                 refuse_coupling(module, step, self.setup.training, self.size_that_fits, is_autocast)
-            raise Checked
+            raise Ended
 
-        with contextlib.suppress(Checked):
-            self.setup.fit(bench, 1, 1, [], [lightning.callbacks.LambdaCallback(on_train_epoch_start=check)])
+        self.setup.fit(bench, 1, 1, [], [lightning.callbacks.LambdaCallback(on_train_epoch_start=check)])
         return []
 
 
-class Checked(Exception):
-    """Ends the run in which the loss was checked."""
-
-
-def own_step(trainer: Any, batch: Any) -> Any:
+def own_step(trainer: Any, feed: Feed, batch: Any, examples: int) -> Any:
+    tell_size(feed, owner_in(trainer), examples)
     module = trainer.lightning_module
     batch = module._on_before_batch_transfer(trainer.precision_plugin.convert_input(batch))
     batch = trainer.strategy.batch_to_device(batch)

@@ -62,7 +62,8 @@ def fit_trainer(
 def stand_ins(trainer: Any, data: Data) -> StandIns:
     """What ties the trainer to this process, and the datasets, stay here."""
     handler, accelerator = trainer.callback_handler, trainer.accelerator
-    evaluation = {name: source and source.as_dataset() for name, source in data.evaluation.items()}
+    datasets = trainer.eval_dataset if isinstance(trainer.eval_dataset, dict) else {None: trainer.eval_dataset}
+    evaluation = {name: source and source.in_place_of(datasets[name]) for name, source in data.evaluation.items()}
     loaders = [handler.train_dataloader, handler.eval_dataloader, *accelerator._dataloaders]
     told = [
         *((each, None) for each in [*loaders, trainer.lr_scheduler, handler.lr_scheduler]),
@@ -71,6 +72,6 @@ def stand_ins(trainer: Any, data: Data) -> StandIns:
         (trainer.args, travelling_arguments(trainer.args)),
         (accelerator, Made(blank, type(accelerator))),
         (trainer.eval_dataset, evaluation.get(None, evaluation)),
-        (trainer.train_dataset, data.training and data.training.as_dataset()),
+        (trainer.train_dataset, data.training and data.training.in_place_of(trainer.train_dataset)),
     ]
     return StandIns(told)

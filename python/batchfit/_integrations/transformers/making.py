@@ -17,6 +17,10 @@ def travelling_arguments(args: Any) -> Any:
     vars(args).pop("_setup_devices", None)
     args.accelerator_config = copy.copy(args.accelerator_config)
     vars(args.accelerator_config).update(use_configured_state=False, split_batches=False, dispatch_batches=False)
+    if accumulation := args.accelerator_config.gradient_accumulation_kwargs:
+        # A constructor writes `num_steps` there, and the next refuses it.
+        kept = {name: value for name, value in accumulation.items() if name != "num_steps"}
+        args.accelerator_config.gradient_accumulation_kwargs = kept
     # The worker shards the model itself.
     parallel = ("distributed_state", "deepspeed", "deepspeed_plugin", "hf_deepspeed_config", "fsdp_plugin_args")
     vars(args).update(dict.fromkeys([*parallel, "parallelism_config", "ddp_backend"]), fsdp=[], local_rank=-1)

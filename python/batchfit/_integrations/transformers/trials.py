@@ -44,7 +44,8 @@ class Setup:
             trainer.args.max_steps = max(APPARENT_STEPS, trainer.args.max_steps)
             batches = trainer.args.max_steps * sizes["gradient_accumulation_steps"]
             trainer._train_batch_size = size
-            trainer.get_train_dataloader = lambda: trainer.accelerator.prepare(source.loader(rows, batches))
+            loader = source.loader(rows, batches, alike=sizes["gradient_accumulation_steps"])
+            trainer.get_train_dataloader = lambda: trainer.accelerator.prepare(loader)
             if "generation_batch_size" in sizes:
                 # In the real run a group may span several ranks.
                 trainer.num_generations = math.gcd(trainer.num_generations, rows)
@@ -162,8 +163,8 @@ class Evaluation:
         sources, pile = self.setup.data.evaluation, Pile(trainer.args.eval_accumulation_steps)
         left = [0]
 
-        def loader(name: Any = None) -> Any:
-            source = or_made_up(sources[name if isinstance(name, str) else None], bench)
+        def loader(eval_dataset: Any = None) -> Any:
+            source = or_made_up(sources[eval_dataset if isinstance(eval_dataset, str) else None], bench)
             left[0] = source.evaluation_batches(bench.steps, bench.size)
             pile.expect(source.count, bench.size, left[0])
             return trainer.accelerator.prepare(source.loader(bench.size, left[0]))
@@ -181,7 +182,7 @@ class Evaluation:
                 with pile.growing():
                     trainer.evaluate(*([] if name is None else [name]))
             except Exception as error:
-                # Metrics take memory, but may well refuse a random model's answers to one example.
+                # Metrics may well refuse a random model's answers to one example. The batch is over by then.
                 if left[0] != 0 or is_about_size(error):
                     raise
 
@@ -194,7 +195,10 @@ class CouplingCheck:
     def __call__(self, bench: Bench) -> list[float]:
         with self.setup.trainer(bench, self.size_that_fits) as trainer:
             source = or_made_up(self.setup.data.training, bench)
-            step = functools.partial(trainer.training_step, bench.model)
+
+            def step(batch: Any, examples: int) -> Any:
+                return trainer.training_step(bench.model, batch)
+
             is_autocast = trainer.accelerator.mixed_precision != "no"
             check = functools.partial(refuse_coupling, bench.model, step, source, self.size_that_fits, is_autocast)
             train(trainer, bench, 0, then=check)
