@@ -72,6 +72,21 @@ def test_a_quantised_model_is_as_it_was_loaded(tmp_path):
     assert kind == "Params4bit" and batchfit.find(model, seq_len=8, lora_rank=2, **ONCE).largest == 1
 
 
+def test_a_twin_records_the_outputs_that_its_original_does():
+    import transformers
+
+    def loss(output, batch):
+        assert len(output.hidden_states) == 2 and len(output.router_logits) == 1
+        return output.loss
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 8}
+    config = transformers.MixtralConfig(**sizes, vocab_size=50, output_hidden_states=True, output_router_logits=True)
+    model = transformers.MixtralForCausalLM(config)
+    # A model that has run has the hooks that record.
+    model(torch.ones(1, 4, dtype=torch.long))
+    assert batchfit.find(model, seq_len=8, loss=loss, **ONCE).largest == 1
+
+
 def test_a_factory_may_make_an_accelerator_inside_a_job(monkeypatch):
     def build():
         assert not {"RANK", "LOCAL_RANK", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"} & set(os.environ)

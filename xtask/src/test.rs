@@ -161,6 +161,7 @@ fn python(shell: &Shell) -> Result<()> {
 fn oldest(shell: &Shell) -> Result<()> {
     let python = tools::separate_python_with(shell, "oldest")?;
     let tests = "test_twin.py::test_a_twin_has_the_ties_the_buffers_and_random_weights \
+                 test_twin.py::test_a_twin_records_the_outputs_that_its_original_does \
                  test_twin.py::test_a_sharded_model_never_has_to_fit_whole \
                  test_ranks.py::test_one_rank_holds_buckets_under_ddp_and_shards_under_fsdp \
                  test_card.py::test_an_unedited_script_tells_its_allocators_peak \

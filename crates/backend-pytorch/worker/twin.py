@@ -24,8 +24,19 @@ WINDOW_BYTES = 64 << 20
 def unpickle(job: Job, device: torch.device) -> dict[str, Any]:
     """The caller's own parts of the step: `model`, `optimizer`, `loss`, `autocast`, `make_batch` and `loop`."""
     sys.path[:0] = [folder for folder in job.path if folder not in sys.path]
-    parts: dict[str, Any] = Unpickler(job, device).load() if job.pickled else {}
+    if not job.pickled:
+        return {}
+    unpickler = Unpickler(job, device)
+    parts: dict[str, Any] = unpickler.load()
+    for model in unpickler.load():
+        let_record_outputs(model)
     return parts
+
+
+def let_record_outputs(model: Any) -> None:
+    """What the constructor of a transformers model does. Without it there are no hidden states or router logits."""
+    table = sys.modules["transformers.modeling_utils"]._CAN_RECORD_REGISTRY
+    table[str(type(model)) if type(table) is dict else model] = model._can_record_outputs
 
 
 class Unpickler(pickle.Unpickler):

@@ -58,6 +58,8 @@ def pickle(parts: Mapping[str, Any], shelf: Shelf, stand_in: StandIn | None) -> 
     devices = {weight.device for weight in models_weights.values()}
     # Held, so that no id is used again.
     weights: dict[int, tuple[int, Any]] = {}
+    # transformers' models, whose constructors tell a table of that library which outputs they can record.
+    recorders: list[Any] = []
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, value: Any) -> Any:
@@ -85,6 +87,12 @@ def pickle(parts: Mapping[str, Any], shelf: Shelf, stand_in: StandIn | None) -> 
             return None
 
         def reducer_override(self, value: Any) -> Any:
+            if getattr(type(value), "_can_record_outputs", None):
+                recorders.append(value)
+            if type(value).__name__ == "CompileableContextVar":
+                # The hooks that transformers adds to record outputs have to find the worker's own.
+                library = sys.modules[type(value).__module__]
+                return getattr, (library, next(name for name, each in vars(library).items() if each is value))
             # torch's own way would turn a subclass, such as bitsandbytes' weights, into a plain Parameter.
             if torch and type(value).__reduce_ex__ is torch.nn.Parameter.__reduce_ex__:
                 arguments = type(value), value.data, value.requires_grad
@@ -93,7 +101,9 @@ def pickle(parts: Mapping[str, Any], shelf: Shelf, stand_in: StandIn | None) -> 
 
     stream = io.BytesIO()
     try:
-        Pickler(stream).dump(dict(parts))
+        pickler = Pickler(stream)
+        pickler.dump(dict(parts))
+        pickler.dump(list(recorders))
     except UsageError:
         raise
     except Exception as error:
