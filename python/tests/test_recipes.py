@@ -37,7 +37,8 @@ def test_recipe(library, monkeypatch, tmp_path):
         Path(name).write_text("\n".join(map(json.dumps, triplets(32))))
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "datasets")
     for name in ("fit_trainer", "fit_lightning"):
-        monkeypatch.setattr(batchfit, name, functools.partial(getattr(batchfit, name), **QUICK))
+        options = {**QUICK, "confirm": library == "transformers", "confirm_steps": 2}
+        monkeypatch.setattr(batchfit, name, functools.partial(getattr(batchfit, name), **options))
     names = {"__name__": "__main__"}
     exec(RECIPES[library], names)
     trainer = names["trainer"]

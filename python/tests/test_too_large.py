@@ -13,6 +13,7 @@ import transformers
 
 import batchfit
 from batchfit._integrations.examples import read_examples
+from batchfit._integrations.loaders import Source
 
 QUICK = {"memory": "2GiB", "confirm": False, "headroom": 0, "progress": False}
 
@@ -81,6 +82,13 @@ def test_rows_that_are_padded_already_are_as_long_as_their_masks():
     data = [{"input_ids": [1] * 32, "attention_mask": [1] * length + [0] * (32 - length)} for length in (3, 20, 5)]
     assert hardest(data, trim, 1)["input_ids"].shape == (1, 20)
     assert hardest([0, 1, 2], lambda indices: trim([data[index] for index in indices]), 1)["labels"].shape == (1, 20)
+
+
+def test_a_confirmation_has_ordinary_batches_between_the_hardest():
+    data = [{"input_ids": [1] * (60 if row == 500 else 2 + row % 20)} for row in range(1000)]
+    source = Source([read_examples(data, pad, "")], pad, varies=True)
+    lengths = [batch["labels"].shape[1] for batch in source.loader(3, 8)]
+    assert lengths[1::2] == [60] * 4 and len(set(lengths[::2])) > 1
 
 
 def test_a_conversation_is_as_long_as_all_of_its_messages():

@@ -48,12 +48,13 @@ class Stopwatch:
         self.times.append((time.perf_counter() - self.began) / batches)
 
 
-def before_evaluation(bench: Bench, training_size: int) -> tuple[int, int]:
-    """The size and the steps to train first. Any step leaves the optimizer's state, and batch norm needs two examples.
+def before_evaluation(bench: Bench, training_size: int) -> tuple[int, int, int]:
+    """The size and the steps to train before each evaluation, and how many such rounds there are.
 
-    On the host, steps of the real size also leave the heap in pieces, which only a confirmation's process shows.
+    Any step leaves the optimizer's state, and batch norm needs two examples. On the host, steps of the real size and an
+    earlier evaluation also leave the heap in pieces, which only a confirmation's process shows.
     """
-    return (training_size, 2) if bench.confirms and bench.device.type == "cpu" else (min(training_size, 2), 1)
+    return (training_size, 4, 2) if bench.confirms and bench.device.type == "cpu" else (min(training_size, 2), 1, 1)
 
 
 def without_writes(callback: Any, hooks: list[str]) -> Any:

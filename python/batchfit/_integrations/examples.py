@@ -15,7 +15,7 @@ from .random import kept_random_state, parts_of
 
 # A stream that goes on beyond this may have no end, and then its longest example cannot be known.
 LONGEST_STREAM = 100_000
-ORDINARY_EXAMPLES = 8
+ORDINARY_EXAMPLES = 32
 REMEMBERED_SHAPES = 50_000
 
 Collate = Callable[[list[Any]], Any]
@@ -39,6 +39,9 @@ class Examples:
             return own_copy(self.hardest[(batch * batch_size + place) % len(self.hardest)])
         first_rows = [*self.hardest, *self.shorter]
         return own_copy(first_rows[place if place < len(first_rows) else 0])
+
+    def any_row(self, index: int) -> Any:
+        return own_copy(random.Random(index).choice(self.ordinary))
 
 
 def read_examples(dataset: Any, collate: Collate, remedy: str, text_length: TextLength = len) -> Examples:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._bridge.errors import UsageError
+from .bench import Bench
 from .copies import private_copy
 from .examples import Collate, Examples, length_of, read_examples
 from .extents import TextLength
@@ -24,6 +25,8 @@ class Source:
     parts: Sequence[Examples]
     collate: Collate
     settings: dict[str, Any] = field(default_factory=dict)
+    # Every other step has ordinary batches. Their changing shapes fragment memory, as in a real run.
+    varies: bool = False
 
     @staticmethod
     def of(loader: Any, is_shared: Callable[[Any], bool], remedy: str, text_length: TextLength = len) -> Source:
@@ -44,9 +47,15 @@ class Source:
     def count(self) -> int:
         return sum(part.count for part in self.parts)
 
+    def for_trial(self, bench: Bench) -> Source:
+        """A search trial should not depend on chance, and a confirmation should be like the real run."""
+        return replace(self, varies=bench.confirms)
+
     def steps_for(self, steps: int, batch_size: int) -> int:
         """So many, or more if each hardest example is to be in a batch after the first step."""
         turns = len(self.parts) * max(math.ceil(len(part.hardest) / batch_size) for part in self.parts)
+        if self.varies:
+            return max(steps, 2 * turns)
         return steps if turns == 1 else max(steps, turns + 1)
 
     def evaluation_batches(self, steps: int, batch_size: int) -> int:
@@ -92,8 +101,14 @@ class Rows:
                 "whole dataset beforehand, or search your script with find_command"
             )
         batch, place = divmod(int(index), self.batch_size)
-        turn, part = divmod(batch // self.alike, len(self.source.parts))
-        return self.source.parts[part].row(turn * self.batch_size + place, self.batch_size)
+        step, is_hardest = divmod(batch // self.alike, 2) if self.source.varies else (batch // self.alike, 1)
+        turn, part = divmod(step, len(self.source.parts))
+        examples = self.source.parts[part]
+        return (
+            examples.row(turn * self.batch_size + place, self.batch_size)
+            if is_hardest
+            else examples.any_row(int(index))
+        )
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(self.count))

@@ -24,10 +24,6 @@ class Ended(Exception):
     """Leaves `fit` before the hooks at the end of an epoch and of the run, which save, upload and announce."""
 
 
-def end(*_: Any) -> None:
-    raise Ended
-
-
 @dataclass(frozen=True)
 class Setup:
     # `lightning.pytorch` or `pytorch_lightning`.
@@ -45,8 +41,16 @@ class Setup:
     # Without their loaders.
     feeds: tuple[Feed, Feed | None]
 
-    def fit(self, bench: Bench, size: int, steps: int, validation: list[Any], extra: Sequence[Any] = ()) -> list[float]:
-        """Trains for so many optimizer steps, and then runs the `validation` loaders."""
+    def fit(
+        self,
+        bench: Bench,
+        size: int,
+        steps: int,
+        rounds: int = 1,
+        validation: Sequence[Any] = (),
+        extra: Sequence[Any] = (),
+    ) -> list[float]:
+        """Each round trains for so many optimizer steps, and then runs the `validation` loaders."""
         lightning, watch = importlib.import_module(self.package), Stopwatch(bench)
         # Two batches show what any number of them hold.
         accumulation = 2 if (size < self.effective if self.effective else self.accumulates) else 1
@@ -55,26 +59,31 @@ class Setup:
             if (index + 1) % accumulation == 0:
                 watch.stop(accumulation)
                 watch.start()
-            # Lightning validates before it stops.
-            trainer.should_stop = index + 1 >= steps * accumulation
-            if trainer.should_stop and not validation:
+            if not validation:
+                end_if_done(trainer)
+
+        def end_if_done(trainer: Any, *_: Any) -> None:
+            if len(watch.times) >= steps * rounds:
                 raise Ended
 
-        stop = lightning.callbacks.LambdaCallback(on_train_batch_end=after_batch, on_validation_end=end)
+        stop = lightning.callbacks.LambdaCallback(on_train_batch_end=after_batch, on_validation_end=end_if_done)
         pile = piling(lightning, "train", [-(-self.training.count // size) - steps * accumulation])
         module, datamodule = uncompiled(bench.model), private_copy(self.datamodule, lambda it: isinstance(it, Source))
         callbacks = [*fresh_callbacks(lightning, self.callbacks, module), pile, *extra, stop]
-        with tempfile.TemporaryDirectory() as folder, self.with_own_data(module, datamodule, size, validation):
-            trainer = self.trainer(lightning, bench.device, folder, accumulation, callbacks, bool(validation))
+        loaders = self.training.for_trial(bench).loader(size, APPARENT_STEPS, alike=accumulation), list(validation)
+        with tempfile.TemporaryDirectory() as folder, self.with_own_data(module, datamodule, size, *loaders):
+            trainer = self.trainer(lightning, bench.device, folder, accumulation, callbacks, steps * bool(validation))
             with contextlib.suppress(Ended), patched(module, {"configure_callbacks": lambda: []}):
                 trainer.fit(bench.model, datamodule=datamodule)
         return watch.times
 
     @contextlib.contextmanager
-    def with_own_data(self, module: Any, datamodule: Any, size: int, validation: list[Any]) -> Iterator[None]:
+    def with_own_data(
+        self, module: Any, datamodule: Any, size: int, training: Any, validation: list[Any]
+    ) -> Iterator[None]:
         """The owner's other hooks still run, such as those that augment a batch on the device."""
         hooks = {
-            "train_dataloader": lambda: self.training.loader(size, APPARENT_STEPS),
+            "train_dataloader": lambda: training,
             "val_dataloader": lambda: validation,
             "prepare_data": lambda: None,
         }
@@ -95,7 +104,7 @@ class Setup:
             vars(module)["setup"] = lambda stage: None
 
     def trainer(
-        self, lightning: Any, device: Any, folder: str, accumulation: int, callbacks: list[Any], validates: bool
+        self, lightning: Any, device: Any, folder: str, accumulation: int, callbacks: list[Any], validates_every: int
     ) -> Any:
         environments = importlib.import_module(f"{self.package}.plugins.environments")
         loggers = importlib.import_module(f"{self.package}.loggers.logger")
@@ -110,7 +119,8 @@ class Setup:
             accumulate_grad_batches=accumulation,
             callbacks=callbacks,
             plugins=[environments.LightningEnvironment()],
-            limit_val_batches=1.0 if validates else 0,
+            limit_val_batches=1.0 if validates_every else 0,
+            val_check_interval=validates_every * accumulation or None,
             num_sanity_val_steps=0,
             logger=self.has_logger and loggers.DummyLogger(),
             default_root_dir=folder,
@@ -163,7 +173,9 @@ class Training:
     setup: Setup
 
     def __call__(self, bench: Bench) -> list[float]:
-        return self.setup.fit(bench, bench.size, self.setup.training.steps_for(bench.steps, bench.size), [])
+        return self.setup.fit(
+            bench, bench.size, self.setup.training.for_trial(bench).steps_for(bench.steps, bench.size)
+        )
 
 
 @dataclass(frozen=True)
@@ -172,7 +184,7 @@ class Validation:
     training_size: int
 
     def __call__(self, bench: Bench) -> list[float]:
-        sources = self.setup.validation
+        sources = [source.for_trial(bench) for source in self.setup.validation]
         loaders = [source.loader(bench.size, source.evaluation_batches(bench.steps, bench.size)) for source in sources]
         skipped = [-(-source.count // bench.size) - len(each) for source, each in zip(sources, loaders, strict=True)]
         lightning = importlib.import_module(self.setup.package)
@@ -204,7 +216,7 @@ class CouplingCheck:
                 refuse_coupling(module, step, self.setup.training, self.size_that_fits, is_autocast)
             raise Ended
 
-        self.setup.fit(bench, 1, 1, [], [lightning.callbacks.LambdaCallback(on_train_epoch_start=check)])
+        self.setup.fit(bench, 1, 1, extra=[lightning.callbacks.LambdaCallback(on_train_epoch_start=check)])
         return []
 
 

@@ -81,11 +81,14 @@ class Setup:
 
 
 def or_made_up(source: Source | None, bench: Bench) -> Source:
-    return source or Source([Examples([None], [], [None], 1)], lambda rows: bench.made_up_batch(len(rows)))
+    made_up = Source([Examples([None], [], [None], 1)], lambda rows: bench.made_up_batch(len(rows)))
+    return (source or made_up).for_trial(bench)
 
 
-def train(trainer: Any, bench: Bench, steps: int, then: Callable[[], None] = lambda: None) -> list[float]:
-    """Runs so many optimizer steps, and `then` inside the loop, as evaluation is. Returns each step's time."""
+def train(
+    trainer: Any, bench: Bench, steps: int, then: Callable[[], None] = lambda: None, rounds: int = 1
+) -> list[float]:
+    """Each round runs so many optimizer steps, and `then` inside the loop, as evaluation is. Returns their times."""
     from transformers import TrainerCallback
 
     watch = Stopwatch(bench)
@@ -103,8 +106,9 @@ def train(trainer: Any, bench: Bench, steps: int, then: Callable[[], None] = lam
 
         def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
             watch.stop(accumulation if generates else min(accumulation, 2))
-            if state.global_step >= steps:
+            if state.global_step % steps == 0:
                 then()
+            if state.global_step >= steps * rounds:
                 raise Ended
             # Completions may last for many steps, and the next are generated beside the optimizer's state.
             if generates and trainer.args.steps_per_generation * trainer.num_iterations > accumulation:
@@ -152,9 +156,9 @@ class Evaluation:
     training_size: int
 
     def __call__(self, bench: Bench) -> list[float]:
-        size, steps = before_evaluation(bench, self.training_size)
+        size, steps, rounds = before_evaluation(bench, self.training_size)
         with self.setup.trainer(bench, size, bench.size) as trainer:
-            train(trainer, bench, steps, then=lambda: self.evaluate(trainer, bench))
+            train(trainer, bench, steps, then=lambda: self.evaluate(trainer, bench), rounds=rounds)
         return []
 
     def evaluate(self, trainer: Any, bench: Bench) -> None:
@@ -185,6 +189,7 @@ class Evaluation:
                 # Metrics may well refuse a random model's answers to one example. The batch is over by then.
                 if left[0] != 0 or is_about_size(error):
                     raise
+        trainer.remove_callback(Count)
 
 
 @dataclass(frozen=True)
