@@ -68,7 +68,7 @@ mod tests {
         let flags: Vec<_> = command.get_arguments().filter_map(clap::Arg::get_long).collect();
         assert!(Run::SETTINGS.iter().all(|name| flags.contains(&name.replace('_', "-").as_str())));
         let without_field = flags.into_iter().filter(|flag| choices().all(|(name, _)| name != *flag));
-        assert!(without_field.eq(["require", "task", "device", "list-gpus", "check", "python", "report"]));
+        assert!(without_field.eq(["require", "images", "task", "device", "list-gpus", "check", "python", "report"]));
     }
 
     #[test]
