@@ -94,7 +94,7 @@ def train(
     watch = Stopwatch(bench)
     accumulation = trainer.args.gradient_accumulation_steps
     generates = hasattr(trainer, "_buffered_inputs")
-    if accumulation > 2 and not generates:
+    if steps > 0 and accumulation > 2 and not generates:
         skip_middle_batches(trainer, accumulation)
 
     class Stop(TrainerCallback):  # type: ignore[misc]
