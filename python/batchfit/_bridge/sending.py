@@ -123,5 +123,5 @@ def weight_of(kind: Any, data: Any, requires_grad: bool) -> Any:
     return torch.Tensor._make_subclass(kind, data, requires_grad)
 
 
-def set_attributes(weight: Any, attributes: dict[str, Any]) -> None:
-    vars(weight).update(attributes)
+def set_attributes(owner: Any, attributes: dict[str, Any]) -> None:
+    vars(owner).update(attributes)

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._bridge.errors import UsageError
+from .._bridge.sending import set_attributes
 
-LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
+LOCK, REENTRANT_LOCK = type(threading.Lock()), type(threading.RLock())
 FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
 
 
@@ -26,10 +27,6 @@ class Made:
 
 def blank(kind: type[Any]) -> Any:
     return object.__new__(kind)
-
-
-def set_attributes(owner: Any, attributes: dict[str, Any]) -> None:
-    vars(owner).update(attributes)
 
 
 class StandIns:
@@ -51,8 +48,8 @@ class StandIns:
         import torch
 
         kind = type(value)
-        if kind in LOCKS:
-            return Made(new_lock, kind is not type(threading.Lock()))
+        if kind in (LOCK, REENTRANT_LOCK):
+            return Made(new_lock, kind is REENTRANT_LOCK)
         if kind in FILES and (value.closed or value.writable()):
             return Made(open, os.devnull, "w" if kind is io.TextIOWrapper else "wb")
         if kind.__name__ == "AcceleratedOptimizer":

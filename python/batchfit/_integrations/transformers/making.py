@@ -46,12 +46,8 @@ class Copied:
         place(trainer.args, bench, folder, sizes)
         # Callbacks may hold the accelerator too, so the one that was sent blank is filled in.
         blank = trainer.accelerator
-        trainer.model_init, trainer.model_wrapped, trainer.deepspeed, trainer.lr_scheduler = (
-            None,
-            bench.model,
-            None,
-            None,
-        )
+        trainer.model_init = trainer.deepspeed = trainer.lr_scheduler = None
+        trainer.model_wrapped = bench.model
         trainer.create_accelerator_and_postprocess()
         blank.__dict__ = vars(trainer.accelerator)
         hooks = [name for name in vars(TrainerCallback) if name.startswith("on_")]
