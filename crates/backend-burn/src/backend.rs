@@ -3,14 +3,15 @@
 use std::fmt;
 
 use batchfit_backend::shared::check_tokens;
-use batchfit_backend::{
-    BackendError, Description, Mode, Optimizer, Outcome, Signature, StepSettings, Trial, TrialBackend,
-};
+use batchfit_backend::{BackendError, Description, Mode, Outcome, Signature, StepSettings, Trial, TrialBackend};
 use burn::module::Module;
+use burn::optim::ModuleOptimizer;
 use burn::tensor::{DType, Device, FloatDType, Tensor};
+use burn::train::TrainStep;
 
 use crate::device::Target;
 use crate::model::{self, Closures, Model};
+use crate::steps::{FromLoss, ThroughTrainStep};
 use crate::{Inputs, failure};
 
 /// Runs a Burn module's training or inference step at whatever size a trial asks for.
@@ -25,7 +26,8 @@ pub struct BurnBackend {
     model: Box<dyn Model>,
     target: Target,
     dtype: DType,
-    optimizer: Optimizer,
+    settings: StepSettings,
+    own_optimizer: Option<Box<dyn FnMut() -> ModuleOptimizer>>,
     description: Description,
     last_loss: Option<f32>,
     /// Burn sizes a GPU's memory pages to the largest tensor that it has seen, and never shrinks them.
@@ -51,14 +53,34 @@ impl BurnBackend {
         build: impl FnMut(&Device) -> M + 'static,
         mut loss: impl FnMut(&M, &Inputs) -> Tensor<D> + 'static,
     ) -> Result<Self, BackendError> {
+        let step = FromLoss(move |module: &M, inputs: &Inputs| loss(module, inputs).sum());
+        Self::load_own(settings, Box::new(Closures::new(build, step)))
+    }
+
+    /// Your own module, trained through its `TrainStep` as Burn's `Learner` would train it.
+    ///
+    /// `build` is as in [`new`](Self::new). `item` makes what your batcher would, from the trial's tensors or at
+    /// [`Inputs::size`]. The optimizer is that of `settings`, unless [`with_optimizer`](Self::with_optimizer) gives yours.
+    ///
+    /// # Errors
+    ///
+    /// When the device or its precision is missing, or `build` panics.
+    pub fn from_train_step<M: Module + TrainStep + 'static>(
+        settings: &StepSettings,
+        build: impl FnMut(&Device) -> M + 'static,
+        item: impl FnMut(&Inputs) -> M::Input + 'static,
+    ) -> Result<Self, BackendError> {
+        Self::load_own(settings, Box::new(Closures::new(build, ThroughTrainStep(item))))
+    }
+
+    fn load_own(settings: &StepSettings, model: Box<dyn Model>) -> Result<Self, BackendError> {
         let mut target = Target::open(settings.device())?;
         let dtype = target.dtype(settings.precision())?;
         if dtype != DType::F32 {
             // Refused once the device has been used, and then the module is cast instead.
             target.device.configure(FloatDType::from(dtype)).ok();
         }
-        let model = Closures::new(build, move |module: &M, inputs: &Inputs| loss(module, inputs).sum());
-        Self::load(settings, target, Box::new(model), Mode::Train)
+        Self::load(settings, target, model, Mode::Train)
     }
 
     pub(crate) fn load(
@@ -81,17 +103,24 @@ impl BurnBackend {
             }
             _ => BackendError::loading(message),
         })?;
-        let optimizer = settings.optimizer();
         Ok(Self {
             model,
             target,
             dtype,
-            optimizer,
+            settings: settings.clone(),
+            own_optimizer: None,
             description,
             last_loss: None,
             pages_outgrown: false,
             max_positions: None,
         })
+    }
+
+    /// Trains with your own optimizer, such as `|| AdamConfig::new().init()`. Each trial makes a new one.
+    #[must_use]
+    pub fn with_optimizer(mut self, make: impl FnMut() -> ModuleOptimizer + 'static) -> Self {
+        self.own_optimizer = Some(Box::new(make));
+        self
     }
 
     /// Declares the model's inputs, so that a search needs no shapes.
@@ -113,15 +142,19 @@ impl BurnBackend {
         self.model.variables()
     }
 
-    /// What the last finished step read back: the loss, or the sum of the output.
+    /// What the last finished step read back: the loss, or the sum of the output. A `TrainStep` does not tell.
     pub fn last_loss(&self) -> Option<f32> {
         self.last_loss
     }
 
     /// The inputs and the optimizer's state last only as long as this call.
     fn run_steps(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
-        let Self { model, target, dtype, last_loss, .. } = self;
-        let mut optimizer = model::optimizer(self.optimizer, *dtype, trial.mode)?;
+        let Self { model, target, dtype, last_loss, settings, own_optimizer, .. } = self;
+        let mut optimizer = match own_optimizer {
+            _ if trial.mode != Mode::Train => None,
+            Some(make) => Some(make()),
+            None => Some(model::optimizer(settings.optimizer(), *dtype)?),
+        };
         let prepared = target.guard(|| {
             model.load(&target.device_for(trial.mode), *dtype)?;
             let held: Vec<_> = (0..trial.held_gradients()).map(|_| model.like_gradients()).collect();
@@ -140,7 +173,7 @@ impl BurnBackend {
         };
         let outcome = trial.run_steps(|| {
             let step = || model.step(&inputs, optimizer.as_mut(), &mut sample);
-            target.guard(step).map(|loss| *last_loss = Some(loss))
+            target.guard(step).map(|loss| *last_loss = loss)
         })?;
         Ok(match pool {
             Some(pool) => outcome.with_peak(pool, peak_bytes),
@@ -168,11 +201,12 @@ impl BurnBackend {
 
 impl TrialBackend for BurnBackend {
     fn describe(&mut self) -> Result<Description, BackendError> {
-        Ok(self.description.clone())
+        Ok(self.description.clone().with_settings(StepSettings::NAMES))
     }
 
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
         require_usable(&self.target)?;
+        self.settings.require_honoured(&trial.run, &[])?;
         if let Some(limit) = self.max_positions
             && let Some(too_long) = check_tokens(trial, limit)?
         {

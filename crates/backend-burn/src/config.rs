@@ -6,6 +6,7 @@ use burn::tensor::Device;
 
 use crate::device::Target;
 use crate::model::Closures;
+use crate::steps::FromLoss;
 use crate::transformer::Transformer;
 use crate::{BurnBackend, Inputs};
 
@@ -22,7 +23,7 @@ impl BurnBackend {
         let (signature, max_positions) = (blueprint.signature(), blueprint.max_positions);
         let padded = !settings.unpadded();
         let loss = move |model: &Transformer, inputs: &Inputs| model.loss(inputs, padded);
-        let model = Closures::new(move |device: &Device| Transformer::new(&blueprint, device), loss);
+        let model = Closures::new(move |device: &Device| Transformer::new(&blueprint, device), FromLoss(loss));
         let mut backend = Self::load(settings, Target::open(settings.device())?, Box::new(model), mode)?;
         backend.max_positions = Some(max_positions);
         Ok(backend.with_model(config.name()).with_signature(signature))

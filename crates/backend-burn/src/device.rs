@@ -166,8 +166,8 @@ impl Target {
         })
     }
 
-    /// Starts the CPU's thread pool, where Burn is built with one. Its stacks count towards the memory limit that is
-    /// set after loading, and a thread that cannot start in mid-trial is a panic rather than an outcome.
+    /// Starts the CPU's thread pool, where Burn is built with one. What it holds is then part of the loaded
+    /// model, and not of a batch.
     pub(crate) fn start_threads(&self) {
         /// Smaller products are not shared among threads.
         const SIDE: usize = 256;

@@ -1,7 +1,8 @@
 //! batchfit's trials in [Burn](https://burn.dev), on the CPU, through wgpu (Vulkan, Metal, DX12), and with the cargo
 //! feature `cuda` through CUDA.
 //!
-//! [`BurnBackend::new`] takes your own module and loss. [`BurnBackend::from_config`] builds a language model with
+//! [`BurnBackend::new`] takes your own module and loss, and [`BurnBackend::from_train_step`] a module that implements
+//! `TrainStep`. [`BurnBackend::from_config`] builds a language model with
 //! random weights from its config.
 //!
 //! ```
@@ -32,6 +33,7 @@ mod failure;
 mod inputs;
 mod model;
 mod parameters;
+mod steps;
 mod tokens;
 mod transformer;
 

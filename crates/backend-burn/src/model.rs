@@ -1,14 +1,13 @@
-//! A module with its loss, and one step of it.
+//! A module that can be built again, and its optimizer.
 
-use batchfit_backend::{BackendError, Mode, Optimizer};
+use batchfit_backend::{BackendError, Optimizer};
 use burn::module::Module;
-use burn::optim::{AdamWConfig, GradientsParams, ModuleOptimizer, SgdConfig};
+use burn::optim::{AdamWConfig, ModuleOptimizer, SgdConfig};
 use burn::tensor::{DType, Device, Tensor};
 
-use crate::{Inputs, failure, parameters};
+use crate::steps::Step;
+use crate::{Inputs, parameters};
 
-/// Small, so that random weights stay finite through a whole search.
-const LEARNING_RATE: f64 = 1e-4;
 /// AdamW's usual epsilon is below the normal numbers of `f16`.
 const F16_EPSILON: f32 = 1e-4;
 const NOT_LOADED: &str = "the model is not loaded";
@@ -21,13 +20,13 @@ pub(crate) trait Model {
     /// Forgets the weights, so that the next `load` makes new ones.
     fn unload(&mut self);
 
-    /// Runs one step, which trains if it has an optimizer, and gives the loss. `sample` is called after each stage.
+    /// Runs one step, which trains if it has an optimizer, and gives the loss if it is known. `sample` is called after each stage.
     fn step(
         &mut self,
         inputs: &Inputs,
         optimizer: Option<&mut ModuleOptimizer>,
         sample: &mut dyn FnMut(),
-    ) -> Result<f32, String>;
+    ) -> Result<Option<f32>, String>;
 
     fn variables(&self) -> Vec<(String, Tensor<1>)>;
 
@@ -35,25 +34,20 @@ pub(crate) trait Model {
     fn like_gradients(&self) -> Vec<Tensor<1>>;
 }
 
-pub(crate) struct Closures<M, B, L> {
+pub(crate) struct Closures<M, B, S> {
     build: B,
-    loss: L,
+    step: S,
     /// With whether it records for backward.
     module: Option<(M, bool)>,
 }
 
-impl<M, B, L> Closures<M, B, L> {
-    pub(crate) fn new(build: B, loss: L) -> Self {
-        Self { build, loss, module: None }
+impl<M, B, S> Closures<M, B, S> {
+    pub(crate) fn new(build: B, step: S) -> Self {
+        Self { build, step, module: None }
     }
 }
 
-impl<M, B, L> Model for Closures<M, B, L>
-where
-    M: Module,
-    B: FnMut(&Device) -> M,
-    L: FnMut(&M, &Inputs) -> Tensor<1>,
-{
+impl<M: Module, B: FnMut(&Device) -> M, S: Step<M>> Model for Closures<M, B, S> {
     fn load(&mut self, device: &Device, dtype: DType) -> Result<u64, String> {
         let module = match self.module.take() {
             Some((module, trains)) if trains == device.is_autodiff() => module,
@@ -79,27 +73,12 @@ where
         inputs: &Inputs,
         optimizer: Option<&mut ModuleOptimizer>,
         sample: &mut dyn FnMut(),
-    ) -> Result<f32, String> {
-        let (module, _) = self.module.as_ref().ok_or(NOT_LOADED)?;
-        let loss = (self.loss)(module, inputs);
-        let value = failure::read_back(loss.clone().without_autodiff())?;
-        sample();
-        let Some(optimizer) = optimizer else { return Ok(value) };
-
-        let gradients = if loss.is_tracked() {
-            GradientsParams::from_grads(loss.backward(), module)
-        } else {
-            GradientsParams::new()
-        };
-        parameters::require_gradients(module, &gradients)?;
-        sample();
-
+    ) -> Result<Option<f32>, String> {
         // The optimizer gets the only handle to each weight, as in a real loop, so that the old values can be freed.
         let (module, trains) = self.module.take().ok_or(NOT_LOADED)?;
-        let (module, _) = self.module.insert((optimizer.step(LEARNING_RATE, module, gradients), trains));
-        parameters::read_back(module)?;
-        sample();
-        Ok(value)
+        let (module, loss) = self.step.run(module, inputs, optimizer, sample)?;
+        self.module = Some((module, trains));
+        Ok(loss)
     }
 
     fn variables(&self) -> Vec<(String, Tensor<1>)> {
@@ -111,13 +90,12 @@ where
     }
 }
 
-/// The optimizer for a trial in `mode`. It makes its state in its first step.
-pub(crate) fn optimizer(kind: Optimizer, dtype: DType, mode: Mode) -> Result<Option<ModuleOptimizer>, BackendError> {
-    Ok(Some(match kind {
-        _ if mode != Mode::Train => return Ok(None),
+/// An optimizer, which makes its state in its first step.
+pub(crate) fn optimizer(kind: Optimizer, dtype: DType) -> Result<ModuleOptimizer, BackendError> {
+    Ok(match kind {
         Optimizer::AdamW if dtype == DType::F16 => AdamWConfig::new().with_epsilon(F16_EPSILON).init(),
         Optimizer::AdamW => AdamWConfig::new().init(),
         Optimizer::Sgd => SgdConfig::new().init(),
         _ => return Err(BackendError::usage(format!("the Burn backend has no `{kind}` optimizer; use adamw or sgd"))),
-    }))
+    })
 }

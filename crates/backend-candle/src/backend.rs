@@ -4,7 +4,7 @@ use std::fmt;
 
 use batchfit_backend::shared::check_tokens;
 use batchfit_backend::{
-    BackendError, Description, Mode, Optimizer, Outcome, Signature, StepSettings, Trial, TrialBackend,
+    BackendError, Description, Failure, Mode, Outcome, Signature, StepSettings, Trial, TrialBackend,
 };
 use candle_core::{DType, Device, Tensor, Var};
 use candle_nn::{VarBuilder, VarMap};
@@ -32,14 +32,18 @@ pub struct CandleBackend {
     forward: Forward,
     /// The mode that `forward` was built for; none once that is out of date.
     built_for: Option<Mode>,
-    optimizer: Optimizer,
+    settings: StepSettings,
     trainer: Option<Trainer>,
     last_loss: Option<f32>,
     pub(crate) description: Description,
     /// The longest sequence of token ids that a built-in model takes.
     pub(crate) max_positions: Option<usize>,
+    /// For a model whose code takes no more rows than this.
+    pub(crate) max_batch: Option<u64>,
     /// False for the models of candle-transformers.
     pub(crate) can_train: bool,
+    /// True for its decoders, which keep a cache.
+    pub(crate) can_generate: bool,
     pub(crate) widths: Widths,
     pub(crate) most_elements: u64,
     /// The limit that a forward pass went past. Its kernels may never end, so the device must not be waited for.
@@ -125,11 +129,13 @@ impl CandleBackend {
             build: None,
             forward,
             built_for: None,
-            optimizer: settings.optimizer(),
+            settings: settings.clone(),
             trainer: None,
             last_loss: None,
             max_positions: None,
+            max_batch: None,
             can_train: true,
+            can_generate: false,
         }
     }
 
@@ -168,6 +174,11 @@ impl CandleBackend {
         self.last_loss
     }
 
+    /// What it honours of a run beyond its `StepSettings`.
+    fn own_settings(&self) -> &'static [&'static str] {
+        if self.can_generate { &["new_tokens"] } else { &[] }
+    }
+
     fn check_frozen(&self) -> Result<(), BackendError> {
         self.weights.unmatched_prefix().map_or(Ok(()), |prefix| {
             Err(BackendError::usage(format!(
@@ -202,7 +213,7 @@ impl CandleBackend {
     fn step(&mut self, inputs: &Inputs) -> candle_core::Result<()> {
         // Made here rather than at load, so that weights which do not fit can be told from a step which does not.
         if inputs.is_training() && self.trainer.is_none() {
-            self.trainer = Some(Trainer::new(self.optimizer, self.weights.trainable())?);
+            self.trainer = Some(Trainer::new(self.settings.optimizer(), self.weights.trainable())?);
         }
         let output = (self.forward)(inputs)?;
         self.overflow = elements::beyond(self.most_elements, elements::largest_behind(&output));
@@ -230,13 +241,16 @@ impl CandleBackend {
 impl TrialBackend for CandleBackend {
     fn describe(&mut self) -> Result<Description, BackendError> {
         self.check_frozen()?;
-        let mut description = self.description.clone().with_parameters(self.weights.parameters());
+        let mut description =
+            self.description.clone().with_settings(StepSettings::NAMES).with_settings(self.own_settings().to_vec());
+        description.parameters.get_or_insert_with(|| self.weights.parameters());
         description.memory.extend(self.gauge.pool().map_err(loading)?);
         Ok(description)
     }
 
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
         self.check_frozen()?;
+        self.settings.require_honoured(&trial.run, self.own_settings())?;
         if trial.mode == Mode::Train && !self.can_train {
             return Err(BackendError::usage("this model was built for inference; give `from_config` the mode `train`"));
         }
@@ -244,6 +258,12 @@ impl TrialBackend for CandleBackend {
             && let Some(too_long) = check_tokens(trial, limit)?
         {
             return Ok(too_long);
+        }
+        if let Some(most) = self.max_batch
+            && trial.inputs.iter().any(|input| input.shape.first() > Some(&most))
+        {
+            let message = format!("on this device, Candle runs this model at a batch of {most} at most");
+            return Ok(Outcome::SizeLimit(Failure::new(message)));
         }
         if let Some(too_large) = elements::beyond(self.most_elements, self.widths.largest(trial)) {
             return Ok(too_large);

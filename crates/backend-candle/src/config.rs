@@ -14,8 +14,8 @@ impl CandleBackend {
     /// The model that `config` describes, with random weights, for trials in `mode`.
     ///
     /// Training uses a transformer built from the config. Inference uses the model of
-    /// candle-transformers where it has one, and otherwise that transformer too. Generation is one pass of such a stock
-    /// decoder, which keeps only the last position's logits. The model takes `input_ids` and an
+    /// candle-transformers where it has one, and otherwise that transformer too. Generation needs such a stock
+    /// decoder, which reads the prompt and then makes the trial's new tokens with its cache. The model takes `input_ids` and an
     /// optional `attention_mask`, which stock decoders ignore; labels are derived from the ids.
     ///
     /// # Errors
@@ -28,7 +28,13 @@ impl CandleBackend {
         backend.max_positions = Some(choice.max_positions.unwrap_or(usize::MAX));
         backend.widths = Model::from_config(config).map(|model| Widths::of(model.architecture())).unwrap_or_default();
         backend.can_train = choice.can_train;
+        backend.can_generate = !choice.can_train && Self::can_generate(config);
         Ok(backend.with_model(config.name()).with_signature(signature))
+    }
+
+    /// Whether candle-transformers has a decoder for `config`.
+    pub fn can_generate(config: &ModelConfig) -> bool {
+        stock::find(config, Mode::Generate).is_ok()
     }
 }
 

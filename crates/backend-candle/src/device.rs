@@ -59,8 +59,7 @@ pub(crate) fn dtype(precision: Precision, device: &candle_core::Device) -> Resul
     }
 }
 
-/// Starts both of Candle's thread pools. Their stacks count towards the memory limit that is set after loading, and
-/// a thread that cannot start in mid-trial is a panic rather than an outcome.
+/// Starts both of Candle's thread pools. What they hold is then part of the loaded model, and not of a batch.
 pub(crate) fn start_threads(device: &candle_core::Device) -> candle_core::Result<()> {
     /// Smaller products are not shared among threads.
     const SIDE: usize = 256;

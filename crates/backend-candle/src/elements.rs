@@ -55,7 +55,8 @@ impl Widths {
             let &[batch, length] = &input.shape[..] else { return input.elements().unwrap_or(u64::MAX) };
             let positions_with_logits = if trial.mode == Mode::Generate { 1 } else { length };
             let in_layers = self.layer.max(self.heads.saturating_mul(length)).max(1).saturating_mul(length);
-            in_layers.max(self.logits.saturating_mul(positions_with_logits)).saturating_mul(batch)
+            let in_cache = self.layer.saturating_mul(length.saturating_add(trial.new_tokens()));
+            in_layers.max(in_cache).max(self.logits.saturating_mul(positions_with_logits)).saturating_mul(batch)
         };
         trial.inputs.iter().map(of_input).max().unwrap_or(0)
     }

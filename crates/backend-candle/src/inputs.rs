@@ -3,7 +3,7 @@
 use std::ops::Index;
 
 use batchfit_backend::shared::Tensors;
-use batchfit_backend::{DType, Input, Trial};
+use batchfit_backend::{DType, Input, Mode, Trial};
 use candle_core::{Device, Error, Result, Tensor, WithDType};
 use half::{bf16, f16};
 
@@ -14,11 +14,16 @@ use crate::buffer;
 /// They are on the model's device and hold valid values. `f32` inputs follow the model's precision, and `bool` ones
 /// are `u8`, as Candle's own masks are.
 #[derive(Debug)]
-pub struct Inputs(Tensors<Tensor>);
+pub struct Inputs {
+    tensors: Tensors<Tensor>,
+    pub(crate) mode: Mode,
+    pub(crate) new_tokens: usize,
+}
 
 impl Inputs {
     pub(crate) fn write(trial: &Trial, precision: candle_core::DType, device: &Device) -> Result<Self> {
-        Tensors::of(trial, |input| tensor(input, precision, device)).map(Self)
+        let tensors = Tensors::of(trial, |input| tensor(input, precision, device))?;
+        Ok(Self { tensors, mode: trial.mode, new_tokens: usize::try_from(trial.new_tokens()).unwrap_or(usize::MAX) })
     }
 
     /// The input called `name`.
@@ -27,22 +32,22 @@ impl Inputs {
     ///
     /// When there is none. The message lists the names that there are.
     pub fn get(&self, name: &str) -> Result<&Tensor> {
-        self.0.called(name).map_err(Error::Msg)
+        self.tensors.called(name).map_err(Error::Msg)
     }
 
     /// Each input with its name, in the order of the shapes.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        self.0.iter()
+        self.tensors.iter()
     }
 
     /// The size being tried, for a model that makes its own data.
     pub fn size(&self) -> u64 {
-        self.0.size
+        self.tensors.size
     }
 
     /// Whether this step trains: the flag for dropout and batch norm.
     pub fn is_training(&self) -> bool {
-        self.0.is_training
+        self.tensors.is_training
     }
 }
 
@@ -51,7 +56,7 @@ impl Index<usize> for Inputs {
     type Output = Tensor;
 
     fn index(&self, position: usize) -> &Tensor {
-        self.0.at(position).unwrap_or_else(|missing| panic!("{missing}"))
+        self.tensors.at(position).unwrap_or_else(|missing| panic!("{missing}"))
     }
 }
 

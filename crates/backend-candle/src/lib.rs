@@ -1,7 +1,7 @@
 //! batchfit's trials in [Candle](https://github.com/huggingface/candle).
 //!
 //! [`CandleBackend::new`] takes your own model and loss. [`CandleBackend::from_config`] builds a language model with
-//! random weights from its config. The cargo features `cuda` and `metal` add those devices.
+//! random weights from its config, and [`CandleBackend::from_gguf`] loads a quantised one. The cargo features `cuda` and `metal` add those devices.
 //!
 //! ```
 //! # mod batchfit { pub use {batchfit_backend::*, batchfit_backend_candle as candle}; }
@@ -28,6 +28,7 @@ mod buffer;
 mod config;
 mod device;
 mod elements;
+mod gguf;
 mod inputs;
 mod message;
 mod stock;

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use batchfit_backend::{
-    BackendError, Description, Mode, Optimizer, Outcome, Signature, StepSettings, Trial, TrialBackend,
-};
+use batchfit_backend::{BackendError, Description, Mode, Outcome, Signature, StepSettings, Trial, TrialBackend};
 use tch::{Device, Kind, TchError, Tensor, nn};
 
 use crate::message::attempt;
@@ -32,7 +30,7 @@ pub struct TchBackend {
 pub(crate) struct Setup {
     pub(crate) device: Device,
     pub(crate) kind: Kind,
-    optimizer: Optimizer,
+    settings: StepSettings,
     meter: Meter,
 }
 
@@ -41,7 +39,7 @@ impl Setup {
         trainer::check(settings.optimizer())?;
         let (device, kind) = (device::choose(settings.device())?, device::kind(settings.precision())?);
         let meter = attempt(|| Meter::open(device, || device::warm_up(device, kind))).map_err(BackendError::loading)?;
-        Ok(Self { device, kind, optimizer: settings.optimizer(), meter })
+        Ok(Self { device, kind, settings: settings.clone(), meter })
     }
 }
 
@@ -143,7 +141,8 @@ impl TchBackend {
 
     /// Everything that the steps allocate is dropped on return, however they end.
     fn run_steps(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
-        let Setup { device, kind, optimizer, ref mut meter } = self.setup;
+        let Setup { device, kind, ref settings, ref mut meter } = self.setup;
+        let optimizer = settings.optimizer();
         let (weights, allows_unused) = (&self.weights, self.model.allows_unused_variables());
         let prepared = attempt(|| {
             let trainer =
@@ -181,11 +180,12 @@ fn step(model: &mut dyn Model, inputs: &Inputs, trainer: Option<&Trainer<'_>>) -
 impl TrialBackend for TchBackend {
     fn describe(&mut self) -> Result<Description, BackendError> {
         self.check_frozen()?;
-        Ok(self.description.clone())
+        Ok(self.description.clone().with_settings(StepSettings::NAMES))
     }
 
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
         self.check_frozen()?;
+        self.setup.settings.require_honoured(&trial.run, &[])?;
         if trial.mode == Mode::Train && self.weights.trainable().next().is_none() {
             return Err(BackendError::usage(
                 "the model has no variable to train; freeze fewer of them, or use the mode `infer`",

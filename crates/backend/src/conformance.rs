@@ -18,7 +18,7 @@ use std::fmt::Display;
 
 use batchfit_spec::ShapeSpec;
 
-use crate::error::catch_panic;
+use crate::panics;
 use crate::{BackendError, Description, Measurement, Mode, Outcome, Pool, Trial, TrialBackend};
 
 /// A rule that a backend broke.
@@ -143,7 +143,7 @@ impl Run<'_> {
         let inputs =
             self.shapes.map(|shapes| shapes.resolve(size)).transpose().map_err(broke("be given valid shapes"))?;
         let trial = Trial::new(size).with_mode(self.mode).with_inputs(inputs.unwrap_or_default());
-        catch_panic(|| self.backend.run(&trial)).map_err(broke("not panic"))
+        panics::catch(|| self.backend.run(&trial)).map_err(broke("not panic"))
     }
 
     fn pass(&mut self, size: u64) -> Result<Measurement, Violation> {

@@ -29,6 +29,9 @@ pub struct Description {
     /// The text of the model's config.json, if it is a transformers model, for a first guess.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,
+    /// The settings of a run that it reads, and honours or refuses itself. A worker is given no others.
+    #[serde(deserialize_with = "crate::lenient::list_or_null", skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<String>,
     /// What the user should know about these trials.
     #[serde(deserialize_with = "crate::lenient::list_or_null")]
     pub warnings: Vec<String>,
@@ -55,7 +58,7 @@ impl Description {
         self
     }
 
-    /// Names the device. On `cpu`, isolation makes allocations beyond the budget fail.
+    /// Names the device. On `cpu`, isolation makes allocations far beyond the budget fail.
     #[must_use]
     pub fn with_device(mut self, device: impl Into<String>) -> Self {
         self.device = Some(device.into());
@@ -87,6 +90,13 @@ impl Description {
     #[must_use]
     pub fn with_signature(mut self, signature: Signature) -> Self {
         self.signature = Some(signature);
+        self
+    }
+
+    /// Adds settings of [`Trial::run`](crate::Trial::run) that the backend reads, such as `precision` and `optimizer`.
+    #[must_use]
+    pub fn with_settings(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.settings.extend(names.into_iter().map(Into::into));
         self
     }
 

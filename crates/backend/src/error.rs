@@ -1,6 +1,5 @@
 //! Failures that are not about the size tried.
 
-use std::any::Any;
 use std::fmt::Display;
 
 use crate::verdict::{self, Cause};
@@ -68,15 +67,4 @@ impl BackendError {
     pub fn shareable(&self) -> &str {
         self.shareable.as_ref().unwrap_or(&self.message)
     }
-}
-
-/// Runs `work`, and turns a panic into its message: some frameworks report every failure that way.
-pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|payload| panic_message(&*payload))
-}
-
-/// What a panic said.
-pub fn panic_message(payload: &(dyn Any + Send)) -> String {
-    let text = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
-    text.unwrap_or("the workload panicked without a message").to_owned()
 }

@@ -1,7 +1,7 @@
 //! The trait that connects a framework to batchfit.
 //!
-//! Implement [`TrialBackend`], and call [`serve`] from `main`: `batchfit find --worker -- PROGRAM` then searches it,
-//! isolates it and reports on it.
+//! Implement [`TrialBackend`], or make one of two closures with [`step`], and call [`serve`] from `main`:
+//! `batchfit find --worker -- PROGRAM` then searches it, isolates it and reports on it.
 //!
 //! ```
 //! use batchfit_backend::{BackendError, Description, Outcome, Trial, TrialBackend};
@@ -36,6 +36,7 @@ mod description;
 mod error;
 mod lenient;
 mod outcome;
+mod panics;
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod protocol;
@@ -43,6 +44,7 @@ mod serve;
 mod settings;
 #[doc(hidden)]
 pub mod shared;
+mod step;
 mod trial;
 #[doc(hidden)]
 pub mod verdict;
@@ -56,8 +58,9 @@ pub use deadlines::{Deadlines, Interrupt};
 pub use description::{Description, Pool};
 pub use error::{BackendError, ErrorKind};
 pub use outcome::{Failure, Measurement, Outcome, Peak};
-pub use serve::serve;
+pub use serve::{Loaded, requested_run, serve};
 pub use settings::StepSettings;
+pub use step::{Step, step};
 pub use trial::{Purpose, Trial};
 
 /// Runs one workload at whatever size it is asked for.

@@ -2,14 +2,23 @@
 //!
 //! The lines on the wire are stable; these types are not part of the API.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{BackendError, Description, ErrorKind, Failure, Measurement, Outcome, Peak, Pool, Trial};
+use crate::{BackendError, Description, ErrorKind, Failure, Measurement, Outcome, Peak, Pool, Run, Trial};
 
 /// Stands before every reply, anywhere in a line, because models print.
 pub const MARKER: &str = "@batchfit ";
 /// The version of the protocol.
 pub const VERSION: u32 = 1;
+/// Holds the run as a worker starts, because a precision has to be known before the model is loaded.
+pub const RUN_VARIABLE: &str = "BATCHFIT_RUN";
+/// The settings that reach every worker, through a trial's own fields and inputs.
+pub const ALWAYS_HONOURED: [&str; 6] = ["mode", "seq_len", "target_len", "image_size", "accumulation", "gpus"];
+
+/// A run as workers get it: without the settings that are left open.
+pub fn only_given<S: Serializer>(run: &Run, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(run.given())
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]

@@ -5,17 +5,54 @@ use std::io::{self, BufRead, Write};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::error::catch_panic;
-use crate::protocol::{Judgement, MARKER, Reply, Request, VERSION};
-use crate::{BackendError, Outcome, Trial, TrialBackend};
+use crate::panics;
+use crate::protocol::{Judgement, MARKER, RUN_VARIABLE, Reply, Request, VERSION};
+use crate::{BackendError, Outcome, Run, Trial, TrialBackend};
+
+/// What a worker's `load` returns: a backend, or the `Result` of making one.
+pub trait Loaded {
+    /// The backend.
+    type Backend: TrialBackend;
+
+    /// The backend, or why there is none.
+    fn into_result(self) -> Result<Self::Backend, BackendError>;
+}
+
+impl<B: TrialBackend> Loaded for B {
+    type Backend = B;
+
+    fn into_result(self) -> Result<B, BackendError> {
+        Ok(self)
+    }
+}
+
+impl<B: TrialBackend> Loaded for Result<B, BackendError> {
+    type Backend = B;
+
+    fn into_result(self) -> Self {
+        self
+    }
+}
+
+/// In a worker, the run that its trials will have, so that it can load the model for it. Elsewhere it is empty.
+pub fn requested_run() -> Result<Run, BackendError> {
+    let Ok(text) = std::env::var(RUN_VARIABLE) else { return Ok(Run::new()) };
+    serde_json::from_str(&text).map_err(|error| too_old("run", &error))
+}
+
+fn too_old(what: &str, error: &serde_json::Error) -> BackendError {
+    BackendError::usage(format!("the worker cannot read the {what}: {error}; build it with a newer batchfit"))
+}
 
 /// Builds a backend and answers trials from stdin until it closes. This is the whole `main` of a program for
 /// `batchfit find --worker`.
 ///
 /// Errors and panics, of `load` too, go to the search. An `Err` here means that the pipes failed.
-pub fn serve<B: TrialBackend>(load: impl FnOnce() -> Result<B, BackendError>) -> io::Result<()> {
-    let loaded = catch_panic(|| {
-        let mut backend = load()?;
+pub fn serve<L: Loaded>(load: impl FnOnce() -> L) -> io::Result<()> {
+    let loaded = panics::catch(|| {
+        let run = requested_run()?;
+        let mut backend = load().into_result()?;
+        backend.set_run(&run);
         let description = backend.describe()?;
         Ok((backend, description))
     });
@@ -28,7 +65,8 @@ pub fn serve<B: TrialBackend>(load: impl FnOnce() -> Result<B, BackendError>) ->
     };
     for line in io::stdin().lock().lines() {
         let Some((id, trial)) = read_trial(&line?)? else { continue };
-        let result = trial.and_then(|trial| catch_panic(|| backend.run(&trial)).unwrap_or_else(Outcome::from_failure));
+        let result =
+            trial.and_then(|trial| panics::catch(|| backend.run(&trial)).unwrap_or_else(Outcome::from_failure));
         send(&Reply::Result { id, judgement: result.map_or_else(Judgement::from, Judgement::from) })?;
         if backend.needs_restart() {
             // Its destructor may wait for a device that will never answer.
@@ -48,10 +86,7 @@ fn read_trial(line: &str) -> io::Result<Option<(u64, Result<Trial, BackendError>
     match (Request::deserialize(&request), request["id"].as_u64()) {
         (Ok(Request::Trial { id, trial }), _) => Ok(Some((id, Ok(trial)))),
         (Ok(_), _) => Ok(None),
-        (Err(error), Some(id)) => {
-            let problem = format!("the worker cannot read the trial: {error}; build it with a newer batchfit");
-            Ok(Some((id, Err(BackendError::usage(problem)))))
-        }
+        (Err(error), Some(id)) => Ok(Some((id, Err(too_old("trial", &error))))),
         (Err(error), None) => Err(error.into()),
     }
 }

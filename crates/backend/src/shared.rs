@@ -1,6 +1,6 @@
 //! What batchfit's own backends and its fallback have in common. It is not part of the API.
 
-pub use crate::error::panic_message;
+pub use crate::panics::panic_message;
 use crate::{BackendError, Failure, Mode, Outcome, Trial};
 
 /// The input of a built-in language model.
@@ -13,11 +13,16 @@ pub fn check_tokens(trial: &Trial, max_positions: usize) -> Result<Option<Outcom
     // Shapes that are written as tuples have no names of their own.
     let ids = trial.inputs.iter().find(|input| input.name == IDS).or(trial.inputs.first());
     match ids.map_or(&[][..], |ids| &ids.shape) {
-        &[batch, length] if batch > 0 && length > 0 => Ok((length > max_positions as u64).then(|| {
-            let message =
-                format!("a sequence of {length} tokens is past the model's limit of {max_positions} positions");
-            Outcome::SizeLimit(Failure::new(message))
-        })),
+        &[batch, prompt] if batch > 0 && prompt > 0 => {
+            // The last new token is never fed back.
+            let length = prompt.saturating_add(trial.new_tokens().saturating_sub(1));
+            Ok((length > max_positions as u64).then(|| {
+                let new = if length > prompt { ", with those that are generated," } else { "" };
+                Outcome::SizeLimit(Failure::new(format!(
+                    "a sequence of {length} tokens{new} is past the model's limit of {max_positions} positions"
+                )))
+            }))
+        }
         shape => {
             Err(BackendError::usage(format!("the model takes token ids of shape (batch_size, seq_len), not {shape:?}")))
         }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use batchfit_spec::Input;
 use serde::{Deserialize, Serialize};
 
-use crate::error::catch_panic;
+use crate::panics;
 use crate::{BackendError, Measurement, Mode, Outcome, Run};
 
 /// Why a trial is run.
@@ -46,6 +46,9 @@ pub struct Trial {
     /// Whether the real run is one of several ranks, and so holds buffers as large as its gradients to exchange them.
     #[serde(default)]
     pub is_data_parallel: bool,
+    /// Every setting that was asked for. A backend honours each, or refuses with [`BackendError::usage`].
+    #[serde(default, serialize_with = "crate::protocol::only_given")]
+    pub run: Run,
     /// How many times as long as a search trial it is, for a backend that has its own count of steps.
     #[doc(hidden)]
     #[serde(skip, default = "once")]
@@ -75,6 +78,7 @@ impl Trial {
             purpose: Purpose::Search,
             accumulates: false,
             is_data_parallel: false,
+            run: Run::new(),
             times_longer: 1,
             afresh: false,
             place_in_series: None,
@@ -87,11 +91,16 @@ impl Trial {
         self
     }
 
-    /// Sets the mode, and what a training step of `run` holds beside its own tensors.
+    /// Sets the run, its mode, and what a training step of it holds beside its own tensors.
     pub fn with_run(self, run: &Run) -> Self {
         let trains = run.mode() == Mode::Train;
         let (accumulates, is_data_parallel) = (trains && run.accumulation > Some(1), trains && run.gpus() > 1);
-        Self { mode: run.mode(), accumulates, is_data_parallel, ..self }
+        Self { mode: run.mode(), accumulates, is_data_parallel, run: run.clone().as_used(), ..self }
+    }
+
+    /// How many tokens a step generates after the prompt: 0 unless the mode is `generate`, and there 1 by default.
+    pub fn new_tokens(&self) -> u64 {
+        if self.mode == Mode::Generate { self.run.new_tokens.unwrap_or(1) } else { 0 }
     }
 
     /// How many copies of the gradients the real run holds throughout a step, beside those that backward makes.
@@ -123,7 +132,7 @@ impl Trial {
         let mut measurement = Measurement::new();
         for index in 0..self.steps {
             let started = Instant::now();
-            if let Err(message) = catch_panic(|| step().map_err(|error| format!("{error:#}"))).flatten() {
+            if let Err(message) = panics::catch(|| step().map_err(|error| format!("{error:#}"))).flatten() {
                 return Outcome::from_failure(message);
             }
             if index > 0 || self.steps == 1 {

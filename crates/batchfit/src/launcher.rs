@@ -1,29 +1,35 @@
 //! Starts the worker that runs a workload.
 
 use batchfit_backend::{BackendError, Device, TrialBackend};
-use batchfit_runner::{Budget, Worker, isolate, isolate_in_test};
+use batchfit_runner::{Budget, Worker, isolate_with, isolate_with_in_test};
+use serde::{Deserialize, Serialize};
 
 use crate::selftest::PlainBallast;
 use crate::workload::Job;
 use crate::{Backend, Workload};
 
 const WORKER_NAME: &str = "batchfit-workload";
-const WORKLOAD_VARIABLE: &str = "BATCHFIT_WORKLOAD";
-const PLAIN_BALLAST: &str = "plain ballast";
+
+/// What a worker is to load.
+#[derive(Serialize, Deserialize)]
+enum Order {
+    Job(Box<Job>),
+    PlainBallast,
+}
 
 /// Starts workers for any [`Workload`]: copies of this program, or a Python for PyTorch.
 #[derive(Clone, Debug)]
 pub struct Launcher(Worker);
 
 impl Launcher {
-    /// Call it at the top of `main`, like [`isolate`]: in a worker it never returns.
+    /// Call it at the top of `main`, like [`isolate`](crate::isolate): in a worker it never returns.
     pub fn register() -> Self {
-        Self(isolate(WORKER_NAME, load_sent_job))
+        Self(isolate_with(WORKER_NAME, Order::PlainBallast, load))
     }
 
     /// [`register`](Self::register) for the top of a `#[test]` function.
     pub fn register_in_test() -> Self {
-        Self(isolate_in_test(WORKER_NAME, load_sent_job))
+        Self(isolate_with_in_test(WORKER_NAME, Order::PlainBallast, load))
     }
 
     /// A worker for `workload`, under `budget`. It starts when a search first needs it.
@@ -37,21 +43,20 @@ impl Launcher {
         };
         let worker = match backend {
             Backend::PyTorch => job.pytorch_worker(),
-            _ => self.0.clone().with_env(WORKLOAD_VARIABLE, serde_json::to_string(job).map_err(BackendError::usage)?),
+            _ => self.0.clone().with_value(&Order::Job(Box::new(job.clone()))),
         };
         Ok(worker.with_budget(budget.with_device(device)))
     }
 
     /// A worker for the self-test's model that needs no framework.
     pub(crate) fn plain_ballast(&self) -> Worker {
-        self.0.clone().with_env(WORKLOAD_VARIABLE, PLAIN_BALLAST)
+        self.0.clone().with_value(&Order::PlainBallast)
     }
 }
 
-fn load_sent_job() -> Result<Box<dyn TrialBackend>, BackendError> {
-    let job = std::env::var(WORKLOAD_VARIABLE).map_err(BackendError::workload)?;
-    if job == PLAIN_BALLAST {
-        return Ok(Box::new(PlainBallast::load()));
+fn load(order: Order) -> Result<Box<dyn TrialBackend>, BackendError> {
+    match order {
+        Order::Job(job) => job.load(),
+        Order::PlainBallast => Ok(Box::new(PlainBallast::load())),
     }
-    serde_json::from_str::<Job>(&job).map_err(BackendError::workload)?.load()
 }

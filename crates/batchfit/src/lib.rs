@@ -27,6 +27,8 @@
 //! | To search | Use |
 //! | --- | --- |
 //! | Your own model | [`isolate`], or [`isolate_in_test`] under `cargo test` |
+//! | Your own loop, in any framework | The same, with [`step`] |
+//! | A model that is chosen at run time | [`isolate_with`] |
 //! | A model built from its config | [`Launcher`] and [`Workload`] |
 //! | A PyTorch model | The same, with [`Backend::PyTorch`] and [`PyTorchSettings`] |
 //! | Any program | [`Command`] |
@@ -37,6 +39,7 @@
 //! To predict instead of measuring, run an [`Estimator`] on a [`Model`]. To write `auto` in a config, give it a
 //! [`BatchSize`] and call a [`Resolver`]. A [`Cache`] makes a repeated search short.
 //! To vary the batch with the length, give a [`Planner`] what [`Search::profile`] measured.
+//! To keep a service inside its memory, give that to a [`Gate`].
 //! To share a result, draw it as an [`HtmlReport`].
 
 mod auto;
@@ -44,6 +47,7 @@ mod backends;
 mod cache;
 mod devices;
 mod estimated_limit;
+mod gate;
 mod given;
 mod launcher;
 mod profile_file;
@@ -54,8 +58,8 @@ mod workload;
 pub use auto::{Edit, Resolution, ResolveError, ResolvedConfig, Resolver};
 pub use backends::Backend;
 pub use batchfit_backend::{
-    Accumulation, BackendError, Deadlines, Description, ErrorKind, Failure, Interrupt, Measurement, Outcome, Peak,
-    Pool, Purpose, StepSettings, Trial, TrialBackend, conformance, serve,
+    Accumulation, BackendError, Deadlines, Description, ErrorKind, Failure, Interrupt, Loaded, Measurement, Outcome,
+    Peak, Pool, Purpose, Step, StepSettings, Trial, TrialBackend, conformance, requested_run, serve, step,
 };
 #[cfg(feature = "burn")]
 pub use batchfit_backend_burn as burn;
@@ -80,7 +84,7 @@ pub use batchfit_run::split_targets;
 pub use batchfit_run::{
     Attention, Device, KvDtype, Mode, Optimizer, ParseSettingError, Precision, Run, Sharding, Task,
 };
-pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test};
+pub use batchfit_runner::{Budget, Command, Worker, isolate, isolate_in_test, isolate_with, isolate_with_in_test};
 pub use batchfit_search::{
     Event, LimitedBy, Objective, Policy, Report, Search, SearchError, Stopped, Throughput, TooMuch, TrialRecord,
 };
@@ -88,6 +92,7 @@ pub use batchfit_spec::{DType, Dim, Fill, Input, Shape, ShapeSpec, ShapeSpecBuil
 pub use cache::{Cache, CacheEntry};
 pub use devices::{DeviceInfo, devices, estimator_for};
 pub use estimated_limit::estimated_limit;
+pub use gate::{Gate, GateBatch, GateError, Permit};
 #[doc(hidden)]
 pub use given::Given;
 pub use launcher::Launcher;

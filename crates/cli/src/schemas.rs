@@ -34,6 +34,8 @@ const ADDED_KEYS: &[&str] = &[
     "modules_to_save",
     "images",
     "is_data_parallel",
+    "concurrency",
+    "heap_fragments",
 ];
 
 #[derive(JsonSchema)]

@@ -10,6 +10,7 @@
 //! ```
 
 mod cgroup;
+mod glibc;
 mod gpu;
 mod heap;
 mod host;
@@ -17,8 +18,9 @@ mod mappings;
 mod platform;
 mod process;
 
+pub use glibc::{MMAP_THRESHOLD_BYTES, MMAP_THRESHOLD_VARIABLE, give_back_freed_blocks};
 pub use gpu::{Gpu, GpuError, GpuReading, GpuUsage, gpus, gpus_under};
 pub use heap::{CountingAllocator, heap_peak, reset_heap_peak};
 pub use host::{HostBound, HostMemory};
-pub use mappings::{Shares, code_bytes, other_vendors_gpu};
-pub use process::{ProcessMemory, data_limit_for, reset_peak};
+pub use mappings::{Shares, code_bytes, forget_file_reads, other_vendors_gpu, weights_read_bytes};
+pub use process::{ProcessMemory, data_limit_for, reset_peak, resident_without_data_files};

@@ -40,13 +40,46 @@ pub fn other_vendors_gpu(pid: u32) -> Option<&'static str> {
     LIBRARIES.into_iter().find_map(|(library, maker)| maps.contains(library).then_some(maker))
 }
 
+/// Has the kernel forget which pages of files the process `pid` has read, and says whether that worked.
+pub fn forget_file_reads(pid: u32) -> bool {
+    const FILE_PAGES: &str = "3";
+    proc_file(pid, "clear_refs").is_some_and(|path| std::fs::write(path, FILE_PAGES).is_ok())
+}
+
+/// What the process `pid` has read of mapped weights since [`forget_file_reads`]. A model that computes straight from
+/// the mapping needs those pages in every step, and one that has copied them reads none.
+pub fn weights_read_bytes(pid: u32) -> Option<u64> {
+    read_proc(&proc_file(pid, "smaps")?).map(|smaps| weights_read_in(&smaps))
+}
+
 #[derive(Default)]
 struct MappedFile {
-    bytes: u64,
+    resident_bytes: u64,
+    read_bytes: u64,
+    /// Pages that were written to in a private mapping are the process's own.
+    written_bytes: u64,
     must_stay: bool,
 }
 
 fn code_in(smaps: &str) -> u64 {
+    let code = files_in(smaps).into_values().filter(|file| file.must_stay);
+    code.map(|file| file.resident_bytes.saturating_sub(file.written_bytes)).sum()
+}
+
+fn weights_read_in(smaps: &str) -> u64 {
+    let weights = files_in(smaps).into_iter().filter(|(path, _)| holds_weights(path));
+    weights.map(|(_, file)| file.read_bytes.saturating_sub(file.written_bytes)).sum()
+}
+
+/// The hub's cache keeps each file under its hash, in `blobs`, and a mapping shows that name.
+fn holds_weights(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    path.ends_with(".safetensors")
+        || path.ends_with(".gguf")
+        || (path.contains("/models--") && path.contains("/blobs/"))
+}
+
+fn files_in(smaps: &str) -> HashMap<&str, MappedFile> {
     let mut files: HashMap<&str, MappedFile> = HashMap::new();
     let mut current = None;
     for line in smaps.lines() {
@@ -59,12 +92,13 @@ fn code_in(smaps: &str) -> u64 {
                 files.entry(path).or_default().must_stay |= is_executable || path.starts_with("/dev/");
             }
         } else if let Some(file) = current.and_then(|path| files.get_mut(path)) {
-            // Pages that were written to in a private mapping are the process's own.
-            let (resident, written) = (field_bytes(line, "Rss:"), field_bytes(line, "Anonymous:"));
-            file.bytes = (file.bytes + resident.unwrap_or(0)).saturating_sub(written.unwrap_or(0));
+            let figure = |label| field_bytes(line, label).unwrap_or(0);
+            file.resident_bytes += figure("Rss:");
+            file.read_bytes += figure("Referenced:");
+            file.written_bytes += figure("Anonymous:");
         }
     }
-    files.values().filter(|file| file.must_stay).map(|file| file.bytes).sum()
+    files
 }
 
 /// It has a path too, and is counted apart.

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
+use crate::mappings::code_bytes;
 use crate::platform::proc_file;
 
 /// The resident memory of one process, without its children.
@@ -50,14 +51,21 @@ pub fn reset_peak(pid: u32) -> bool {
     proc_file(pid, "clear_refs").is_some_and(|path| fs::write(path, RESET_PEAK).is_ok())
 }
 
+/// What this process has resident, less the pages of mapped data files. Weights that were copied out of such a file would
+/// otherwise count twice. `None` off Linux.
+pub fn resident_without_data_files() -> Option<u64> {
+    let pid = std::process::id();
+    let (code_bytes, memory) = (code_bytes(pid)?, ProcessMemory::read(pid)?);
+    Some(memory.resident_bytes.saturating_sub(memory.file_bytes.saturating_sub(code_bytes)))
+}
+
 /// The `RLIMIT_DATA` under which this process may grow until about `resident_budget` bytes are resident.
 ///
 /// That limit counts thread stacks and library data that were never touched, so call this once they are mapped.
 /// The result is never zero, which Linux reads as no limit. `None` off Linux.
 pub fn data_limit_for(resident_budget: u64) -> Option<u64> {
-    let status = read_proc(&proc_file("self", "status")?)?;
-    let (data, resident) = (field_bytes(&status, "VmData:")?, field_bytes(&status, "VmRSS:")?);
-    Some(data.saturating_add(resident_budget).saturating_sub(resident).max(1))
+    let data = field_bytes(&read_proc(&proc_file("self", "status")?)?, "VmData:")?;
+    Some(data.saturating_add(resident_budget).saturating_sub(resident_without_data_files()?).max(1))
 }
 
 pub(crate) fn read_proc(path: &Path) -> Option<String> {

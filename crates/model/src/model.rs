@@ -1,7 +1,9 @@
 //! A model as the estimator sees it.
 
-use crate::architecture::Architecture;
-use crate::{ModelConfig, ModelError, family};
+use batchfit_spec::Signature;
+
+use crate::architecture::{Architecture, Body, Source, Stack};
+use crate::{ModelConfig, ModelError, family, signature};
 
 /// Leaves room in 64 bits for the bytes of the weights, their gradients and an optimizer's state.
 const MAX_PARAMETERS: u64 = 1_000_000_000_000_000;
@@ -86,6 +88,18 @@ impl Model {
     /// What else to know about how it was read.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// The inputs of a model that reads token ids alone, and their longest length: `limit`, or its own if less.
+    #[doc(hidden)]
+    pub fn token_signature(&self, limit: Option<u64>) -> Option<(Signature, Option<u64>)> {
+        let Body::Single(Stack { source: Source::Tokens { vocabulary, .. }, max_positions, .. }) =
+            self.architecture.body
+        else {
+            return None;
+        };
+        let limit = limit.into_iter().chain(max_positions).min();
+        Some((signature::token_ids(vocabulary, limit), limit))
     }
 
     #[doc(hidden)]

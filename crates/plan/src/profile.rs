@@ -7,6 +7,8 @@ use crate::lengths::Shape;
 use crate::{Fit, PlanError};
 
 const SCHEMA: u64 = 1;
+/// glibc keeps the freed blocks of one batch on its heap, and may have to map all of the next one's beside them.
+const BATCHES_HELD_BY_HEAP: f64 = 2.0;
 const MAKE_ONE: &str = "make one with `batchfit profile --out FILE`";
 
 /// How many examples fit at any length, fitted to trials of one model on one device.
@@ -26,6 +28,9 @@ pub struct Profile {
     /// The run that was measured. A profile from batchfit 0.1 has none.
     #[serde(default)]
     pub run: Option<Run>,
+    /// How many batches were counted as in flight at once. Every size is that of one of them.
+    #[serde(default = "one")]
+    pub concurrency: u64,
     /// The most that the model's gradients take, if that is known.
     #[serde(default)]
     pub gradient_bytes: Option<u64>,
@@ -48,6 +53,9 @@ pub struct Profile {
     /// The share of the limit that a plan fills by default, and that was confirmed.
     #[serde(default = "usual_threshold")]
     pub threshold: f64,
+    /// Whether the threshold was lowered because glibc's heap holds on to freed batches.
+    #[serde(default)]
+    pub heap_fragments: bool,
     /// Whether the batches planned at the longest and the shortest lengths passed in a fresh process.
     pub confirmed: bool,
     /// What to know before relying on the profile.
@@ -56,6 +64,10 @@ pub struct Profile {
     /// Every trial, in order.
     #[serde(default)]
     pub trials: Vec<ProfileTrial>,
+}
+
+fn one() -> u64 {
+    1
 }
 
 fn usual_threshold() -> f64 {
@@ -131,6 +143,7 @@ impl Profile {
             device,
             mode,
             run: None,
+            concurrency: one(),
             gradient_bytes: None,
             pool,
             fit,
@@ -141,10 +154,24 @@ impl Profile {
             max_target_len,
             max_batch,
             threshold: usual_threshold(),
+            heap_fragments: false,
             confirmed,
             warnings,
             trials,
         }
+    }
+
+    /// Lowers the threshold, for a process in which batches of changing shapes fragment the heap.
+    #[doc(hidden)]
+    pub fn allow_for_fragmentation(&mut self) {
+        (self.threshold, self.heap_fragments) = (self.threshold / BATCHES_HELD_BY_HEAP, true);
+    }
+
+    /// The threshold for a process that gives freed blocks back, as the trials that found the limit did.
+    #[doc(hidden)]
+    pub fn threshold_on_a_steady_heap(&self) -> f64 {
+        let lowered_by = if self.heap_fragments { BATCHES_HELD_BY_HEAP } else { 1.0 };
+        (self.threshold * lowered_by).min(self.threshold.max(Self::DEFAULT_THRESHOLD))
     }
 
     /// Reads what [`to_json`](Self::to_json) wrote, in this version or an earlier one.
@@ -159,7 +186,7 @@ impl Profile {
             )));
         }
         let profile = Self::deserialize(value).map_err(|error| refuse(error.to_string()))?;
-        if !profile.fit.is_sound() || profile.max_batch == Some(0) {
+        if !profile.fit.is_sound() || profile.max_batch == Some(0) || profile.concurrency == 0 {
             return Err(refuse("its fit leaves no room for a batch, or has a negative term".into()));
         }
         if !(profile.threshold > 0.0 && profile.threshold <= 1.0) {
@@ -195,7 +222,9 @@ impl Profile {
         ladder(self.seq_len).flat_map(|seq_len| targets.iter().map(move |&target| point(seq_len, target))).collect()
     }
 
-    pub(crate) fn examples(&self, seq_len: u32, target_len: u32, threshold: f64) -> f64 {
+    /// [`batch_size`](Self::batch_size) with its fraction, by memory alone.
+    #[doc(hidden)]
+    pub fn examples(&self, seq_len: u32, target_len: u32, threshold: f64) -> f64 {
         if seq_len > self.max_seq_len.unwrap_or(u32::MAX) || target_len > self.max_target_len.unwrap_or(u32::MAX) {
             return 0.0;
         }

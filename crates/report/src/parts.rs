@@ -75,6 +75,10 @@ pub(crate) fn measured(framework: Option<&str>, mode: Mode) -> (&'static str, Op
     ("Measured", Some(how))
 }
 
+pub(crate) fn in_flight(concurrency: u64) -> (&'static str, Option<String>) {
+    ("In flight", (concurrency > 1).then(|| format!("{concurrency} batches at once; each peak counts them all")))
+}
+
 pub(crate) fn facts(facts: &[Fact]) -> Markup {
     html! {
         section {

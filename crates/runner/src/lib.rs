@@ -30,6 +30,6 @@ mod workspace;
 
 pub use budget::Budget;
 pub use command::Command;
-pub use isolate::{isolate, isolate_in_test};
+pub use isolate::{isolate, isolate_in_test, isolate_with, isolate_with_in_test};
 pub use worker::Worker;
 pub use workspace::why_unguarded;

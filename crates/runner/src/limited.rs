@@ -1,34 +1,44 @@
 //! What an isolated backend's own process does to keep its budget.
 
-use batchfit_backend::{BackendError, Description, Outcome, Pool, Trial, TrialBackend};
-use batchfit_memory::{ProcessMemory, data_limit_for, heap_peak, reset_heap_peak};
+use batchfit_backend::{BackendError, Description, Outcome, Pool, Run, Trial, TrialBackend};
+use batchfit_memory::{data_limit_for, heap_peak, reset_heap_peak, resident_without_data_files};
 
 use crate::platform;
 
-/// A backend whose allocations fail beyond the budget, if it runs on the CPU. GPU drivers map far more than they use,
+/// What a process may reserve beyond its budget. The limit on data also counts what is never used, such as the stacks of
+/// a thread pool that starts in mid-trial, so it only stops an allocation that is far too large. The watchdog does the rest.
+const RESERVED_BYTES: u64 = 1 << 30;
+
+/// A backend whose allocations fail far beyond the budget, if it runs on the CPU. GPU drivers map far more than they use,
 /// so elsewhere the parent's watchdog alone guards the host.
 pub(crate) struct Limited<B> {
     backend: B,
-    /// The resident size and the heap when the limit was set, where the heap is counted.
+    /// Until the limit is set.
+    budget: Option<u64>,
+    /// What was held, and the heap, when the limit was set, where the heap is counted.
     baseline: Option<(u64, u64)>,
 }
 
 impl<B: TrialBackend> Limited<B> {
-    /// The limit is set after loading, because it counts thread stacks and libraries' data.
-    pub(crate) fn new(mut backend: B, budget: Option<u64>) -> Result<Self, BackendError> {
-        let on_cpu = backend.describe()?.device.as_deref() == Some("cpu");
-        let Some(limit) = budget.filter(|_| on_cpu).and_then(data_limit_for) else {
-            return Ok(Self { backend, baseline: None });
-        };
-        platform::limit_own_data(limit);
-        let resident = ProcessMemory::read(std::process::id()).map(|memory| memory.resident_bytes);
-        Ok(Self { backend, baseline: resident.zip(Some(reset_heap_peak()).filter(|&heap| heap > 0)) })
+    pub(crate) fn new(backend: B, budget: Option<u64>) -> Self {
+        Self { backend, budget, baseline: None }
     }
 }
 
 impl<B: TrialBackend> TrialBackend for Limited<B> {
+    fn set_run(&mut self, run: &Run) {
+        self.backend.set_run(run);
+    }
+
+    /// The limit is set here, after loading, because it counts libraries' data.
     fn describe(&mut self) -> Result<Description, BackendError> {
-        self.backend.describe()
+        let description = self.backend.describe()?;
+        let budget = self.budget.take().filter(|_| description.device.as_deref() == Some("cpu"));
+        if let Some(limit) = budget.and_then(data_limit_for) {
+            platform::limit_own_data(limit.saturating_add(RESERVED_BYTES));
+            self.baseline = resident_without_data_files().zip(Some(reset_heap_peak()).filter(|&heap| heap > 0));
+        }
+        Ok(description)
     }
 
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {

@@ -39,10 +39,10 @@ fn a_worker_stays_warm_and_is_restarted_after_it_dies() {
     assert_eq!(worker.run(&Trial::new(8)).unwrap().name(), "fits");
     assert_eq!(process(&mut worker), first);
 
-    let outcome = worker.run(&Trial::new(512)).unwrap();
+    let outcome = worker.run(&Trial::new(2048)).unwrap();
     assert_eq!(outcome.name(), "out_of_memory");
     if cfg!(target_os = "linux") {
-        assert_eq!(outcome.failure().unwrap().message, "memory allocation of 536870912 bytes failed");
+        assert_eq!(outcome.failure().unwrap().message, "memory allocation of 2147483648 bytes failed");
     }
     assert_eq!(worker.run(&Trial::new(8)).unwrap().name(), "fits");
     assert_ne!(process(&mut worker), first);

@@ -71,6 +71,7 @@ impl Search {
             (self.steps >= 1 && self.confirm_steps != Some(0), "a trial needs at least 1 step".to_owned()),
             (self.max_trials >= 1, "max-trials must be at least 1".to_owned()),
             (self.max_step_time != Some(Duration::ZERO), "max-step-time must be longer than 0".to_owned()),
+            (self.concurrency >= 1, "concurrency must be at least 1".to_owned()),
             (self.gpus() >= 1, "gpus must be at least 1".to_owned()),
             (
                 self.effective_batch

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Outcome, Trial, TrialBackend};
 use batchfit_spec::ShapeSpec;
 
-use crate::{LimitedBy, Policy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord};
+use crate::{LimitedBy, Policy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord, in_flight};
 
 /// Progress of a running search.
 #[derive(Debug)]
@@ -97,6 +97,7 @@ impl Search {
                         .into(),
                 ));
             }
+            in_flight::require_readings(self, &policy.description().memory, &outcome)?;
             let record = policy.tell(&trial, outcome, started.elapsed()).clone();
             let bounds = policy.bounds();
             observe(Event::Tried { trial: &record, largest: bounds.passed, smallest_failed: bounds.failed });

@@ -16,12 +16,18 @@ type Predict = dyn Fn(&Description, &[Input]) -> Option<u64> + Send + Sync;
 pub(crate) struct FirstGuess(pub Arc<Predict>);
 
 impl FirstGuess {
-    /// The largest size up to `max` that is predicted to fit well, or `min`.
-    pub(crate) fn size(&self, description: &Description, shapes: &ShapeSpec, min: u64, max: u64) -> Option<u64> {
+    /// The largest size up to `max` that is predicted to fit well, so many times `in_flight`, or `min`.
+    pub(crate) fn size(
+        &self,
+        description: &Description,
+        shapes: &ShapeSpec,
+        in_flight: u64,
+        (min, max): (u64, u64),
+    ) -> Option<u64> {
         // The model is on the first device, and on the host only if there is none.
         let pool = description.memory.iter().min_by_key(|pool| pool.name == Pool::HOST)?;
         let known = Some(pool.capacity_bytes).filter(|&bytes| bytes != Pool::UNKNOWN_CAPACITY)?;
-        let room = known.saturating_sub(pool.loaded_bytes.unwrap_or(0)) as f64 * AIMED_SHARE;
+        let room = known.saturating_sub(pool.loaded_bytes.unwrap_or(0)) as f64 * AIMED_SHARE / in_flight as f64;
         let predict = |size| (self.0)(description, &shapes.resolve(size).ok()?);
         predict(min)?;
         let (mut fits, mut fails) = (min, max + 1);

@@ -16,6 +16,7 @@ mod error;
 mod first_guess;
 mod guide;
 mod hint;
+mod in_flight;
 mod leak;
 mod policy;
 mod profile;

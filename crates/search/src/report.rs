@@ -39,6 +39,8 @@ pub struct Report {
     pub axis: Option<String>,
     /// The run that was measured, as far as it is known. Of a program's own settings nothing is.
     pub run: Run,
+    /// How many batches were counted as in flight at once. Sizes are those of one, and peaks those of all.
+    pub concurrency: u64,
     /// Whether the steps trained.
     pub mode: Mode,
     /// The framework that ran the trials.

@@ -34,6 +34,7 @@ pub struct Search {
     pub(crate) fixed: Vec<(String, u64)>,
     /// Without its lengths, which are kept in `fixed`.
     pub(crate) run: Run,
+    pub(crate) concurrency: u64,
     pub(crate) steps: u32,
     pub(crate) confirm_steps: Option<u32>,
     pub(crate) min: u64,
@@ -70,6 +71,7 @@ impl Default for Search {
             axis: None,
             fixed: Vec::new(),
             run: Run::new(),
+            concurrency: 1,
             steps: 2,
             confirm_steps: None,
             min: 1,
@@ -146,6 +148,12 @@ impl Search {
     /// Whether a step trains, as it does by default.
     pub fn with_mode(self, mode: Mode) -> Self {
         self.with_run(Run::new().with_mode(mode))
+    }
+
+    /// Sizes for so many batches in flight on one model: 1 by default. A trial runs one, and all that it adds to the loaded
+    /// model counts for each.
+    pub fn with_concurrency(self, concurrency: u64) -> Self {
+        Self { concurrency, ..self }
     }
 
     /// Steps in a search trial: 2 by default, because Adam's state first exists in the second.

@@ -25,11 +25,13 @@ class Profile(Result):
 
     Attributes:
         model, framework, device, run, mode: What it holds for.
+        concurrency: How many batches were counted as in flight at once.
         fit, pool: The terms of a batch's memory, and the pool that set the limit, if readings showed one.
         min_len, seq_len, target_len: The shortest length that was measured, and the longest source and target.
         max_seq_len, max_target_len: The longest that the model takes, if it has a limit.
         max_batch: The largest size that trials were allowed, if one reached it.
         threshold: The share of the limit that a plan fills by default.
+        heap_fragments: Whether that was lowered because glibc's heap holds on to freed batches.
         gradient_bytes: The most that the model's gradients take.
         confirmed: Whether the batches for the longest and the shortest lengths passed in a fresh process.
         curve: The `max_batch` at each `seq_len` and `target_len`.
@@ -41,6 +43,7 @@ class Profile(Result):
     framework: str | None
     device: str | None
     run: dict[str, Any] | None
+    concurrency: int
     mode: str
     fit: dict[str, float]
     pool: str | None
@@ -51,6 +54,7 @@ class Profile(Result):
     max_target_len: int | None
     max_batch: int | None
     threshold: float
+    heap_fragments: bool
     gradient_bytes: int | None
     confirmed: bool
     curve: list[dict[str, Any]]

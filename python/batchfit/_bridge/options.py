@@ -106,6 +106,7 @@ class MeasureOptions(LengthOptions, total=False):
     mode: str
     axis: str
     set: Mapping[str, int]
+    concurrency: int
     report: str | os.PathLike[str]
 
 
@@ -114,7 +115,8 @@ class FindOptions(SearchOptions, MeasureOptions, RunOptions, PyTorchOptions, tot
     require: int
 
 
-class CommandOptions(SearchOptions, MeasureOptions, total=False):
+class CommandOptions(SearchOptions, MeasureOptions, RunOptions, total=False):
+    optimizer: str
     confirm: bool
     require: int
     ok_steps: int

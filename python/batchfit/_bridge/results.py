@@ -90,6 +90,7 @@ class Report(Result):
         accumulation: With `effective_batch`: `micro_batch`, `steps`, `gpus` and `effective_batch`.
         throughput: With that objective, each timed `size`, its `samples_per_second` and its `noise`.
         model, parameters, run, mode, axis, inputs: What was measured.
+        concurrency: How many batches were counted as in flight at once.
         framework, device, memory: Where it was measured; each `pool` has its `capacity_bytes`.
         warnings: What to know before relying on the result.
         trials: Every trial, in order.
@@ -110,6 +111,7 @@ class Report(Result):
     model: str | None
     parameters: int | None
     run: dict[str, Any]
+    concurrency: int
     mode: str
     axis: str | None
     inputs: list[dict[str, Any]]

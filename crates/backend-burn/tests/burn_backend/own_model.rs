@@ -1,12 +1,17 @@
 //! Users' own modules, on the CPU.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use batchfit_backend::{DType, Device, ErrorKind, Input, Mode, Optimizer, StepSettings, Trial, TrialBackend};
 use batchfit_backend_burn::{BurnBackend, Inputs, adapters};
 use burn::module::Module;
 use burn::nn::{Linear, LinearConfig};
+use burn::optim::AdamConfig;
 use burn::tensor::Tensor;
+use burn::train::{TrainOutput, TrainStep};
 
-use crate::{float_trial, loss, on_cpu, unchanged_by};
+use crate::{float_trial, loss, on_cpu, unchanged_by, values};
 
 #[derive(Debug, Module)]
 struct TwoLayers {
@@ -144,4 +149,36 @@ fn auto_never_picks_a_software_adapter() {
     let mut backend = BurnBackend::new(&StepSettings::new(), TwoLayers::new, TwoLayers::forward).unwrap();
     let device = backend.describe().unwrap().device.unwrap();
     assert!(device.starts_with("cuda") || (device != "cpu") == has_gpu, "{device}");
+}
+
+impl TrainStep for TwoLayers {
+    type Input = Tensor<2>;
+    type Output = ();
+
+    /// Leaves the first layer alone, as no loop of batchfit's would.
+    fn step(&self, features: Tensor<2>) -> TrainOutput<()> {
+        let loss = self.second.forward(self.first.forward(features).detach()).square().mean();
+        TrainOutput::new(self, loss.backward(), ())
+    }
+}
+
+#[test]
+fn a_train_step_is_run_with_its_own_optimizer() {
+    let backend = || BurnBackend::from_train_step(&on_cpu(), TwoLayers::new, |inputs| inputs.float(0)).unwrap();
+    let made = Rc::new(Cell::new(0));
+    let counter = Rc::clone(&made);
+    let own = backend().with_optimizer(move || {
+        counter.set(counter.get() + 1);
+        AdamConfig::new().init()
+    });
+    for mut backend in [backend(), own] {
+        let before = values(&backend);
+        assert_eq!(backend.run(&float_trial(3, 4)).unwrap().name(), "fits");
+        let changed: Vec<_> =
+            values(&backend).into_iter().filter(|(name, now)| before[name] != *now).map(|it| it.0).collect();
+        assert_eq!(changed, ["second.bias", "second.weight"]);
+    }
+    assert_eq!(made.get(), 1);
+    let error = backend().run(&float_trial(3, 4).with_mode(Mode::Infer)).unwrap_err();
+    assert!(error.to_string().contains("always trains"), "{error}");
 }

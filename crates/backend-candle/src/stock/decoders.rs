@@ -3,8 +3,8 @@
 //! Each step runs a clone of the model, which shares its weights. The clone's KV cache starts empty and is freed with
 //! it, also after an error, and also in the models that have no way to clear theirs.
 
-use batchfit_backend::Mode;
 use candle_core::{Result, Tensor};
+use candle_nn::VarBuilder;
 use candle_nn::init::DEFAULT_KAIMING_NORMAL;
 use candle_transformers::models::{
     gemma, gemma2, gemma3, llama, mistral, mixtral, olmo, olmo2, phi3, qwen2, qwen2_moe, qwen3, qwen3_moe,
@@ -12,45 +12,32 @@ use candle_transformers::models::{
 use serde_json::json;
 
 use super::fields::Fields;
-use super::{Recipe, over_tokens};
-
-/// The logits that a step makes. candle-transformers' models stop at the last position's, as generation does.
-#[derive(Clone, Copy)]
-struct Logits {
-    for_every_position: bool,
-    softcap: Option<f64>,
-}
-
-impl Logits {
-    fn of(fields: &Fields) -> Self {
-        Self { for_every_position: fields.mode == Mode::Infer, softcap: fields.number("final_logit_softcapping") }
-    }
-
-    /// Call it while the model still holds its cache, as it would while its head ran.
-    fn widen(self, last: Tensor, ids: &Tensor) -> Result<Tensor> {
-        if !self.for_every_position {
-            return Ok(last);
-        }
-        let (batch, length) = ids.dims2()?;
-        let vocabulary = last.elem_count() / batch;
-        let all = last.reshape((batch, 1, vocabulary))?.broadcast_as((batch, length, vocabulary))?.contiguous()?;
-        self.softcap.map_or(Ok(all.clone()), |cap| (all / cap)?.tanh()? * cap)
-    }
-}
+use super::{Recipe, decoding};
+use crate::Inputs;
 
 /// The recipe of a model with the usual `new` and `forward`, which share no trait.
 macro_rules! decoder {
     ($model:ty, $fields:expr $(, $flash_attention:expr)?) => {{
         let fields = $fields;
-        let (config, logits) = (fields.read_decoder()?, Logits::of(fields));
-        Ok(over_tokens(
-            move |builder| <$model>::new($($flash_attention,)? &config, builder),
-            move |model, tokens| {
-                let mut model = model.clone();
-                logits.widen(model.forward(&tokens.ids, 0)?, &tokens.ids)
-            },
-        ))
+        let config = fields.read_decoder()?;
+        recipe(fields, move |builder| <$model>::new($($flash_attention,)? &config, builder), <$model>::forward)
     }};
+}
+
+/// `feed` gives the model tokens that start at a position.
+fn recipe<M: Clone + 'static>(
+    fields: &Fields,
+    load: impl Fn(VarBuilder<'static>) -> Result<M> + 'static,
+    feed: fn(&mut M, &Tensor, usize) -> Result<Tensor>,
+) -> Recipe {
+    let softcap = fields.number("final_logit_softcapping");
+    Ok(Box::new(move |builder| {
+        let model = load(builder)?;
+        Ok(Box::new(move |inputs: &Inputs| {
+            let mut model = model.clone();
+            decoding::step(inputs, softcap, |ids, position| feed(&mut model, ids, position))
+        }))
+    }))
 }
 
 pub(super) const FAMILIES: &[super::Family] = &[
@@ -76,36 +63,24 @@ fn llama(fields: &mut Fields) -> Recipe {
     if fields.size("head_dim") != usual_head_dim || fields.flag("attention_bias") || fields.flag("mlp_bias") {
         return Err("its Llama has no biases, and no `head_dim` of its own".to_owned());
     }
-    let logits = Logits::of(fields);
-    Ok(over_tokens(
-        move |builder| {
-            let cache = llama::Cache::new(true, builder.dtype(), &config, builder.device())?;
-            Ok((llama::Llama::load(builder, &config)?, cache))
-        },
-        move |(model, cache), tokens| {
-            let mut cache = cache.clone();
-            logits.widen(model.forward(&tokens.ids, 0, &mut cache)?, &tokens.ids)
-        },
-    ))
+    let load = move |builder: VarBuilder<'static>| {
+        let cache = llama::Cache::new(true, builder.dtype(), &config, builder.device())?;
+        Ok((llama::Llama::load(builder, &config)?, cache))
+    };
+    recipe(fields, load, |(model, cache), ids, position| model.forward(ids, position, cache))
 }
 
 fn qwen2(fields: &mut Fields) -> Recipe {
     let config: qwen2::Config = fields.with_window().read_decoder()?;
-    let logits = Logits::of(fields);
-    Ok(over_tokens(
-        move |builder| {
-            // The model ties its head unless it finds this weight.
-            if !config.tie_word_embeddings {
-                let shape = (config.vocab_size, config.hidden_size);
-                builder.get_with_hints(shape, "lm_head.weight", DEFAULT_KAIMING_NORMAL)?;
-            }
-            qwen2::ModelForCausalLM::new(&config, builder)
-        },
-        move |model, tokens| {
-            let mut model = model.clone();
-            logits.widen(model.forward(&tokens.ids, 0)?, &tokens.ids)
-        },
-    ))
+    let load = move |builder: VarBuilder<'static>| {
+        // The model ties its head unless it finds this weight.
+        if !config.tie_word_embeddings {
+            let shape = (config.vocab_size, config.hidden_size);
+            builder.get_with_hints(shape, "lm_head.weight", DEFAULT_KAIMING_NORMAL)?;
+        }
+        qwen2::ModelForCausalLM::new(&config, builder)
+    };
+    recipe(fields, load, qwen2::ModelForCausalLM::forward)
 }
 
 fn with_gemma_defaults(fields: &mut Fields) -> &mut Fields {

@@ -1,6 +1,5 @@
 //! Brings a config to the form that candle-transformers' structs read.
 
-use batchfit_backend::Mode;
 use batchfit_model::ModelConfig;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -23,12 +22,10 @@ pub(super) struct Fields {
     class: Option<String>,
     /// Whether the language model is one part of a larger one.
     pub(super) nested: bool,
-    /// What the model is built for.
-    pub(super) mode: Mode,
 }
 
 impl Fields {
-    pub(super) fn of(config: &ModelConfig, mode: Mode) -> Result<Self, String> {
+    pub(super) fn of(config: &ModelConfig) -> Result<Self, String> {
         let whole: Value = serde_json::from_str(&config.to_json()).map_err(|error| error.to_string())?;
         let text = whole["text_config"].as_object();
         let mut values = text.or(whole.as_object()).cloned().unwrap_or_default();
@@ -36,7 +33,7 @@ impl Fields {
         if let Some(name) = SIZES.iter().find(|name| values.get(**name).is_some_and(|size| size == 0)) {
             return Err(format!("`{name}` is 0"));
         }
-        Ok(Self { values, class: whole["architectures"][0].as_str().map(str::to_owned), nested: text.is_some(), mode })
+        Ok(Self { values, class: whole["architectures"][0].as_str().map(str::to_owned), nested: text.is_some() })
     }
 
     /// Whether the config names no class, or one with any of these endings.

@@ -2,8 +2,10 @@
 //! fused kernels have no backward.
 
 mod decoders;
+mod decoding;
 mod encoders;
 mod fields;
+pub(crate) mod quantized;
 
 use batchfit_backend::Mode;
 use batchfit_model::{Model, ModelConfig};
@@ -45,7 +47,7 @@ pub(crate) fn find(config: &ModelConfig, mode: Mode) -> Result<Stock, String> {
     let encoder = within(ENCODERS).filter(|_| mode != Mode::Generate);
     let (_, recipe) =
         within(decoders::FAMILIES).or(encoder).ok_or("its family is not among those that can be built")?;
-    let mut fields = Fields::of(config, mode)?;
+    let mut fields = Fields::of(config)?;
     let mut language_model = recipe(&mut fields)?;
     let other_weights = match fields.nested {
         true => Model::from_config(config).map_err(|error| error.to_string())?.architecture().idle_parameters,

@@ -1,6 +1,6 @@
 //! Inference with the models of candle-transformers.
 
-use batchfit_backend::{ErrorKind, Fill, Mode, StepSettings, TrialBackend};
+use batchfit_backend::{Attention, ErrorKind, Fill, Mode, Precision, Run, StepSettings, TrialBackend};
 use batchfit_backend_candle::CandleBackend;
 use batchfit_model::{Blueprint, ModelConfig};
 use serde_json::{Value, json};
@@ -41,6 +41,12 @@ fn each_decoder_runs_and_forgets_its_cache() {
         let first = loss(&mut backend, &token_trial(Mode::Infer, 3, 5).with_steps(1));
         loss(&mut backend, &token_trial(Mode::Infer, 1, 7));
         assert_eq!(loss(&mut backend, &token_trial(Mode::Infer, 3, 5)), first, "{model_type}");
+
+        let generating = |tokens| {
+            token_trial(Mode::Generate, 3, 5).with_run(&Run::new().with_mode(Mode::Generate).with_new_tokens(tokens))
+        };
+        assert_ne!(loss(&mut backend, &generating(8)), loss(&mut backend, &generating(1)), "{model_type}");
+        assert_eq!(backend.run(&generating(9)).unwrap().name(), "size_limit", "{model_type}");
     }
 }
 
@@ -98,5 +104,19 @@ fn a_config_that_cannot_be_built_is_refused_with_the_reason() {
         let error = build(&config, mode).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Usage);
         assert!(error.to_string().contains(part), "{error}");
+    }
+}
+
+#[test]
+fn a_backend_refuses_a_run_that_is_not_its_own() {
+    let mut backend = for_inference(&tiny("llama", json!({})));
+    let mut run = |run: Run| backend.run(&token_trial(Mode::Infer, 2, 5).with_run(&run.with_mode(Mode::Infer)));
+    assert_eq!(run(Run::new().with_precision(Precision::Fp32)).unwrap().name(), "fits");
+    for (other, words) in [
+        (Run::new().with_precision(Precision::Fp16), "asks for precision \"fp16\""),
+        (Run::new().with_attention(Attention::Eager), "has no attention"),
+    ] {
+        let error = run(other).unwrap_err();
+        assert!(error.kind() == ErrorKind::Usage && error.to_string().contains(words), "{error}");
     }
 }

@@ -32,6 +32,7 @@ fn model_of(job: &Job, description: &Description) -> Option<Model> {
     match (&description.config, &job.model) {
         (Some(text), _) => Model::from_config(&ModelConfig::from_json("the model", text).ok()?).ok(),
         (None, job::Model::Config(config)) => Model::from_config(config).ok(),
+        (None, job::Model::Gguf(path)) => Model::load(path.to_str()?).ok(),
         _ => None,
     }
 }

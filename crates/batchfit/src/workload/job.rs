@@ -34,6 +34,7 @@ pub(crate) struct Job {
 pub(crate) enum Model {
     Config(ModelConfig),
     TorchScript(PathBuf),
+    Gguf(PathBuf),
     /// `file.py:name`.
     Factory(String),
     /// An object that the Python package sends.
@@ -48,7 +49,13 @@ impl Job {
         match (self.backend, &self.model) {
             (Some(backend), _) => backend,
             (None, Model::Factory(_) | Model::Pickled) => Backend::PyTorch,
+            (None, Model::Gguf(_)) => Backend::Candle,
             (None, _) if self.what_needs_pytorch().is_some() => Backend::PyTorch,
+            (None, Model::Config(config)) if self.run.mode() == Mode::Generate => {
+                let is_able = Backend::Candle.is_built_for(device) && candle_generates(config);
+                if is_able { Backend::Candle } else { Backend::PyTorch }
+            }
+            (None, Model::TorchScript(_)) if self.run.mode() == Mode::Generate => Backend::PyTorch,
             (None, Model::Config(config)) if config.is_only_for_pytorch(self.run.mode() == Mode::Train) => {
                 Backend::PyTorch
             }
@@ -70,10 +77,12 @@ impl Job {
             // Every backend takes these.
             mode: _, seq_len: _, target_len: _, image_size: _, precision: _, optimizer: _, unpadded: _,
             accumulation: _, gpus: _,
+            // Candle generates too.
+            new_tokens: _,
             // `check` refuses these for all.
             prefill_chunk: _, kv_dtype: _, quantize_experts: _, fused_loss: _, master_weights: _,
             attention, task, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, no_upcast, sharding,
-            new_tokens, checkpoint_every, expandable_segments, dora, modules_to_save, images,
+            checkpoint_every, expandable_segments, dora, modules_to_save, images,
         } = &self.run;
         let settings = [
             (*lora_rank > Some(0) || lora_targets.as_ref().is_some_and(|targets| !targets.is_empty()), "LoRA"),
@@ -85,7 +94,6 @@ impl Job {
             (task.is_some_and(|task| task != Task::Auto), "choice of task"),
             (*images > Some(0), "images"),
             (attention.is_some(), "choice of attention"),
-            (new_tokens.is_some(), "generation"),
             (sharding.is_some_and(|sharding| sharding != Sharding::Ddp), "sharding"),
             (self.trust_remote_code || self.python.is_some(), "Python"),
         ];
@@ -94,7 +102,7 @@ impl Job {
 
     /// Refuses a run that the backend's trials would not be.
     pub(crate) fn check(&self) -> Result<(), BackendError> {
-        let (run, backend) = (&self.run, self.backend());
+        let (run, backend, is_gguf) = (&self.run, self.backend(), matches!(self.model, Model::Gguf(_)));
         let problem = match self.what_needs_pytorch() {
             _ if run.prefill_chunk.is_some() || run.kv_dtype.is_some_and(|dtype| dtype != KvDtype::Auto) => {
                 "trials read a prompt whole, and keep the cache in the model's type; prefill-chunk and kv-dtype can only \
@@ -108,6 +116,13 @@ impl Job {
                 "trials use the model's own loss and PyTorch's own optimizers; fused-loss and master-weights can only be \
                  estimated, or measured by searching your script as a command"
                     .to_owned()
+            }
+            Some(setting) if is_gguf => format!("Candle runs a GGUF file, and its trials have no {setting}; leave that out"),
+            None if is_gguf && backend != Backend::Candle => {
+                format!("{backend} cannot run a GGUF file; use the candle backend")
+            }
+            None if run.new_tokens.is_some() && run.mode() != Mode::Generate && backend != Backend::PyTorch => {
+                "new-tokens counts only in generation; give --mode generate".to_owned()
             }
             Some(setting) if backend != Backend::PyTorch => {
                 format!("{backend} trials have no {setting}; use the pytorch backend")
@@ -151,7 +166,7 @@ impl Job {
             Model::Config(config) => json!({ "source": config.name(), "config": config.to_json() }),
             Model::TorchScript(path) => json!({ "source": path.to_string_lossy(), "is_script": true }),
             Model::Factory(source) => json!({ "source": source }),
-            Model::Pickled | Model::Ballast => json!({}),
+            Model::Gguf(_) | Model::Pickled | Model::Ballast => json!({}),
         };
         let run = searched.clone().or(self.run.clone()).or(Run::trial_defaults());
         let lengths = json!({ "seq_len": TRIAL_SEQ_LEN, "image_size": IMAGE_SIZE });
@@ -182,11 +197,7 @@ impl Job {
     /// Builds the backend of a Rust framework, in the worker.
     pub(crate) fn load(&self) -> Result<Box<dyn TrialBackend>, BackendError> {
         let mode = self.run.mode();
-        let settings = &StepSettings::new()
-            .with_device(self.device)
-            .with_precision(self.run.precision.unwrap_or_default())
-            .with_optimizer(self.run.optimizer.unwrap_or_default())
-            .with_unpadded(self.run.unpadded == Some(true));
+        let settings = &StepSettings::new().with_device(self.device).with_run(&self.run);
         let generates = mode == Mode::Generate && self.backend() == Backend::Candle;
         if !(generates || matches!(mode, Mode::Train | Mode::Infer)) {
             return Err(BackendError::usage(format!(
@@ -205,6 +216,10 @@ impl Job {
             #[cfg(feature = "candle")]
             (Backend::Candle, Model::Config(config)) => {
                 Ok(Box::new(crate::candle::CandleBackend::from_config(config, settings, mode)?))
+            }
+            #[cfg(feature = "candle")]
+            (Backend::Candle, Model::Gguf(path)) => {
+                Ok(Box::new(crate::candle::CandleBackend::from_gguf(path, settings, mode)?))
             }
             #[cfg(feature = "tch")]
             (Backend::Tch, Model::Config(config)) => {
@@ -230,4 +245,14 @@ impl Job {
             (missing, _) => Err(missing.not_built_in()),
         }
     }
+}
+
+#[cfg(feature = "candle")]
+fn candle_generates(config: &ModelConfig) -> bool {
+    crate::candle::CandleBackend::can_generate(config)
+}
+
+#[cfg(not(feature = "candle"))]
+fn candle_generates(_: &ModelConfig) -> bool {
+    false
 }

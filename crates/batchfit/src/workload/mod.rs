@@ -32,10 +32,18 @@ impl Workload {
         Self::of(Model::TorchScript(path.into()))
     }
 
-    /// Training what `--model` would name: `file.py:factory`, a TorchScript file, or whatever [`ModelConfig::load`] takes.
+    /// A quantised model in a GGUF file, through Candle. It cannot train, so give it a [mode](Self::with_mode).
+    pub fn gguf(path: impl Into<PathBuf>) -> Self {
+        Self::of(Model::Gguf(path.into()))
+    }
+
+    /// Training what `--model` would name: `file.py:factory`, a TorchScript or GGUF file, or whatever [`ModelConfig::load`] takes.
     pub fn load(source: &str) -> Result<Self, ModelError> {
+        let path = Path::new(source);
+        let is_gguf = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf")) && !path.is_dir();
         match Self::unconfigured(source) {
             Some(workload) => Ok(workload),
+            None if is_gguf => Ok(Self::gguf(batchfit_files::expand_home(source))),
             None => ModelConfig::load(source).map(Self::new),
         }
     }

@@ -28,7 +28,7 @@ const MEMORY: &str = "Memory";
 /// What `find`, `profile` and `resolve` share.
 #[derive(clap::Args)]
 pub(crate) struct TrialFlags {
-    /// A preset, a config.json, a folder or a hub id, built with random weights; file.py:factory; or TorchScript
+    /// A preset, a config.json, a folder or a hub id, built with random weights; file.py:factory; TorchScript; or GGUF
     #[arg(long, conflicts_with = "command", help_heading = TRIAL)]
     pub model: Option<String>,
     /// candle, tch, burn or pytorch [default: the one that the run needs, or else the first that is built in]
@@ -77,6 +77,9 @@ pub(crate) struct WorkloadFlags {
     #[arg(long, value_name = "NAME=N", value_parser = parse_assignment, value_delimiter = ',')]
     #[arg(conflicts_with = "shapes", help_heading = SEARCHED)]
     set: Vec<(String, u64)>,
+    /// Size for this many batches in flight on one model, as in a server [default: 1]
+    #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = SEARCHED)]
+    concurrency: Option<u64>,
 }
 
 /// A backend, and the search to run on it.
@@ -147,21 +150,23 @@ impl WorkloadFlags {
             .with_run(trial.run.run())
             .with_interrupt(context.interrupt.clone())
             .given(trial.steps, Search::with_steps)
+            .given(self.concurrency, Search::with_concurrency)
             .given(trial.shapes()?, Search::with_shapes)
             .given(self.axis.as_deref(), Search::with_axis);
-        // A worker is told of accumulation, and the hook of --ok-steps holds a script's gradients.
+        // The hook of --ok-steps holds a script's gradients.
         let told: &[&str] =
             if trial.program.hides_steps() { &["mode", "gpus"] } else { &["mode", "gpus", "accumulation"] };
         let has_axes = self.axis.is_some() || !self.set.is_empty() || trial.run.first_besides(told).is_some();
         let unreachable = trial.run.first_besides(&[told, &["seq_len", "target_len", "image_size"]].concat());
+        let unreachable = unreachable.or((self.concurrency > Some(1)).then(|| "--concurrency".to_owned()));
         let backend: Box<dyn TrialBackend> = match (trial.program.worker()?, trial.program.command()?, unreachable) {
             (None, None, _) => return trial.built_in(search, context),
+            (Some(worker), ..) => Box::new(worker.with_budget(trial.budget())),
             (.., Some(flag)) => {
                 return Err(Error::bad_input(format!(
                     "{flag} does not reach your own program; set that in the program"
                 )));
             }
-            (Some(worker), ..) => Box::new(worker.with_budget(trial.budget())),
             _ if has_axes || trial.shapes.is_some() => {
                 return Err(Error::bad_input(
                     "a command makes its own inputs, so shapes and axes do not reach it; put {batch} where the \

@@ -17,6 +17,9 @@ pub(crate) fn of(report: &Report) -> String {
         rows.push(("recommended", format!("{size}  ({proof})")));
     }
     rows.extend(report.confirmation().and_then(step).map(|step| ("each step", step)));
+    if report.concurrency > 1 {
+        rows.push(("in flight", format!("{} batches of that size; each peak counts them all", report.concurrency)));
+    }
     rows.extend(report.accumulation.map(|accumulation| ("effective batch", accumulation.to_string())));
     let at_largest = report.trials.iter().find(|trial| trial.size == largest && trial.fits());
     rows.push(("largest", format!("{largest}  (passed{})", at_largest.map(peak).unwrap_or_default())));

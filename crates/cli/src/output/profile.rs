@@ -14,6 +14,10 @@ pub(crate) fn of(profile: &Profile) -> String {
     let body =
         rows.iter().map(|row| line(&row[0].seq_len, row.iter().map(|point| point.max_batch.to_string()).collect()));
     let table = [line(&"seq_len", heads.collect())].into_iter().chain(body).collect::<Vec<_>>().join("\n");
+    let in_flight = match profile.concurrency {
+        0 | 1 => String::new(),
+        count => format!(", for each of {count} in flight"),
+    };
     let across = if profile.target_len.is_some() { ", with target_len across" } else { "" };
 
     let facts = [("of", &profile.model), ("with", &profile.framework), ("on", &profile.device)];
@@ -21,7 +25,7 @@ pub(crate) fn of(profile: &Profile) -> String {
     let run = profile.run.as_ref().map(|run| format!("run  {run}\n")).unwrap_or_default();
     let checked = if profile.confirmed { "passed" } else { "did not pass" };
     format!(
-        "\nThe largest batch by the fit{across}:\n\n{table}\n\n{run}Fitted to {} trials{facts}.\nAt the longest and the shortest \
+        "\nThe largest batch by the fit{in_flight}{across}:\n\n{table}\n\n{run}Fitted to {} trials{facts}.\nAt the longest and the shortest \
          lengths, the {} of it that a plan fills {checked} in a fresh process.",
         profile.trials.len(),
         units::percent(profile.threshold),

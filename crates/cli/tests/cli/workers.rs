@@ -77,3 +77,19 @@ fn programs_that_do_not_speak_this_protocol_are_named() {
     find_python("--worker", &["-c", "print('hello')"]).failed_saying(3, "before it sent `ready`");
     find_python("--worker", &["worker.py", "1", "newer"]).failed_saying(3, "speaks protocol 2");
 }
+
+#[test]
+fn a_worker_gets_the_settings_that_it_reads_and_is_refused_the_others() {
+    let ran = find_python("--worker --precision bf16 --optimizer sgd", &["worker.py", "9", "echo"]);
+    ran.failed_saying(3, r#""run":{"mode":"train","precision":"bf16","optimizer":"sgd"}"#);
+    find_python("--worker --checkpointing", &["worker.py", "9", "echo"]).failed_saying(2, "--checkpointing would not");
+    find_python("--worker --precision bf16", &["worker.py", "9"]).failed_saying(2, "--precision would not reach");
+}
+
+#[test]
+fn each_batch_in_flight_is_counted_beside_the_loaded_model() {
+    let report = find_python("--worker --json --tolerance 0 --concurrency 4", &["worker.py", "1000", "loaded"]).json(0);
+    assert_eq!((&report["largest"], &report["concurrency"]), (&json!(250), &json!(4)));
+    find_python("--concurrency 2", &["-c", "{batch}"]).failed_saying(2, "--concurrency does not reach");
+    find_python("--worker --concurrency 0", &["worker.py", "9"]).failed_saying(2, "at least 1");
+}

@@ -12,7 +12,9 @@ def send(**message):
     print("the model chatters... @batchfit " + json.dumps({**message, "from_the_future": [1]}), flush=True)
 
 
-send(type="ready", protocol=2 if behaviour == "newer" else 1, memory=[{"pool": "gpu", "capacity_bytes": CAPACITY}])
+pool = {"pool": "gpu", "capacity_bytes": CAPACITY, "loaded_bytes": CAPACITY // 4 if behaviour == "loaded" else None}
+settings = ["precision", "optimizer"] if behaviour == "echo" else None
+send(type="ready", protocol=2 if behaviour == "newer" else 1, memory=[pool], settings=settings)
 for line in sys.stdin:
     trial = json.loads(line)
     size, reply = trial["size"], {"type": "result", "id": trial["id"]}

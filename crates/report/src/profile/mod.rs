@@ -91,6 +91,7 @@ fn facts(profile: &Profile) -> Vec<Fact> {
     parts::known([
         ("Model", profile.model.clone()),
         parts::measured(profile.framework.as_deref(), profile.mode),
+        parts::in_flight(profile.concurrency),
         ("Device", profile.device.clone()),
         ("Memory", memory),
     ])

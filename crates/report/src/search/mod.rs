@@ -114,6 +114,7 @@ fn facts(report: &Report) -> Vec<Fact> {
         ("Model", report.model.clone()),
         ("Parameters", report.parameters.map(count)),
         parts::measured(report.framework.as_deref(), report.mode),
+        parts::in_flight(report.concurrency),
         ("Device", report.device.clone()),
         ("Memory", list(report.memory.iter().map(pool).collect())),
         ("Inputs", list(report.inputs.iter().map(ToString::to_string).collect())),

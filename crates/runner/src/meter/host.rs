@@ -1,12 +1,12 @@
 //! Measures the memory that a trial's processes hold on the host.
 //!
 //! That is what the system cannot take back: their own pages, shared memory, and the code that they run. A page that
-//! several share counts once, and a mapped data file not at all.
+//! several share counts once, and a mapped data file not at all, unless it holds weights that a worker's steps read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use batchfit_backend::{Failure, Outcome, Pool};
-use batchfit_memory::{ProcessMemory, Shares, reset_peak};
+use batchfit_memory::{ProcessMemory, Shares, forget_file_reads, reset_peak, weights_read_bytes};
 use bytesize::ByteSize;
 
 use super::member::{Member, Reading};
@@ -29,6 +29,8 @@ pub(crate) struct HostMeter {
     kernel_peaks_are_fresh: bool,
     /// The kernel's record of a process that has ended cannot tell such pages from its own.
     maps_data_files: bool,
+    /// The processes of which it is known what they have read of mapped files in this trial.
+    readers: Vec<u32>,
 }
 
 impl HostMeter {
@@ -43,6 +45,7 @@ impl HostMeter {
             shares_pace: Pace::leisurely(),
             kernel_peaks_are_fresh: true,
             maps_data_files: false,
+            readers: Vec::new(),
         }
     }
 
@@ -51,6 +54,7 @@ impl HostMeter {
         self.peak_bytes = 0;
         self.kernel_peaks_are_fresh = pids.iter().all(|&pid| reset_peak(pid) || ProcessMemory::read(pid).is_none());
         self.members.values_mut().for_each(Member::restart);
+        self.readers = pids.iter().copied().filter(|&pid| self.maps_data_files && forget_file_reads(pid)).collect();
     }
 
     /// Takes a reading, and returns what is held now.
@@ -115,7 +119,9 @@ impl HostMeter {
 
     /// Adds the peak to a pass, unless the process ended before it could be read.
     pub(crate) fn add_peak(&self, outcome: Outcome) -> Outcome {
-        if self.peak_bytes > 0 { outcome.with_peak(Pool::HOST, self.peak_bytes) } else { outcome }
+        // The processes of one trial mostly read the same weights.
+        let weights_bytes = self.readers.iter().filter_map(|&pid| weights_read_bytes(pid)).max().unwrap_or(0);
+        if self.peak_bytes > 0 { outcome.with_peak(Pool::HOST, self.peak_bytes + weights_bytes) } else { outcome }
     }
 
     pub(crate) fn over_budget(&self) -> Option<Failure> {

@@ -1,18 +1,25 @@
-//! The environment variables of batchfit's own workers.
+//! The environment variables of workers.
 
 use std::env;
 use std::process::Command;
 
-use batchfit_backend::{BackendError, Failure, Purpose};
+use batchfit_backend::protocol::{RUN_VARIABLE, only_given};
+use batchfit_backend::{BackendError, Failure, Purpose, Run};
+use batchfit_memory::{MMAP_THRESHOLD_BYTES, MMAP_THRESHOLD_VARIABLE};
 
 use crate::launch::Launch;
 
 pub(crate) const WORKER_NAME: &str = "BATCHFIT_WORKER";
 pub(crate) const HOST_BUDGET: &str = "BATCHFIT_HOST_BUDGET";
-/// Fixing glibc's threshold returns each large buffer when it is freed, so a trial does not depend on those before it.
-const MMAP_THRESHOLD: (&str, &str) = ("MALLOC_MMAP_THRESHOLD_", "131072");
 
-/// Sets the worker's variables. Refuses inside a worker, where a misplaced search would start workers without end.
+/// Gives any worker the run that its trials will have.
+pub(super) fn tell_run(command: &mut Command, run: &Run) -> Result<(), BackendError> {
+    let json = only_given(&run.clone().as_used(), serde_json::value::Serializer).map_err(BackendError::usage)?;
+    command.env(RUN_VARIABLE, json.to_string());
+    Ok(())
+}
+
+/// Sets the variables of batchfit's own workers. Refuses inside a worker, where a misplaced search would start workers without end.
 pub(super) fn prepare(
     command: &mut Command,
     launch: &Launch,
@@ -27,21 +34,22 @@ pub(super) fn prepare(
         )));
     }
     command.env(HOST_BUDGET, host_budget.to_string());
+    // A fixed threshold returns each large buffer when it is freed, so a trial does not depend on those before it.
     // The user's real run has glibc's defaults and the drift that comes with them, so a confirmation has them too.
-    if purpose != Purpose::Confirm && launch.variable(MMAP_THRESHOLD.0).is_none() {
-        command.env(MMAP_THRESHOLD.0, MMAP_THRESHOLD.1);
+    if purpose != Purpose::Confirm && launch.variable(MMAP_THRESHOLD_VARIABLE).is_none() {
+        command.env(MMAP_THRESHOLD_VARIABLE, MMAP_THRESHOLD_BYTES.to_string());
     }
     Ok(())
 }
 
 /// Whether the user's real run has glibc's own settings, under which its heap fragments.
 pub(super) fn has_glibcs_defaults(launch: &Launch) -> bool {
-    cfg!(all(target_os = "linux", target_env = "gnu")) && launch.variable(MMAP_THRESHOLD.0).is_none()
+    cfg!(all(target_os = "linux", target_env = "gnu")) && launch.variable(MMAP_THRESHOLD_VARIABLE).is_none()
 }
 
 /// Adds the remedy to a confirmation that ran out of host memory, if its allocator was set up unlike the search's.
 pub(super) fn explain_fragmentation(launch: &Launch, failure: &mut Failure) {
-    let (name, value) = MMAP_THRESHOLD;
+    let (name, value) = (MMAP_THRESHOLD_VARIABLE, MMAP_THRESHOLD_BYTES);
     if has_glibcs_defaults(launch) {
         let remedy = format!(
             "; if that is glibc's fragmentation, which search trials do not meet, setting {name}={value} for batchfit \

@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 use batchfit_backend::{BackendError, Deadlines, Description, Outcome, Run, Trial, TrialBackend};
 
+use serde::Serialize;
+
 use self::session::Session;
 use crate::budget::Budget;
 use crate::launch::Launch;
@@ -36,6 +38,8 @@ type JobLine = dyn Fn(&Run) -> String + Send + Sync;
 struct Settings {
     launch: Launch,
     job_line: Option<Arc<JobLine>>,
+    /// The JSON for [`isolate_with`](crate::isolate_with), or why the value has none.
+    value: Option<Result<Arc<str>, BackendError>>,
     /// What the search has told of the run.
     run: Run,
     budget: Budget,
@@ -74,7 +78,16 @@ impl Worker {
 
     fn launching(launch: Launch) -> Self {
         let (budget, patterns, files, passing_env) = Default::default();
-        Self::of(Settings { launch, job_line: None, run: Run::new(), budget, patterns, files, passing_env })
+        Self::of(Settings {
+            launch,
+            job_line: None,
+            value: None,
+            run: Run::new(),
+            budget,
+            patterns,
+            files,
+            passing_env,
+        })
     }
 
     fn of(settings: Settings) -> Self {
@@ -89,6 +102,12 @@ impl Worker {
     /// Sets the memory budget.
     pub fn with_budget(self, budget: Budget) -> Self {
         self.with(|settings| settings.budget = budget)
+    }
+
+    /// Replaces the value that a worker from [`isolate_with`](crate::isolate_with) loads its backend from.
+    pub fn with_value(self, value: &impl Serialize) -> Self {
+        let refuse = |error| BackendError::usage(format!("the worker's value cannot be written as JSON: {error}"));
+        self.with(|settings| settings.value = Some(serde_json::to_string(value).map(Arc::from).map_err(refuse)))
     }
 
     /// Sets an environment variable of the worker.
@@ -136,9 +155,8 @@ impl Worker {
 
 impl TrialBackend for Worker {
     fn set_run(&mut self, run: &Run) {
-        // A warm interpreter has set its model up for the run before, and any worker's budget depends on the ranks.
-        let before = std::mem::replace(&mut self.settings.run, run.clone());
-        if before.gpus() != run.gpus() || (self.settings.job_line.is_some() && before != *run) {
+        // A warm worker has set its model up for the run before.
+        if std::mem::replace(&mut self.settings.run, run.clone()) != *run {
             self.session = None;
         }
     }
@@ -159,12 +177,12 @@ impl TrialBackend for Worker {
     }
 
     fn identity(&self) -> Option<String> {
-        let Settings { launch, job_line, run: _, budget, patterns, files, passing_env: _ } = &self.settings;
+        let Settings { launch, job_line, value, run: _, budget, patterns, files, passing_env: _ } = &self.settings;
         // The search has the rest of the run in its own identity.
         let job = job_line.as_ref().map(|line| line(&Run::new()));
         // A copy of this program is told its workload apart from the arguments, which are this run's own flags.
         let args = if self.settings.is_own() { Vec::new() } else { launch.args.clone() };
-        Some(format!("{} {:?}", Launch { args, ..launch.clone() }.identity(), (budget, patterns, job, files)))
+        Some(format!("{} {:?}", Launch { args, ..launch.clone() }.identity(), (budget, patterns, job, value, files)))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use batchfit_backend::protocol::{self, Reply};
-use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Outcome};
+use batchfit_backend::protocol::{self, ALWAYS_HONOURED, Reply};
+use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Outcome, Run};
 
 use crate::death;
 use crate::log::{is_certain, shorten};
@@ -87,4 +87,17 @@ pub(super) fn next_reply(process: &mut Process, deadlines: &Deadlines, awaited: 
 
 pub(super) fn broke_protocol(what: impl std::fmt::Display) -> BackendError {
     BackendError::workload(format!("the worker broke the protocol: it {what}"))
+}
+
+/// Refuses a setting that a worker does not say it reads: its trials would be those of another run.
+pub(super) fn require_honoured(run: &Run, description: &Description) -> Result<(), BackendError> {
+    let is_read = |name: &str| ALWAYS_HONOURED.contains(&name) || description.settings.iter().any(|read| read == name);
+    let Some((name, _)) = run.clone().as_used().given().into_iter().find(|(name, _)| !is_read(name)) else {
+        return Ok(());
+    };
+    Err(BackendError::usage(format!(
+        "--{} would not reach the worker's step; set that in the program, or have it read `run.{name}` and list \
+         \"{name}\" in the `settings` of its `ready` (in Rust, `Description::with_settings`)",
+        name.replace('_', "-")
+    )))
 }

@@ -3,7 +3,7 @@
 use batchfit_backend::protocol::{Reply, Request};
 use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Failure, Outcome, Pool, Purpose, Trial};
 
-use super::replies::{Awaited, Silence, await_ready, broke_protocol, next_reply};
+use super::replies::{Awaited, Silence, await_ready, broke_protocol, next_reply, require_honoured};
 use super::{Settings, environment};
 use crate::budget::Allowance;
 use crate::death;
@@ -110,6 +110,8 @@ impl Session {
         let (Self { allowance, workspace, .. }, launch) = (self, &settings.launch);
         let mut command = workspace.command(launch);
         command.envs(settings.passing_env.iter().cloned());
+        environment::tell_run(&mut command, &settings.run)?;
+        let value = settings.value.clone().transpose()?;
         if settings.is_own() {
             environment::prepare(&mut command, launch, purpose, allowance.host_without_gpu()?)?;
         } else {
@@ -120,7 +122,11 @@ impl Session {
         let mut process = Process::start(command, workspace.guard(), Kind::Worker, settings.patterns.clone(), meter)
             .map_err(|error| launch.cannot_start(&error))?;
         settings.job_line.iter().for_each(|line| process.send(&line(&settings.run)));
+        value.iter().for_each(|line| process.send(line));
         let mut description = await_ready(&mut process, deadlines)?;
+        if !settings.is_own() {
+            require_honoured(&settings.run, &description)?;
+        }
         description.heap_fragments = environment::has_glibcs_defaults(launch);
         description.confirmations_fragment = settings.is_own() && description.heap_fragments;
         if let Some(launcher) = launcher_in(launch).filter(|_| description.memory.is_empty() && !process.showed_work())

@@ -87,8 +87,14 @@ impl Policy {
 
     fn first_size(&self) -> u64 {
         let search = &self.search;
-        let first_guess =
-            || search.first_guess.as_ref()?.size(&self.description, self.shapes()?, search.min, self.max());
+        let first_guess = || {
+            search.first_guess.as_ref()?.size(
+                &self.description,
+                self.shapes()?,
+                search.concurrency,
+                (search.min, self.max()),
+            )
+        };
         search.start.or_else(|| first_guess().filter(|_| search.memory_guide)).unwrap_or(step::DEFAULT_START)
     }
 

@@ -14,7 +14,7 @@ use self::choosing::Phase;
 use crate::bounds::Bounds;
 use crate::guide::Guide;
 use crate::report::share;
-use crate::{Search, SearchError, Stopped, TrialRecord, doubt};
+use crate::{Search, SearchError, Stopped, TrialRecord, doubt, in_flight};
 
 /// Decides which size to try next. It is a function of the trials so far, so a search can be replayed from its log.
 ///
@@ -103,6 +103,7 @@ impl Policy {
     pub fn tell(&mut self, trial: &Trial, outcome: Outcome, took: Duration) -> &TrialRecord {
         let is_control = self.control().is_some();
         self.learn_pools(&outcome);
+        let outcome = in_flight::scaled(&self.search, &self.description, outcome);
         let fullest = self.fullest_pool(&outcome);
         let peak_bytes = fullest.map(|(_, peak)| peak);
         let of_known_size = fullest.filter(|(pool, _)| pool.capacity_bytes != Pool::UNKNOWN_CAPACITY);

@@ -51,6 +51,7 @@ impl Policy {
             throughput: throughput::curve(self.timed_trials()),
             axis: self.shapes().and_then(ShapeSpec::axis).map(str::to_owned),
             run: self.search.used_run(self.description.signature.as_ref()),
+            concurrency: self.search.concurrency,
             mode: self.search.run.mode(),
             framework,
             device,

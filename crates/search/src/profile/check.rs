@@ -10,8 +10,6 @@ use crate::{SearchError, Stopped};
 
 /// What a failed check leaves of the batch.
 const RETREAT: f64 = 0.8;
-/// glibc keeps the freed blocks of one batch on its heap, and may have to map all of the next one's beside them.
-const BATCHES_HELD_BY_HEAP: f64 = 2.0;
 /// How many lengths between the extremes follow them in one process.
 const LENGTHS_BETWEEN: u32 = 10;
 /// Multiples of this, without their whole part, never repeat and jump to and fro, as a shuffled epoch's lengths do.
@@ -21,7 +19,7 @@ pub(super) fn check(session: &mut Session<'_>, profile: &mut Profile) -> Result<
     let is_own_cpu = session.description.confirmations_fragment && profile.device.as_deref() == Some("cpu");
     let fragments = session.description.heap_fragments && (is_own_cpu || profile.pool.as_deref() == Some(Pool::HOST));
     if fragments {
-        profile.threshold /= BATCHES_HELD_BY_HEAP;
+        profile.allow_for_fragmentation();
     }
     let (capacity, mut failures, mut longest_passed) = (profile.fit.capacity, 0, false);
     // Each failure lowers the fit or the longest lengths, so this ends at one short example at the latest.

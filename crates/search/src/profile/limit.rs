@@ -94,7 +94,12 @@ fn settings(session: &Session<'_>, lengths: Lengths, start: Start) -> Result<Sea
         Start::Unknown => {
             let shapes = session.inputs.shapes(lengths)?;
             let guess = given.first_guess.as_ref().filter(|_| session.trials.is_empty());
-            (guess.zip(shapes).and_then(|(guess, shapes)| guess.size(&session.description, &shapes, 1, max)), 4.0)
+            (
+                guess
+                    .zip(shapes)
+                    .and_then(|(guess, shapes)| guess.size(&session.description, &shapes, given.concurrency, (1, max))),
+                4.0,
+            )
         }
         Start::Rough(examples) => (Some((examples * 0.9) as u64), 2.0),
         Start::Close(examples) => (Some((examples * (1.0 - TOLERANCE / 2.0)) as u64), 1.2),

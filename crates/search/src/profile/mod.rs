@@ -37,7 +37,7 @@ impl Search {
     ///
     /// The fixed axes `seq_len` and `target_len`, or the shapes' second dimensions, are the longest lengths to measure. By
     /// default both are the model's limit, up to 2048, or 1024 if it has none. A workload that declares no inputs gets
-    /// `input_ids`, and `labels` if `target_len` is fixed. The axis, the mode, both counts of steps, `max`,
+    /// `input_ids`, and `labels` if `target_len` is fixed. The axis, the run, the concurrency, both counts of steps, `max`,
     /// the deadlines and the first guess hold as in a search; the other settings have no effect.
     pub fn profile(&self, backend: &mut dyn TrialBackend) -> Result<Profile, SearchError> {
         self.profile_with(backend, |_| {})
@@ -158,6 +158,7 @@ fn fitted(session: &Session<'_>, measured: &[MeasuredLimit], too_long: Option<Le
         (description.device.clone(), search.run.mode(), pool.map(|pool| pool.name));
     let lengths = Run { seq_len: Some(longest.source.into()), target_len: longest.target.map(u64::from), ..Run::new() };
     profile.run = Some(lengths.or(search.used_run(None)));
+    profile.concurrency = search.concurrency;
     profile.gradient_bytes = most_gradient_bytes(session, profile.pool.as_deref());
     (profile.max_seq_len, profile.max_target_len) = inputs.model_limits;
     profile.max_batch = measured.iter().any(|limit| limit.reached_max).then(|| search.max());

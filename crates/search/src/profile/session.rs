@@ -7,7 +7,7 @@ use batchfit_plan::ProfileTrial;
 
 use super::readings::Readings;
 use super::{Inputs, Lengths, MOST_TRIALS, cancelled};
-use crate::{Event, Policy, Search, SearchError, TrialRecord};
+use crate::{Event, Policy, Search, SearchError, TrialRecord, in_flight};
 
 pub(super) struct Session<'a> {
     pub search: &'a Search,
@@ -44,7 +44,7 @@ impl<'a> Session<'a> {
     pub(super) fn policy(&self, search: Search) -> Policy {
         let mut description = self.description.clone();
         description.memory = self.readings.pools().to_vec();
-        Policy::without_inputs(&search, description)
+        Policy::without_inputs(&search.with_concurrency(1), description)
     }
 
     /// Runs `trial` at `lengths`, and tells `policy`, which judges its peaks.
@@ -71,6 +71,9 @@ impl<'a> Session<'a> {
         if outcome == Outcome::Cancelled {
             return Err(cancelled(self.search));
         }
+        in_flight::require_readings(self.search, &self.description.memory, &outcome)?;
+        // Not left to the policy, whose pools hold the fixed memory of a step where the loaded model's is needed.
+        let outcome = in_flight::scaled(self.search, &self.description, outcome);
         let record = policy.tell(&trial, outcome, started.elapsed()).clone();
         let mut kept = ProfileTrial::default();
         (kept.size, kept.seq_len, kept.target_len) = (record.size, lengths.source, lengths.target);

@@ -1,0 +1,89 @@
+//! Writes small GGUF files with random weights.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use candle_core::quantized::gguf_file::{self, Value};
+use candle_core::quantized::{GgmlDType, QTensor};
+use candle_core::{Device, Tensor};
+
+pub(crate) const POSITIONS: u64 = 128;
+const VOCABULARY: usize = 256;
+const LAYERS: usize = 2;
+const WIDTH: usize = 128;
+const HEADS: usize = 4;
+const INNER: usize = 192;
+
+/// A model of one of llama.cpp's architectures, in `folder`.
+pub(crate) fn write(folder: &Path, architecture: &str) -> PathBuf {
+    let sizes = [
+        ("block_count", LAYERS),
+        ("embedding_length", WIDTH),
+        ("feed_forward_length", INNER),
+        ("context_length", POSITIONS as usize),
+        ("attention.head_count", HEADS),
+        ("attention.head_count_kv", HEADS),
+        ("attention.key_length", WIDTH / HEADS),
+        ("attention.value_length", WIDTH / HEADS),
+        ("rope.dimension_count", WIDTH / HEADS),
+    ];
+    let own_sizes = match architecture {
+        "gemma3" => &[("attention.sliding_window", 64)][..],
+        "lfm2" => &[("shortconv.l_cache", 3)],
+        _ => &[],
+    };
+    let sizes = sizes.iter().chain(own_sizes).map(|&(key, size)| (key, Value::U32(size as u32)));
+    let epsilons =
+        ["attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"].map(|key| (key, Value::F32(1e-5)));
+    let mut metadata: Vec<_> =
+        sizes.chain(epsilons).map(|(key, value)| (format!("{architecture}.{key}"), value)).collect();
+    metadata.push(("general.architecture".into(), Value::String(architecture.into())));
+
+    let mut shapes = vec![("token_embd.weight".to_owned(), vec![VOCABULARY, WIDTH])];
+    let mut add = |name: String, shape: &[usize]| {
+        if architecture == "phi2" || (architecture == "qwen2" && name.contains("attn_") && shape.len() == 2) {
+            shapes.push((format!("{name}.bias"), vec![shape[0]]));
+        }
+        shapes.push((format!("{name}.weight"), shape.to_vec()));
+    };
+    add("output_norm".into(), &[WIDTH]);
+    add("output".into(), &[VOCABULARY, WIDTH]);
+    for layer in 0..LAYERS {
+        layer_of(architecture).iter().for_each(|(name, shape)| add(format!("blk.{layer}.{name}"), shape));
+    }
+
+    let quantise = |shape: &[usize]| {
+        let dtype = if shape.len() == 2 { GgmlDType::Q8_0 } else { GgmlDType::F32 };
+        QTensor::quantize(&Tensor::rand(-0.1_f32, 0.1, shape, &Device::Cpu).unwrap(), dtype).unwrap()
+    };
+    let tensors: Vec<_> = shapes.iter().map(|(name, shape)| (name, quantise(shape))).collect();
+    let path = folder.join(format!("{architecture}.gguf"));
+    let metadata: Vec<_> = metadata.iter().map(|(key, value)| (key.as_str(), value)).collect();
+    let tensors: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+    gguf_file::write(&mut File::create(&path).unwrap(), &metadata, &tensors).unwrap();
+    path
+}
+
+fn layer_of(architecture: &str) -> Vec<(&'static str, Vec<usize>)> {
+    let is = |names: &str| names.split(' ').any(|name| name == architecture);
+    let mut parts =
+        vec![("attn_norm", vec![WIDTH]), ("attn_output", vec![WIDTH, WIDTH]), ("ffn_down", vec![WIDTH, INNER])];
+    match is("phi2 phi3") {
+        true => parts.push(("attn_qkv", vec![3 * WIDTH, WIDTH])),
+        false => parts.extend(["attn_q", "attn_k", "attn_v"].map(|name| (name, vec![WIDTH, WIDTH]))),
+    }
+    parts.push(("ffn_up", vec![if is("phi3 glm4") { 2 * INNER } else { INNER }, WIDTH]));
+    if !is("phi2 phi3 glm4") {
+        parts.push(("ffn_gate", vec![INNER, WIDTH]));
+    }
+    if !is("phi2") {
+        parts.push(("ffn_norm", vec![WIDTH]));
+    }
+    if is("qwen3 gemma3 lfm2") {
+        parts.extend(["attn_q_norm", "attn_k_norm"].map(|name| (name, vec![WIDTH / HEADS])));
+    }
+    if is("gemma3 glm4") {
+        parts.extend(["post_attention_norm", "post_ffw_norm"].map(|name| (name, vec![WIDTH])));
+    }
+    parts
+}
