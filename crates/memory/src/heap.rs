@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 
-/// The system's allocator, counted. It is optional, and makes a search on the CPU shorter.
+/// The system's allocator, counted. It is optional, and makes a search on the CPU surer.
 ///
-/// A budget counts zeroed memory when it is allocated, but the kernel's readings only once it is written. With this
-/// allocator a trial's peak counts it too, so the search can predict where allocations will fail.
+/// The kernel's readings count zeroed memory only once it is written, which may depend on the data. With this allocator
+/// a trial's peak counts it as soon as it is allocated.
 ///
 /// ```
 /// # use batchfit_memory as batchfit;
