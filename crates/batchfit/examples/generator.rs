@@ -28,13 +28,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut file = File::open(path)?;
     let mut model = ModelWeights::from_gguf(Content::read(&mut file)?, &mut file, &Device::Cpu)?;
     // A tokenizer's ids would go here.
-    let mut tokens = Tensor::arange(0, PROMPT_TOKENS as u32, &Device::Cpu)?.repeat((batch, 1))?;
-    let (mut position, mut generated) = (0, Vec::new());
-    for _ in 0..NEW_TOKENS {
+    let prompts = Tensor::arange(0, PROMPT_TOKENS as u32, &Device::Cpu)?.repeat((batch, 1))?;
+    let mut generated: Vec<Tensor> = Vec::new();
+    // Candle's quantised models read several prompts only a token at a time.
+    for position in 0..PROMPT_TOKENS + NEW_TOKENS - 1 {
+        let tokens = generated.last().cloned().map_or_else(|| prompts.narrow(1, position, 1)?.contiguous(), Ok)?;
         let logits = model.forward(&tokens, position)?;
-        position += tokens.dim(1)?;
-        tokens = logits.argmax_keepdim(D::Minus1)?;
-        generated.push(tokens.clone());
+        if position + 1 >= PROMPT_TOKENS {
+            generated.push(logits.argmax_keepdim(D::Minus1)?);
+        }
     }
     let (rows, length) = Tensor::cat(&generated, 1)?.dims2()?;
     println!("generated {length} tokens for each of {rows} prompts");

@@ -104,16 +104,31 @@ type Feed<M> = fn(&mut M, &Tensor, usize) -> Result<Tensor>;
 fn in_clones<M: Clone + 'static>(model: M, feed: Feed<M>) -> Forward {
     Box::new(move |inputs: &Inputs| {
         let mut model = model.clone();
-        decoding::step(inputs, None, |ids, position| feed(&mut model, ids, position))
+        decoding::step(inputs, None, |ids, position| feed_rows(&mut model, feed, ids, position))
     })
 }
 
 /// For a model that cannot be cloned, and starts its cache again at position 0.
 fn in_place<M: 'static>(mut model: M, feed: Feed<M>) -> Forward {
     Box::new(move |inputs: &Inputs| {
-        let logits = decoding::step(inputs, None, |ids, position| feed(&mut model, ids, position));
+        let logits = decoding::step(inputs, None, |ids, position| feed_rows(&mut model, feed, ids, position));
         // The shortest prompt takes the place of this step's cache, which the next trial must not pay for.
         feed(&mut model, &Tensor::zeros((1, 2), DType::U32, inputs[0].device())?, 0)?;
         logits
     })
+}
+
+/// These models fail on several rows of several tokens, but only in their head, which wants its input contiguous. By then
+/// the layers have run and filled the cache. So all but the last token go in at once, and take the memory that they would in a
+/// program that has mended the head, and the last gives the logits. A program that feeds a token at a time takes less.
+fn feed_rows<M>(model: &mut M, feed: Feed<M>, ids: &Tensor, position: usize) -> Result<Tensor> {
+    let (batch, length) = ids.dims2()?;
+    if batch == 1 || length == 1 {
+        return feed(model, ids, position);
+    }
+    let last = length - 1;
+    match feed(model, &ids.narrow(1, 0, last)?.contiguous()?, position) {
+        Err(error) if !error.to_string().contains("contiguous") => Err(error),
+        _ => feed(model, &ids.narrow(1, last, 1)?.contiguous()?, position + last),
+    }
 }

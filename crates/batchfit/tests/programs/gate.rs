@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 fn gate_with(changes: Value) -> Gate {
     let mut profile = json!({
-        "schema": 1, "mode": "infer", "pool": "cuda:0", "min_len": 1, "seq_len": 2000, "threshold": 1.0, "confirmed": true,
+        "schema": 1, "mode": "infer", "pool": "cuda:0", "min_len": 1, "seq_len": 1000, "threshold": 1.0, "confirmed": true,
         "warnings": [], "trials": [], "curve": [],
         "fit": {
             "capacity": 1100.0, "fixed": 100.0, "per_example": 0.0, "source": 1.0, "source_squared": 0.0, "target": 1.0,

@@ -15,7 +15,7 @@ fn generating(new_tokens: u64) -> Run {
 }
 
 fn trial(batch: u64, run: &Run) -> Trial {
-    let ids = Input::new("input_ids", DType::I64, [batch, 8]).with_fill(Fill::Ids { below: 256 });
+    let ids = Input::new("input_ids", DType::I64, [batch, 8]).with_fill(Fill::Ones);
     Trial::new(batch).with_run(run).with_inputs(vec![ids]).with_steps(1)
 }
 
@@ -32,8 +32,13 @@ fn each_architecture_generates_and_forgets_its_cache() {
         let first = last_logits(&trial(1, &generating(5)));
         assert_eq!(first.0, "fits", "{architecture}");
         assert_ne!(last_logits(&trial(1, &generating(6))), first, "{architecture}");
-        let of_three = if architecture == "qwen3" { "size_limit" } else { "fits" };
-        assert_eq!(last_logits(&trial(3, &generating(5))).0, of_three, "{architecture}");
+        match last_logits(&trial(3, &generating(5))) {
+            ("size_limit", _) => assert_eq!(architecture, "qwen3"),
+            // Equal rows give equal logits only if each has its whole prompt in the cache.
+            (_, sum) => {
+                assert!((sum.unwrap() - 3.0 * first.1.unwrap()).abs() < 0.01, "{architecture}: {sum:?}, {first:?}")
+            }
+        }
         assert_eq!(last_logits(&trial(1, &Run::new().with_mode(Mode::Infer))).0, "fits", "{architecture}");
         assert_eq!(last_logits(&trial(1, &generating(5))), first, "{architecture}");
         assert_eq!(last_logits(&trial(1, &generating(POSITIONS))).0, "size_limit", "{architecture}");

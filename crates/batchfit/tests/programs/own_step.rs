@@ -77,7 +77,8 @@ fn the_state_is_loaded_once_and_lasts_from_step_to_step() {
 #[test]
 fn a_step_conforms() {
     let worker = isolate_in_test("step", || {
-        step(nothing, |_, trial| reserve(trial.size)).with_description(Description::new().with_framework("vectors"))
+        let description = Description::new().with_framework("vectors").with_device("cpu");
+        step(nothing, |_, trial| reserve(trial.size)).with_description(description)
     });
     conformance::Suite::new().with_too_large(1 << 30).run(&mut within(128, worker)).unwrap();
 }
