@@ -9,7 +9,7 @@ static PEAK: AtomicUsize = AtomicUsize::new(0);
 /// The system's allocator, counted. It is optional, and makes a search on the CPU surer.
 ///
 /// The kernel's readings count zeroed memory only once it is written, which may depend on the data. With this allocator
-/// a trial's peak counts it as soon as it is allocated.
+/// a trial's peak counts a step's buffers as soon as they are allocated, however briefly they live.
 ///
 /// ```
 /// # use batchfit_memory as batchfit;
@@ -27,16 +27,15 @@ impl CountingAllocator {
     }
 }
 
-/// Starts a new peak, and returns the bytes allocated now: 0 unless [`CountingAllocator`] is the global allocator.
-pub fn reset_heap_peak() -> u64 {
-    let live = LIVE.load(Relaxed);
-    PEAK.store(live, Relaxed);
-    live as u64
+/// Starts a new peak.
+pub fn reset_heap_peak() {
+    PEAK.store(LIVE.load(Relaxed), Relaxed);
 }
 
-/// The most that was allocated at once since [`reset_heap_peak`].
-pub fn heap_peak() -> u64 {
-    PEAK.load(Relaxed) as u64
+/// How far the heap is below its peak since [`reset_heap_peak`]. `None` unless [`CountingAllocator`] is the global allocator.
+pub fn freed_since_heap_peak() -> Option<u64> {
+    let (live, peak) = (LIVE.load(Relaxed), PEAK.load(Relaxed));
+    (peak > 0).then(|| peak.saturating_sub(live) as u64)
 }
 
 fn counted(pointer: *mut u8, old_size: usize, new_size: usize) -> *mut u8 {

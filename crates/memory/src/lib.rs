@@ -20,7 +20,7 @@ mod process;
 
 pub use glibc::{MMAP_THRESHOLD_BYTES, MMAP_THRESHOLD_VARIABLE, give_back_freed_blocks};
 pub use gpu::{Gpu, GpuError, GpuReading, GpuUsage, gpus, gpus_under};
-pub use heap::{CountingAllocator, heap_peak, reset_heap_peak};
+pub use heap::{CountingAllocator, freed_since_heap_peak, reset_heap_peak};
 pub use host::{HostBound, HostMemory};
 pub use mappings::{Shares, code_bytes, forget_file_reads, other_vendors_gpu, weights_read_bytes};
 pub use process::{ProcessMemory, data_limit_for, reset_peak, resident_without_data_files};

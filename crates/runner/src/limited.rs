@@ -1,7 +1,7 @@
 //! What an isolated backend's own process does to keep its budget.
 
 use batchfit_backend::{BackendError, Description, Outcome, Pool, Run, Trial, TrialBackend};
-use batchfit_memory::{data_limit_for, heap_peak, reset_heap_peak, resident_without_data_files};
+use batchfit_memory::{data_limit_for, freed_since_heap_peak, reset_heap_peak, resident_without_data_files};
 
 use crate::platform;
 
@@ -15,13 +15,13 @@ pub(crate) struct Limited<B> {
     backend: B,
     /// Until the limit is set.
     budget: Option<u64>,
-    /// What was held, and the heap, when the limit was set, where the heap is counted.
-    baseline: Option<(u64, u64)>,
+    /// What was held when the limit was set.
+    loaded_bytes: Option<u64>,
 }
 
 impl<B: TrialBackend> Limited<B> {
     pub(crate) fn new(backend: B, budget: Option<u64>) -> Self {
-        Self { backend, budget, baseline: None }
+        Self { backend, budget, loaded_bytes: None }
     }
 }
 
@@ -36,7 +36,7 @@ impl<B: TrialBackend> TrialBackend for Limited<B> {
         let budget = self.budget.take().filter(|_| description.device.as_deref() == Some("cpu"));
         if let Some(limit) = budget.and_then(data_limit_for) {
             platform::limit_own_data(limit.saturating_add(RESERVED_BYTES));
-            self.baseline = resident_without_data_files().zip(Some(reset_heap_peak()).filter(|&heap| heap > 0));
+            self.loaded_bytes = resident_without_data_files();
         }
         Ok(description)
     }
@@ -44,8 +44,9 @@ impl<B: TrialBackend> TrialBackend for Limited<B> {
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
         reset_heap_peak();
         let outcome = self.backend.run(trial)?;
-        Ok(match self.baseline {
-            Some((resident, heap)) => outcome.with_peak(Pool::HOST, (resident + heap_peak()).saturating_sub(heap)),
+        // What outlasts the trial is left to the kernel's readings: each thread of a pool keeps a buffer that it hardly uses.
+        Ok(match self.loaded_bytes.zip(freed_since_heap_peak()) {
+            Some((loaded, freed)) => outcome.with_peak(Pool::HOST, loaded + freed),
             None => outcome,
         })
     }

@@ -33,10 +33,11 @@ pub(crate) fn write(folder: &Path, architecture: &str) -> PathBuf {
         _ => &[],
     };
     let sizes = sizes.iter().chain(own_sizes).map(|&(key, size)| (key, Value::U32(size as u32)));
-    let epsilons =
-        ["attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"].map(|key| (key, Value::F32(1e-5)));
+    let reals =
+        [("attention.layer_norm_rms_epsilon", 1e-5), ("attention.layer_norm_epsilon", 1e-5), ("rope.freq_base", 1e4)];
+    let reals = reals.map(|(key, value)| (key, Value::F32(value)));
     let mut metadata: Vec<_> =
-        sizes.chain(epsilons).map(|(key, value)| (format!("{architecture}.{key}"), value)).collect();
+        sizes.chain(reals).map(|(key, value)| (format!("{architecture}.{key}"), value)).collect();
     metadata.push(("general.architecture".into(), Value::String(architecture.into())));
 
     let mut shapes = vec![("token_embd.weight".to_owned(), vec![VOCABULARY, WIDTH])];

@@ -26,8 +26,8 @@ fn idle_threads_do_not_shrink_the_answer() {
         backend.with_description(batchfit::Description::new().with_device("cpu"))
     });
     let [few, many] = ["1", "64"].map(|threads| largest(256, worker.clone().with_env("RAYON_NUM_THREADS", threads)));
-    // Their stacks alone would be 128 MiB.
-    assert!(many + 6 >= few && few > 200, "{few} with one thread, and {many} with 64");
+    // Their stacks alone would be 128 MiB. The pages that they really use do count.
+    assert!(many + 12 >= few && few > 200, "{few} with one thread, and {many} with 64");
 }
 
 #[test]
