@@ -122,13 +122,15 @@ fn in_place<M: 'static>(mut model: M, feed: Feed<M>) -> Forward {
 /// the layers have run and filled the cache. So all but the last token go in at once, and take the memory that they would in a
 /// program that has mended the head, and the last gives the logits. A program that feeds a token at a time takes less.
 fn feed_rows<M>(model: &mut M, feed: Feed<M>, ids: &Tensor, position: usize) -> Result<Tensor> {
+    const IN_THE_HEAD: [&str; 2] = ["input tensor is not contiguous", "input has to be contiguous"];
+
     let (batch, length) = ids.dims2()?;
     if batch == 1 || length == 1 {
         return feed(model, ids, position);
     }
     let last = length - 1;
     match feed(model, &ids.narrow(1, 0, last)?.contiguous()?, position) {
-        Err(error) if !error.to_string().contains("contiguous") => Err(error),
+        Err(error) if !IN_THE_HEAD.iter().any(|words| error.to_string().contains(words)) => Err(error),
         _ => feed(model, &ids.narrow(1, last, 1)?.contiguous()?, position + last),
     }
 }

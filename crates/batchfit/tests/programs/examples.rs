@@ -23,7 +23,7 @@ impl Running {
         let mut command = Command::new(program);
         command.args(args).env_remove("MALLOC_MMAP_THRESHOLD_").stdout(Stdio::piped());
         // Candle's threads spin while they wait for each other, which takes minutes when other tests have the cores.
-        command.env("CANDLE_NUM_THREADS", "1").env("RAYON_NUM_THREADS", "1");
+        command.env("RAYON_NUM_THREADS", "1");
         Self(command.spawn().expect("`cargo test` builds the examples, unless it is given a target"))
     }
 

@@ -22,7 +22,7 @@ pub(crate) fn write(folder: &Path, architecture: &str) -> PathBuf {
         ("feed_forward_length", INNER),
         ("context_length", POSITIONS as usize),
         ("attention.head_count", HEADS),
-        ("attention.head_count_kv", HEADS),
+        ("attention.head_count_kv", key_heads(architecture)),
         ("attention.key_length", WIDTH / HEADS),
         ("attention.value_length", WIDTH / HEADS),
         ("rope.dimension_count", WIDTH / HEADS),
@@ -65,13 +65,21 @@ pub(crate) fn write(folder: &Path, architecture: &str) -> PathBuf {
     path
 }
 
+/// Candle's Gemma 3 takes several rows only if heads share their keys, as they do in every published size.
+fn key_heads(architecture: &str) -> usize {
+    if architecture == "gemma3" { HEADS / 2 } else { HEADS }
+}
+
 fn layer_of(architecture: &str) -> Vec<(&'static str, Vec<usize>)> {
     let is = |names: &str| names.split(' ').any(|name| name == architecture);
     let mut parts =
         vec![("attn_norm", vec![WIDTH]), ("attn_output", vec![WIDTH, WIDTH]), ("ffn_down", vec![WIDTH, INNER])];
     match is("phi2 phi3") {
         true => parts.push(("attn_qkv", vec![3 * WIDTH, WIDTH])),
-        false => parts.extend(["attn_q", "attn_k", "attn_v"].map(|name| (name, vec![WIDTH, WIDTH]))),
+        false => {
+            parts.push(("attn_q", vec![WIDTH, WIDTH]));
+            parts.extend(["attn_k", "attn_v"].map(|name| (name, vec![WIDTH / HEADS * key_heads(architecture), WIDTH])));
+        }
     }
     parts.push(("ffn_up", vec![if is("phi3 glm4") { 2 * INNER } else { INNER }, WIDTH]));
     if !is("phi2 phi3 glm4") {
