@@ -25,8 +25,9 @@ pub(crate) struct Quantized {
 
 impl Quantized {
     /// The most rows in a batch, where Candle has a limit. Its Qwen3 has no cache for more than one on a CPU, and panics.
+    /// Its GLM-4 rotates only the first row.
     pub(crate) fn max_batch(&self, device: &Device) -> Option<u64> {
-        (self.architecture == "qwen3" && device.is_cpu()).then_some(1)
+        ((self.architecture == "qwen3" && device.is_cpu()) || self.architecture == "glm4").then_some(1)
     }
 }
 

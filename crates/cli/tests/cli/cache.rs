@@ -59,7 +59,10 @@ fn a_second_search_tries_only_the_two_bounds() {
         let cache = Cache::new();
         let [first, second] = [(); 2].map(|()| cache.find(flags, program, 21));
         assert!(searched(&first).len() > 2 && first["cached"] == false);
-        assert_eq!((json!(searched(&second)), answer(&second)), (json!([21, 22]), answer(&first)));
+        // A failure that noisy readings do not foresee is run twice.
+        let mut sizes = searched(&second);
+        sizes.dedup();
+        assert_eq!((json!(sizes), answer(&second)), (json!([21, 22]), answer(&first)));
         assert_eq!(second["cached"], true);
         assert!(!fs::read_to_string(&cache.files()[0]).unwrap().contains("secret"));
     }

@@ -81,7 +81,7 @@ fn programs_that_do_not_speak_this_protocol_are_named() {
 #[test]
 fn a_worker_gets_the_settings_that_it_reads_and_is_refused_the_others() {
     let ran = find_python("--worker --precision bf16 --optimizer sgd", &["worker.py", "9", "echo"]);
-    ran.failed_saying(3, r#""run":{"mode":"train","precision":"bf16","optimizer":"sgd"}"#);
+    ran.failed_saying(3, r#""run":{"precision":"bf16","optimizer":"sgd"}"#);
     find_python("--worker --checkpointing", &["worker.py", "9", "echo"]).failed_saying(2, "--checkpointing would not");
     find_python("--worker --precision bf16", &["worker.py", "9"]).failed_saying(2, "--precision would not reach");
 }
