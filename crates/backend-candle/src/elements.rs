@@ -36,16 +36,16 @@ impl Widths {
     pub(crate) fn of(architecture: &Architecture) -> Self {
         let Body::Single(stack) = &architecture.body else { return Self::default() };
         let widest = |block: &Block| {
-            let (attention, mlp) = (&block.attention, &block.mlp);
-            let fused_projections = (attention.heads + 2 * attention.kv_heads) * attention.head_dim;
-            fused_projections.max(if mlp.gate == Gate::Fused { 2 * mlp.width } else { mlp.width })
+            let fused_projections = block.attention().map(|it| (it.heads + 2 * it.kv_heads) * it.head_dim);
+            let inner = block.mlp.map(|mlp| if mlp.gate == Gate::Fused { 2 * mlp.width } else { mlp.width });
+            fused_projections.max(inner).max(block.recurrent().map(|layer| layer.projected())).unwrap_or(0)
         };
         let logits = match (&architecture.output, &stack.source) {
             (Output::LanguageModel { .. } | Output::MaskedLm { .. }, Source::Tokens { vocabulary, .. }) => *vocabulary,
             (Output::TokenClassifier { labels, .. }, _) => *labels,
             _ => 0,
         };
-        let heads = stack.blocks.iter().map(|block| block.attention.heads).max().unwrap_or(0);
+        let heads = stack.attentions().map(|attention| attention.heads).max().unwrap_or(0);
         Self { heads, layer: stack.blocks.iter().map(widest).fold(stack.hidden, u64::max), logits }
     }
 

@@ -20,19 +20,26 @@ pub const BOOTSTRAP: &str = include_str!("../worker/bootstrap.py");
 pub fn job_line(job: &Value) -> String {
     let sources = sources!(
         "adapt",
+        "as_cuda",
         "devices",
         "diffusion",
+        "guesses",
+        "hollow",
         "host",
         "inputs",
         "job",
+        "layouts",
         "models",
         "padding",
         "parallel",
+        "recorder",
         "serve",
         "session",
         "signature",
+        "sources",
         "step",
         "timm_models",
+        "tracing",
         "twin",
         "vision_language"
     );

@@ -72,6 +72,8 @@ class Job:
     is_prepared: bool = False
     # What the caller's process holds on the host. The real run goes on in that process, beside all of it.
     callers_bytes: int = 0
+    # For a trace: the `kernels` of its device, and how the weights are quantised.
+    trace: dict[str, Any] | None = None
 
     def repository(self) -> tuple[str, str | None]:
         """The folder or the hub id that the config is from, and its revision."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import json
 import os
 import traceback
@@ -35,9 +36,12 @@ class Server:
             need("torch", "the pytorch backend")
             from .session import Session
 
+            kind = importlib.import_module(".tracing", __package__).Tracing if self.job.trace else Session
             gc.freeze()
-            gc.enable()
-            self.session = Session(self.job, parts)
+            # A traced model takes no memory, so its libraries too are imported without collecting.
+            if not self.job.trace:
+                gc.enable()
+            self.session = kind(self.job, parts)
             return {"type": "ready", "protocol": 1, **self.session.describe()}
         except Exception as error:
             return {"type": "failed", **failure(error)}

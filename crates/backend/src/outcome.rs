@@ -112,6 +112,9 @@ pub struct Measurement {
     /// A program ended well, or ran for long enough, but nothing shows that it made a step.
     #[doc(hidden)]
     pub no_step_seen: bool,
+    /// What a trace allocated, for the estimator.
+    #[doc(hidden)]
+    pub recorded: String,
 }
 
 impl Measurement {

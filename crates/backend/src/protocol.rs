@@ -61,6 +61,9 @@ pub enum Reply {
     /// From a worker of batchfit's own: what the trial has run so far only set it up, so its peaks start again.
     #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     MeasureFromHere,
+    /// From the PyTorch worker, when it traces: the next part of the text that tells what the trial allocated.
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
+    Recorded { part: String },
     #[serde(other)]
     #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     Unknown,

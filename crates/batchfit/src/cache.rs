@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 const SCHEMA: u32 = 1;
 const RESULTS: &str = "results";
+const TRACES: &str = "traces";
 const MAX_ENTRY_BYTES: usize = 64 << 10;
 /// Beyond this, the entries that were used longest ago go.
 const MAX_ENTRIES: usize = 1000;
@@ -86,6 +87,10 @@ impl Cache {
         self.folder.as_deref()
     }
 
+    pub(crate) fn folder_of_traces(&self) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.with_file_name(TRACES))
+    }
+
     /// [`Search::run`], starting from what is remembered of `backend`, and remembering the result. A backend without an
     /// [`identity`](TrialBackend::identity) is searched afresh.
     pub fn run(&self, search: &Search, backend: &mut dyn TrialBackend) -> Result<Report, SearchError> {
@@ -119,7 +124,7 @@ impl Cache {
         if let Some(((path, shapes), hint)) = loaded.zip(report.hint) {
             let stored = Stored { schema: SCHEMA, entry: CacheEntry::of(&report, program, shapes), hint };
             // A cache that cannot be written costs only time.
-            let _ = write(&path, &stored).and_then(|()| prune(folder));
+            let _ = write(&path, &stored).and_then(|()| prune(folder, MAX_ENTRIES));
         }
         Ok(report)
     }
@@ -133,9 +138,10 @@ impl Cache {
         entries
     }
 
-    /// Removes every entry, damaged ones too, and says how many there were.
+    /// Removes every entry and every trace, damaged ones too, and says how many there were.
     pub fn clear(&self) -> io::Result<usize> {
-        let paths = self.folder.as_deref().map(own_files).transpose()?.unwrap_or_default();
+        let folders = self.folder.iter().cloned().chain(self.folder_of_traces());
+        let paths = folders.map(|folder| own_files(&folder)).collect::<io::Result<Vec<_>>>()?.concat();
         paths.iter().try_for_each(|path| remove(path))?;
         Ok(paths.len())
     }
@@ -171,9 +177,9 @@ fn write(path: &Path, stored: &Stored) -> io::Result<()> {
     batchfit_files::store(path, &serde_json::to_vec_pretty(stored)?)
 }
 
-fn prune(folder: &Path) -> io::Result<()> {
+pub(crate) fn prune(folder: &Path, most: usize) -> io::Result<()> {
     let mut paths = own_files(folder)?;
-    let surplus = paths.len().saturating_sub(MAX_ENTRIES);
+    let surplus = paths.len().saturating_sub(most);
     if surplus > 0 {
         paths.sort_by_cached_key(|path| fs::metadata(path).and_then(|metadata| metadata.modified()).ok());
     }

@@ -36,7 +36,8 @@
 //! | Another framework | Implement [`TrialBackend`] |
 //!
 //! A [`Run`] describes the step for all of these.
-//! To predict instead of measuring, run an [`Estimator`] on a [`Model`]. To write `auto` in a config, give it a
+//! To predict instead of measuring, run an [`Estimator`] on a [`Model`], or give it to a [`Tracer`] for any PyTorch model.
+//! To write `auto` in a config, give it a
 //! [`BatchSize`] and call a [`Resolver`]. A [`Cache`] makes a repeated search short.
 //! To vary the batch with the length, give a [`Planner`] what [`Search::profile`] measured.
 //! To keep a service inside its memory, give that to a [`Gate`].
@@ -53,6 +54,7 @@ mod launcher;
 mod profile_file;
 mod pytorch;
 mod selftest;
+mod trace;
 mod workload;
 
 pub use auto::{Edit, Resolution, ResolveError, ResolvedConfig, Resolver};
@@ -69,7 +71,8 @@ pub use batchfit_backend_candle as candle;
 pub use batchfit_backend_tch as tch;
 pub use batchfit_config::{BatchSize, ConfigError, Layout, Setting, Source, Strategy};
 pub use batchfit_estimate::{
-    Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, Phase, Verdict,
+    Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, Method, ModuleBytes, Phase,
+    Verdict,
 };
 pub use batchfit_lengths::{LengthsError, LengthsFile, LengthsFormat, LengthsReader};
 pub use batchfit_memory::CountingAllocator;
@@ -99,4 +102,5 @@ pub use launcher::Launcher;
 pub use profile_file::{ProfileFile, ProfileFileError};
 pub use pytorch::PyTorchSettings;
 pub use selftest::{Check, CheckOutcome, SelfTest, SelfTestReport};
+pub use trace::{TraceError, Tracer};
 pub use workload::Workload;

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use batchfit::{
     BackendError, ErrorKind, EstimateError, ModelError, ProfileFileError, ResolveError, SearchError, SpecError,
+    TraceError,
 };
 use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnostic};
 
@@ -70,6 +71,16 @@ impl From<ModelError> for Error {
 impl From<EstimateError> for Error {
     fn from(error: EstimateError) -> Self {
         Self::bad_input(error)
+    }
+}
+
+impl From<TraceError> for Error {
+    fn from(error: TraceError) -> Self {
+        match error {
+            TraceError::Workload(error) => error.into(),
+            TraceError::Interrupted => Self { status: Status::Interrupted, message: error.to_string() },
+            other => Self::bad_input(other),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use batchfit_model::Model;
 use crate::footprint::Footprint;
 use crate::graph::cached_tokens;
 use crate::room::{Overhead, Room};
-use crate::setup::Setup;
+use crate::setup::{Setup, is_trained_roughly};
 use crate::torch::{Holding, Moment};
 use crate::{
     Breakdown, Estimate, EstimateError, Estimator, Verdict, changes, kv_cache, lengths, lora_targets, serve, training,
@@ -23,10 +23,7 @@ impl Estimator {
         let (footprint, accumulation, batch) = self.settle(&mut setup, Footprint::of);
         let mut estimate = self.itemise(&setup, &footprint, batch);
         estimate.warnings = warnings::about(&setup, &lora_targets::check(&setup, &footprint.inventory)?);
-        estimate.accumulation = accumulation;
-        estimate.run.accumulation = accumulation.map(|way| way.steps).or(estimate.run.accumulation);
-        estimate.learning_rate =
-            self.base_lr.zip(accumulation).map(|((rate, base), way)| rate * way.effective_batch as f64 / base as f64);
+        self.add_accumulation(&mut estimate, accumulation);
         if let Some(room) = self.room() {
             fit(&mut estimate, &setup, &footprint, room);
         }
@@ -54,7 +51,14 @@ impl Estimator {
         (footprint, accumulation, batch)
     }
 
-    fn accumulate(&self, most: impl FnOnce() -> Option<u64>, gpus: u64) -> Option<Accumulation> {
+    pub(crate) fn add_accumulation(&self, estimate: &mut Estimate, accumulation: Option<Accumulation>) {
+        estimate.accumulation = accumulation;
+        estimate.run.accumulation = accumulation.map(|way| way.steps).or(estimate.run.accumulation);
+        estimate.learning_rate =
+            self.base_lr.zip(accumulation).map(|((rate, base), way)| rate * way.effective_batch as f64 / base as f64);
+    }
+
+    pub(crate) fn accumulate(&self, most: impl FnOnce() -> Option<u64>, gpus: u64) -> Option<Accumulation> {
         // A learning rate is always for an effective batch that is shown.
         let without_accumulating = (self.base_lr.is_some() && self.effective_batch.is_none()).then_some(1);
         if let Some(steps) = self.run.accumulation.or(without_accumulating) {
@@ -66,15 +70,14 @@ impl Estimator {
         ways.into_iter().find(|way| most.is_none_or(|most| way.micro_batch <= most))
     }
 
-    fn itemise(&self, setup: &Setup<'_>, footprint: &Footprint, batch: u64) -> Estimate {
-        let (model, peak) = (setup.model, footprint.peak(batch));
+    /// The figures that follow from a footprint alone, wherever it came from.
+    pub(crate) fn figures(&self, footprint: &Footprint, batch: u64) -> Estimate {
+        let peak = footprint.peak(batch);
         let mut breakdown = breakdown(&peak, batch);
         if let Some(room) = self.room().filter(|_| self.run.mode() == Mode::Serve) {
             breakdown.kv_cache = breakdown.kv_cache.max((room.bytes - peak.total.fixed) as u64);
         }
-        let Breakdown { weights, gradients, optimizer, activations, logits, kv_cache, .. } = breakdown;
-        let peak_bytes =
-            [weights, gradients, optimizer, activations, logits, kv_cache].into_iter().fold(0, u64::saturating_add);
+        let peak_bytes = breakdown.of_tensors();
         let Overhead { fixed, waste } = self.overhead_terms();
         let by_share = |share: f64| (peak_bytes as f64 * (1.0 + share)) as u64;
         let reserved_bytes = match waste {
@@ -83,28 +86,11 @@ impl Estimator {
         };
         let in_allocator = waste.map_or_else(|| footprint.required(batch), by_share);
         breakdown.overhead = fixed.saturating_add(in_allocator.saturating_sub(peak_bytes));
-
-        let training = self.run.mode() == Mode::Train;
-        let (trainable, gradient_bytes) =
-            if training { training::trained(setup, &footprint.inventory) } else { (0.0, 0.0) };
-        let seq_len = setup.text_stack().map(|_| setup.seq_len);
-        let sequence = kv_cache::bytes_per_sequence(setup, |attention| cached_tokens(attention, setup.total_tokens()));
         Estimate {
             schema: 1,
-            model: model.name().to_owned(),
-            family: model.family().to_owned(),
-            approximation: model.approximation().map(str::to_owned),
-            framework: if self.run.mode() == Mode::Serve { VLLM } else { PYTORCH }.to_owned(),
             mode: self.run.mode(),
-            run: setup.run(),
-            precision: setup.precision,
             batch,
-            seq_len,
-            gpus: setup.gpus,
-            parameters: model.parameters(),
-            trainable_parameters: trainable as u64,
-            gradient_bytes: gradient_bytes as u64,
-            kv_cache_bytes: if training { 0 } else { (sequence * batch as f64) as u64 },
+            gpus: self.run.gpus(),
             peak_bytes,
             peak_phase: peak.phase,
             reserved_bytes: reserved_bytes.max(in_allocator),
@@ -112,13 +98,58 @@ impl Estimator {
             overhead_bytes: breakdown.overhead,
             breakdown,
             bytes_per_sample: footprint.peak(u64::MAX).total.per_sample as u64,
-            tokens_per_batch: seq_len.map(|length| length * batch),
             ..Estimate::default()
+        }
+    }
+
+    /// Fills in how the estimate's batch fares in `room`, where `max_batch` is the largest that fits.
+    pub(crate) fn judge(&self, estimate: &mut Estimate, footprint: &Footprint, room: Room, max_batch: u64) {
+        (estimate.max_batch, estimate.fits) = (Some(max_batch), Some(estimate.batch <= max_batch));
+        let completes = || self.room_in(self.memory.unwrap_or(0) as f64).holds(footprint, estimate.batch);
+        estimate.verdict = Some(match estimate.batch <= max_batch {
+            true => Verdict::Fits,
+            false if completes() => Verdict::Tight,
+            false => Verdict::No,
+        });
+        let limiting = footprint.peak(max_batch.saturating_add(1)).total;
+        (estimate.device, estimate.capacity_bytes) = (self.device.clone(), self.memory);
+        estimate.headroom = Some((self.headroom() * 1e9).round() / 1e9);
+        estimate.utilization = self.memory.map(|capacity| estimate.required_bytes as f64 / capacity as f64);
+        estimate.batching_bytes = Some((room.bytes - room.waste(footprint, max_batch) - limiting.fixed) as u64);
+        if max_batch > 0 {
+            estimate.bytes_per_sample = limiting.per_sample as u64;
+        }
+        estimate.powers_of_two = (0..u64::BITS).map(|power| 1 << power).take_while(|&size| size <= max_batch).collect();
+    }
+
+    fn itemise(&self, setup: &Setup<'_>, footprint: &Footprint, batch: u64) -> Estimate {
+        let model = setup.model;
+        let roughly =
+            is_trained_roughly(self, model).then_some("its training is followed only roughly, and with text alone");
+        let training = self.run.mode() == Mode::Train;
+        let (trainable, gradient_bytes) =
+            if training { training::trained(setup, &footprint.inventory) } else { (0.0, 0.0) };
+        let seq_len = setup.text_stack().map(|_| setup.seq_len);
+        let sequence = kv_cache::bytes_per_sequence(setup, |attention| cached_tokens(attention, setup.total_tokens()));
+        Estimate {
+            model: model.name().to_owned(),
+            family: model.family().to_owned(),
+            approximation: model.approximation().or(roughly).map(str::to_owned),
+            framework: if self.run.mode() == Mode::Serve { VLLM } else { PYTORCH }.to_owned(),
+            run: setup.run(),
+            precision: setup.precision,
+            seq_len,
+            parameters: model.parameters(),
+            trainable_parameters: trainable as u64,
+            gradient_bytes: gradient_bytes as u64,
+            kv_cache_bytes: if training { 0 } else { (sequence * batch as f64) as u64 },
+            tokens_per_batch: seq_len.map(|length| length * batch),
+            ..self.figures(footprint, batch)
         }
     }
 }
 
-fn breakdown(moment: &Moment, batch: u64) -> Breakdown {
+pub(crate) fn breakdown(moment: &Moment, batch: u64) -> Breakdown {
     let part = |holding| moment.part(holding).at(batch).round() as u64;
     Breakdown {
         weights: part(Holding::Weights),
@@ -133,27 +164,10 @@ fn breakdown(moment: &Moment, batch: u64) -> Breakdown {
 
 /// Fills in what depends on the device.
 fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: Room) {
-    let settings = setup.settings;
     let max_batch = room.max_batch_beside(estimate.batch, footprint);
-    (estimate.max_batch, estimate.fits) = (Some(max_batch), Some(estimate.batch <= max_batch));
-    let completes = || settings.room_in(settings.memory.unwrap_or(0) as f64).holds(footprint, estimate.batch);
-    estimate.verdict = Some(match estimate.batch <= max_batch {
-        true => Verdict::Fits,
-        false if completes() => Verdict::Tight,
-        false => Verdict::No,
-    });
-    let limiting = footprint.peak(max_batch.saturating_add(1)).total;
-    let batching_bytes = (room.bytes - room.waste(footprint, max_batch) - limiting.fixed).max(0.0);
-
-    (estimate.device, estimate.capacity_bytes) = (settings.device.clone(), settings.memory);
-    estimate.headroom = Some((settings.headroom() * 1e9).round() / 1e9);
-    estimate.utilization = settings.memory.map(|capacity| estimate.required_bytes as f64 / capacity as f64);
-    estimate.batching_bytes = Some(batching_bytes as u64);
-    if max_batch > 0 {
-        estimate.bytes_per_sample = limiting.per_sample as u64;
-    }
-    estimate.powers_of_two = (0..u64::BITS).map(|power| 1 << power).take_while(|&size| size <= max_batch).collect();
-    estimate.kv_tokens = (setup.mode == Mode::Serve).then(|| serve::pool_tokens(setup, batching_bytes));
+    setup.settings.judge(estimate, footprint, room, max_batch);
+    let pool_bytes = estimate.batching_bytes.filter(|_| setup.mode == Mode::Serve);
+    estimate.kv_tokens = pool_bytes.map(|bytes| serve::pool_tokens(setup, bytes as f64));
     if estimate.seq_len.is_some() {
         let (curve, longest) = lengths::explore(setup, footprint, estimate.batch, max_batch, room);
         (estimate.curve, estimate.max_seq_len) = (curve, Some(longest));

@@ -32,7 +32,8 @@ pub struct Card {
 }
 
 /// Which of PyTorch's kernels for attention a device has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Kernels {
     #[default]
     Nvidia,

@@ -162,6 +162,6 @@ fn more_gpus<'a>(
     })
 }
 
-fn change(words: &str, flags: &str, max_batch: u64) -> Change {
+pub(crate) fn change(words: &str, flags: &str, max_batch: u64) -> Change {
     Change { description: words.to_owned(), flags: flags.split(' ').map(str::to_owned).collect(), max_batch }
 }

@@ -19,6 +19,7 @@ mod boundary;
 mod capacity;
 mod cards;
 mod changes;
+mod checks;
 mod compare;
 mod footprint;
 mod graph;
@@ -32,15 +33,19 @@ mod settings;
 mod setup;
 mod size;
 mod step;
+mod storage;
 mod torch;
+mod trace;
 mod training;
 mod warnings;
 mod weights;
 
 pub use cards::Card;
 pub use compare::CardFit;
-pub use report::{Breakdown, Change, CurvePoint, Estimate, Phase, Verdict};
+pub use report::{Breakdown, Change, CurvePoint, Estimate, Method, ModuleBytes, Phase, Verdict};
 pub use settings::Estimator;
+#[doc(hidden)]
+pub use trace::{Recorder, Recording, TracePlan};
 
 /// Settings that make no sense, by themselves or for the model. The message names the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,15 +53,21 @@ pub use settings::Estimator;
 pub struct EstimateError {
     setting: &'static str,
     message: String,
+    suits_a_trace: bool,
 }
 
 impl EstimateError {
     fn new(setting: &'static str, message: impl std::fmt::Display) -> Self {
-        Self { setting, message: message.to_string() }
+        Self { setting, message: message.to_string(), suits_a_trace: false }
     }
 
     /// The setting to change, as `batchfit estimate` names its flag, such as `seq-len`.
     pub fn setting(&self) -> &str {
         self.setting
+    }
+
+    /// Whether it is only the model or a setting that is not followed here, so that a trace could answer.
+    pub fn suits_a_trace(&self) -> bool {
+        self.suits_a_trace
     }
 }

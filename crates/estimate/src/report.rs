@@ -15,6 +15,8 @@ pub struct Estimate {
     pub family: String,
     /// What was assumed, if the model is only approximately known.
     pub approximation: Option<String>,
+    /// How the allocations were found.
+    pub method: Method,
     /// The framework and version that the figures model.
     pub framework: String,
     /// The run that was estimated, with its defaults filled in.
@@ -49,6 +51,8 @@ pub struct Estimate {
     pub overhead_bytes: u64,
     /// What is held at the peak. It adds up to `peak_bytes` and `overhead_bytes`.
     pub breakdown: Breakdown,
+    /// In a trace, which modules hold the peak, the largest first. They add up to `peak_bytes`.
+    pub modules: Vec<ModuleBytes>,
     /// What each further sample adds, once the batch is what sets the peak.
     pub bytes_per_sample: u64,
     /// `batch` × `seq_len`.
@@ -85,6 +89,32 @@ pub struct Estimate {
     pub changes: Vec<Change>,
     /// What to know before relying on the figures.
     pub warnings: Vec<String>,
+}
+
+/// Where an estimate's allocations come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Method {
+    /// batchfit's own description of the model's family.
+    #[default]
+    Graph,
+    /// The model's own code, run on tensors that take no memory.
+    Trace,
+}
+
+/// What one module holds at the peak, without the modules inside it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct ModuleBytes {
+    /// Its path. Repeated layers are added up under one, with `*` for their numbers.
+    pub name: String,
+    /// Its weights, their gradients and state, and the tensors that it made.
+    pub bytes: u64,
+    /// The same by purpose.
+    pub breakdown: Breakdown,
 }
 
 /// How a run fares on a device.
@@ -134,6 +164,14 @@ pub struct Breakdown {
     pub kv_cache: u64,
     /// The CUDA context and fragmentation.
     pub overhead: u64,
+}
+
+impl Breakdown {
+    /// All but the overhead.
+    pub(crate) fn of_tensors(&self) -> u64 {
+        let Self { weights, gradients, optimizer, activations, logits, kv_cache, overhead: _ } = *self;
+        [weights, gradients, optimizer, activations, logits, kv_cache].into_iter().fold(0, u64::saturating_add)
+    }
 }
 
 /// The largest batch at one length.

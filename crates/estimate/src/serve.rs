@@ -1,7 +1,7 @@
 //! A server with a paged pool of KV cache, as vLLM sizes it: what is left after the weights and one trial step.
 
 use batchfit_backend::Mode;
-use batchfit_model::architecture::{Block, Source};
+use batchfit_model::architecture::{Block, Keys, Source, Stack};
 
 use crate::footprint::{Footprint, pass};
 use crate::graph::Pass;
@@ -52,23 +52,31 @@ pub(crate) fn takes_large_steps(setup: &Setup<'_>) -> bool {
 
 /// How many tokens a pool of `bytes` holds in every layer.
 pub(crate) fn pool_tokens(setup: &Setup<'_>, bytes: f64) -> u64 {
-    let page = kv_cache::bytes_per_sequence(setup, |_| PAGE_TOKENS) * padding(setup);
-    ((bytes / page) as u64).saturating_mul(PAGE_TOKENS)
+    let (states, sequence) = (kv_cache::bytes_of_states(setup), setup.total_tokens().next_multiple_of(PAGE_TOKENS));
+    // Each sequence has its states too, and its pages share them.
+    let of_states = states * PAGE_TOKENS as f64 / sequence as f64;
+    let page = (kv_cache::bytes_per_sequence(setup, |_| PAGE_TOKENS) - states + of_states) * padding(setup);
+    ((bytes / page.max(1.0)) as u64).saturating_mul(PAGE_TOKENS)
 }
 
 /// What a block's fused kernels hold for a token: the gate, the up projection and their product, in each active expert.
 fn fused_block_values(block: &Block, hidden: u64) -> u64 {
-    let (active, shared) = block.mlp.experts.map_or((1, 0), |experts| (experts.active, experts.shared_width));
-    active * (3 * block.mlp.width + hidden) + 3 * shared
+    let in_mlp = block.mlp.map_or(0, |mlp| {
+        let (active, shared) = mlp.experts.map_or((1, 0), |experts| (experts.active, experts.shared_width));
+        active * (3 * mlp.width + hidden) + 3 * shared
+    });
+    // A recurrent layer holds its projection, the convolved channels, and its output before and after the gate.
+    in_mlp.max(block.recurrent().map_or(0, |layer| layer.projected() + layer.channels() + 2 * layer.inner()))
 }
 
 /// Sliding and full layers are pooled in groups as large as the rarer kind, and a last group is filled up.
 fn padding(setup: &Setup<'_>) -> f64 {
-    let blocks = setup.text_stack().map_or(&[][..], |stack| &stack.blocks);
-    let sliding = blocks.iter().filter(|block| block.attention.window.is_some()).count();
-    let kinds = [sliding, blocks.len() - sliding];
+    let attentions = setup.text_stack().into_iter().flat_map(Stack::attentions);
+    let cached: Vec<_> = attentions.filter(|attention| attention.keys != Keys::Reused).collect();
+    let sliding = cached.iter().filter(|attention| attention.window.is_some()).count();
+    let kinds = [sliding, cached.len() - sliding];
     match kinds[0].min(kinds[1]) {
         0 => 1.0,
-        group => kinds.iter().map(|layers| layers.next_multiple_of(group)).sum::<usize>() as f64 / blocks.len() as f64,
+        group => kinds.iter().map(|layers| layers.next_multiple_of(group)).sum::<usize>() as f64 / cached.len() as f64,
     }
 }

@@ -3,21 +3,15 @@
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use batchfit_backend::Accumulation;
 use batchfit_model::Model;
-use batchfit_model::architecture::{Architecture, Body, Output, Positions, Source, Stack};
+use batchfit_model::architecture::{Architecture, Body, Mixer, Output, Positions, Source, Stack};
 use batchfit_run::{Attention, ESTIMATE_SEQ_LEN, IMAGE_SIZE, KvDtype, Mode, Optimizer, Precision, Run, Sharding, Task};
 
+use crate::checks::{self, LONGEST_SEQUENCE};
 use crate::lora_targets::Lora;
+use crate::storage::Storage;
 use crate::torch::{FLOAT, HALF, Width};
 use crate::{EstimateError, Estimator};
-
-pub(crate) const LONGEST_SEQUENCE: u64 = 1 << 24;
-const LARGEST_COUNT: u64 = 1 << 32;
-/// bitsandbytes keeps an fp32 scale for each 64 weights of 4 bits.
-const INT4_BITS: f64 = 4.5;
-/// The formats of checkpoint that peft can train adapters on. transformers expands any other to 16 bits for training.
-const TRAINABLE_FORMATS: [&str; 7] = ["bitsandbytes", "gptq", "awq", "eetq", "hqq", "aqlm", "4-bit"];
 
 #[derive(Clone)]
 pub(crate) struct Setup<'a> {
@@ -60,43 +54,18 @@ impl<'a> Setup<'a> {
         // Every field is named, so that a new setting does not compile until it is counted or refused here.
         #[rustfmt::skip]
         let Run {
-            mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
+            mode, seq_len, target_len, image_size, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, accumulation, gpus, sharding,
             new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
             modules_to_save, images,
+            // `Storage` reads these.
+            precision: _, quantize_experts: _, no_upcast: _,
         } = settings.run.clone().or(Run::estimate_defaults());
-        if let Some(assumed) = model.approximation().filter(|_| model.is_inexact() && !settings.approximate) {
-            return Err(EstimateError::new(
-                "approximate",
-                format!(
-                    "{} is not known exactly, so an estimate may be far too low: {assumed}. Measure it with `find \
-                     --backend pytorch`, or give --approximate for a rough answer",
-                    model.name()
-                ),
-            ));
-        }
-        if task != Some(Task::Auto) {
-            return Err(EstimateError::new(
-                "task",
-                "an estimate has the head that the config names; measure another with find",
-            ));
-        }
-        if images > Some(0) {
-            return Err(EstimateError::new("images", "an estimate counts text alone; measure images with find"));
-        }
-        let (mode, stored) = (mode.unwrap_or_default(), model.stored());
-        let stays_quantized = |format: &str| mode != Mode::Train || TRAINABLE_FORMATS.contains(&format);
-        let as_stored = precision.is_none() && stored.quantization.as_deref().is_some_and(stays_quantized);
-        let precision = precision.unwrap_or(match stored.dtype.as_deref().map(str::parse) {
-            Some(Ok(half @ (Precision::Fp16 | Precision::Bf16))) => half,
-            _ if stored.quantization.is_some() || mode == Mode::Serve => Precision::Bf16,
-            _ => Precision::Fp32,
-        });
-        let quantized_bits = match precision {
-            Precision::Int8 => Some(8.0),
-            Precision::Int4 => Some(INT4_BITS),
-            _ => as_stored.then(|| stored.quantized_bits.unwrap_or(16.0)),
-        };
+        checks::check(settings)?;
+        let mode = mode.unwrap_or_default();
+        require_followed(settings, model, task, images)?;
+        let Storage { precision, as_stored, quantized_bits, experts_quantized, upcast } =
+            Storage::of(&settings.run, model.stored());
         let (targets, modules_to_save) = (lora_targets.unwrap_or_default(), modules_to_save.unwrap_or_default());
         let lora =
             lora_rank.filter(|&rank| rank > 0).map(|rank| Lora::new(rank, &targets, &modules_to_save)).transpose()?;
@@ -114,8 +83,8 @@ impl<'a> Setup<'a> {
             architecture: Cow::Borrowed(model.architecture()),
             quantized_bits,
             as_stored,
-            experts_quantized: as_stored || (quantized_bits.is_some() && quantize_experts == Some(true)),
-            upcast: mode == Mode::Train && quantized_bits.is_some() && no_upcast != Some(true),
+            experts_quantized,
+            upcast,
             // A server joins its requests end to end.
             padded: unpadded != Some(true) && mode != Mode::Serve,
             accumulating: accumulation > Some(1),
@@ -141,7 +110,6 @@ impl<'a> Setup<'a> {
             kv_dtype: kv_dtype.unwrap_or_default(),
         };
         setup.seq_len = seq_len.unwrap_or(ESTIMATE_SEQ_LEN.min(setup.longest_input()));
-        check_ranges(&setup)?;
         setup.check_against_model()?;
         if mode != Mode::Train && setup.gpus > 1 {
             split_tensors(setup.architecture.to_mut(), setup.gpus, mode == Mode::Serve)?;
@@ -202,7 +170,7 @@ impl<'a> Setup<'a> {
             Body::EncoderDecoder { encoder, decoder } => vec![encoder, decoder],
             Body::ResNet(_) => Vec::new(),
         };
-        stacks.into_iter().flat_map(|stack| &stack.blocks).any(|block| block.attention.dropout > 0.0)
+        stacks.into_iter().flat_map(Stack::attentions).any(|attention| attention.dropout > 0.0)
     }
 
     /// The tokens that the last stack reads in all, generated ones included.
@@ -239,10 +207,7 @@ impl<'a> Setup<'a> {
                 "mode",
                 format!("{name} has an encoder, and serving is estimated for decoders alone; use the mode generate"),
             ),
-            Mode::Train if self.quantized_bits.is_some() && self.lora.is_none() => (
-                "precision",
-                "quantised weights cannot be trained; give a LoRA rank for QLoRA, or the precision bf16".to_owned(),
-            ),
+            Mode::Train if self.quantized_bits.is_some() && self.lora.is_none() => return Err(Storage::untrainable()),
             _ if self.fused_loss && !generates => (
                 "fused-loss",
                 format!("fused losses are for models that generate text, which {name} does not; drop it"),
@@ -262,94 +227,41 @@ impl<'a> Setup<'a> {
     }
 }
 
-fn check_ranges(setup: &Setup<'_>) -> Result<(), EstimateError> {
-    let settings = setup.settings;
-    let counts = [
-        ("batch", settings.batch, LARGEST_COUNT),
-        ("seq-len", settings.run.seq_len, LONGEST_SEQUENCE),
-        ("target-len", setup.target_len, LONGEST_SEQUENCE),
-        ("new-tokens", Some(setup.new_tokens.max(1)), LONGEST_SEQUENCE),
-        ("prefill-chunk", setup.prefill_chunk, LONGEST_SEQUENCE),
-        ("image-size", setup.image_size, 1 << 16),
-        ("lora-rank", setup.lora.as_ref().map(|lora| lora.rank), 1 << 16),
-        ("checkpoint-every", settings.run.checkpoint_every, LARGEST_COUNT),
-        ("gpus", Some(setup.gpus), 1 << 20),
-        ("effective-batch", settings.effective_batch, Accumulation::LARGEST),
-        ("accumulation", settings.run.accumulation, LARGEST_COUNT),
-        ("base-batch", settings.base_lr.map(|(_, batch)| batch), LARGEST_COUNT),
-    ];
-    if let Some((name, _, most)) = counts.iter().find(|(_, count, most)| count.is_some_and(|n| n == 0 || n > *most)) {
-        return Err(EstimateError::new(name, format!("{name} must lie between 1 and {most}")));
-    }
-    let (mode, gpus) = (setup.mode, setup.gpus);
-    let generates = matches!(mode, Mode::Generate | Mode::Serve);
-    let for_training = settings.effective_batch.or(settings.run.accumulation).is_some() || settings.base_lr.is_some();
-    let broken = [
-        (
-            settings.headroom.is_some_and(|share| !(0.0..1.0).contains(&share)),
-            "headroom",
-            "headroom must be at least 0 and below 100%",
+/// Refuses what the graph does not follow, and a trace would.
+fn require_followed(
+    settings: &Estimator,
+    model: &Model,
+    task: Option<Task>,
+    images: Option<u64>,
+) -> Result<(), EstimateError> {
+    const OTHERWISE: &str = "`estimate --trace` runs its own code, where PyTorch is installed";
+    let (name, is_strict) = (model.name(), !settings.approximate);
+    let (setting, problem) = match model.approximation() {
+        Some(assumed) if model.is_inexact() && is_strict => (
+            "approximate",
+            format!(
+                "{name} is not known exactly, so an estimate may be far too low: {assumed}. {OTHERWISE}, and --approximate \
+                 gives a rough answer"
+            ),
         ),
-        (
-            settings.utilization.is_some_and(|share| !(share > 0.0 && share <= 1.0)),
-            "utilization",
-            "utilization must be above 0 and at most 100%",
+        _ if is_strict && is_trained_roughly(settings, model) => (
+            "approximate",
+            format!(
+                "the training of {name} is not followed exactly, only its inference and serving. {OTHERWISE}, and \
+                 --approximate gives a rough answer"
+            ),
         ),
-        (
-            settings.base_lr.is_some_and(|(rate, _)| !(rate > 0.0 && rate.is_finite())),
-            "base-lr",
-            "base-lr must be above 0",
-        ),
-        (settings.memory == Some(0), "memory", "memory must be above 0"),
-        (
-            setup.lora.is_none() && settings.run.lora_targets.as_ref().is_some_and(|targets| !targets.is_empty()),
-            "lora-targets",
-            "LoRA's targets need a LoRA rank too",
-        ),
-        (
-            setup.lora.is_none() && (settings.run.dora == Some(true) || settings.run.modules_to_save.is_some()),
-            "lora-rank",
-            "dora and modules-to-save need a LoRA rank too",
-        ),
-        (
-            settings.run.lora_dropout.is_some_and(|rate| !(0.0..1.0).contains(&rate)),
-            "lora-dropout",
-            "lora-dropout must be at least 0 and below 1",
-        ),
-        (
-            settings.effective_batch.is_some() && settings.run.accumulation.is_some(),
-            "accumulation",
-            "give effective-batch or accumulation, not both",
-        ),
-        (
-            settings.effective_batch.is_some_and(|batch| !batch.is_multiple_of(gpus)),
-            "effective-batch",
-            "effective-batch must be a multiple of gpus",
-        ),
-        (
-            setup.sharding != Sharding::Ddp && (gpus == 1 || mode != Mode::Train),
-            "sharding",
-            "sharding is for training on several gpus",
-        ),
-        (
-            for_training && mode != Mode::Train,
-            "mode",
-            "effective-batch, accumulation and base-lr are for the mode train",
-        ),
-        (setup.new_tokens > 0 && !generates, "new-tokens", "new-tokens is for the modes generate and serve"),
-        (
-            setup.prefill_chunk.is_some() && !generates,
-            "prefill-chunk",
-            "prefill-chunk is for the modes generate and serve",
-        ),
-        (
-            settings.utilization.is_some() && mode != Mode::Serve,
-            "utilization",
-            "utilization is for the mode serve; elsewhere give a headroom",
-        ),
-    ];
-    let first = broken.into_iter().find(|(is_broken, ..)| *is_broken);
-    first.map_or(Ok(()), |(_, setting, rule)| Err(EstimateError::new(setting, rule)))
+        _ if task != Some(Task::Auto) => {
+            ("task", format!("this estimate has the head that the config names; {OTHERWISE}"))
+        }
+        _ if images > Some(0) => ("images", format!("this estimate counts text alone; {OTHERWISE}")),
+        _ => return Ok(()),
+    };
+    Err(EstimateError { suits_a_trace: settings.run.mode() != Mode::Serve, ..EstimateError::new(setting, problem) })
+}
+
+pub(crate) fn is_trained_roughly(settings: &Estimator, model: &Model) -> bool {
+    settings.run.mode() == Mode::Train && model.architecture().is_only_for_inference
 }
 
 /// Leaves one GPU's share of each layer's heads and inner width. A server splits the vocabulary too.
@@ -366,7 +278,15 @@ fn split_tensors(architecture: &mut Architecture, gpus: u64, with_vocabulary: bo
             *vocabulary = vocabulary.div_ceil(gpus);
         }
         for block in &mut stack.blocks {
-            for attention in std::iter::once(&mut block.attention).chain(&mut block.cross_attention) {
+            let own = match &mut block.mixer {
+                Some(Mixer::Attention(attention)) => Some(attention),
+                Some(Mixer::Recurrent(layer)) => {
+                    (layer.heads, layer.groups) = (layer.heads.div_ceil(gpus), layer.groups.div_ceil(gpus));
+                    None
+                }
+                None => None,
+            };
+            for attention in own.into_iter().chain(&mut block.cross_attention) {
                 let (heads, kv_heads) = (attention.heads, attention.kv_heads);
                 // With more GPUs than key heads, each GPU has a copy of one.
                 if !heads.is_multiple_of(gpus) || !(kv_heads.is_multiple_of(gpus) || gpus.is_multiple_of(kv_heads)) {
@@ -379,8 +299,9 @@ fn split_tensors(architecture: &mut Architecture, gpus: u64, with_vocabulary: bo
                 }
                 (attention.heads, attention.kv_heads) = (heads / gpus, kv_heads.div_ceil(gpus));
             }
-            block.mlp.width = block.mlp.width.div_ceil(gpus);
-            if let Some(experts) = &mut block.mlp.experts {
+            let Some(mlp) = &mut block.mlp else { continue };
+            mlp.width = mlp.width.div_ceil(gpus);
+            if let Some(experts) = &mut mlp.experts {
                 experts.shared_width = experts.shared_width.div_ceil(gpus);
             }
         }

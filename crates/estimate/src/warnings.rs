@@ -15,7 +15,7 @@ pub(crate) fn about(setup: &Setup<'_>, absent_targets: &[&str]) -> Vec<String> {
     if setup.text_stack().is_some() && setup.total_tokens() > setup.longest() {
         warnings.push(format!("the model was made for {} tokens at most", setup.longest()));
     }
-    let has_sinks = setup.text_stack().is_some_and(|stack| stack.blocks.iter().any(|block| block.attention.sinks));
+    let has_sinks = setup.text_stack().is_some_and(|stack| stack.attentions().any(|attention| attention.sinks));
     if has_sinks && setup.attention != Attention::Eager && setup.mode != Mode::Serve {
         warnings
             .push("PyTorch's fused attention cannot run this model's sinks, so this is for eager attention".to_owned());

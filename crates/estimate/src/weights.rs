@@ -14,7 +14,7 @@ use crate::torch::{FLOAT, HALF, Holding};
 const GATHERED_BLOCKS: f64 = 3.0;
 /// cuBLAS takes a workspace from the allocator for each thread that multiplies, and backward has its own. This is its
 /// size on Hopper; older cards take a quarter of it.
-const WORKSPACE_BYTES: f64 = (32 << 20) as f64;
+pub(crate) const WORKSPACE_BYTES: f64 = (32 << 20) as f64;
 
 pub(crate) fn add(setup: &Setup<'_>, footprint: &mut Footprint) {
     let inventory = &footprint.inventory;

@@ -9,6 +9,8 @@ pub struct Architecture {
     pub output: Output,
     /// Parameters that a step never touches, such as a vision tower when only text is given.
     pub idle_parameters: u64,
+    /// Whether only its inference is followed here. Its training is left to a trace.
+    pub is_only_for_inference: bool,
     /// What was assumed, where this is not an exact description of the model.
     pub approximation: Option<String>,
 }
@@ -40,6 +42,15 @@ pub struct Stack {
     /// T5 drops out after its final norm.
     pub final_dropout: f64,
     pub causal: bool,
+    pub per_layer_inputs: Option<PerLayerInputs>,
+}
+
+/// A second embedding, of which each block gates a part of its own into its output: Gemma 4.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PerLayerInputs {
+    pub vocabulary: u64,
+    /// Of each block's part.
+    pub width: u64,
 }
 
 /// What a stack reads.
@@ -75,16 +86,108 @@ pub enum Positions {
         buckets: u64,
     },
     Alibi,
+    /// Recurrent layers tell the order by themselves.
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Block {
     pub layout: Layout,
     pub norm: Norm,
-    pub attention: Attention,
+    /// A block may lack either this or its MLP, and then that part's norms too.
+    pub mixer: Option<Mixer>,
     /// Follows self-attention in a decoder over an encoder, with a norm of its own.
     pub cross_attention: Option<Attention>,
-    pub mlp: Mlp,
+    pub mlp: Option<Mlp>,
+}
+
+impl Block {
+    /// Its self-attention, if that is what mixes its tokens.
+    pub fn attention(&self) -> Option<&Attention> {
+        if let Some(Mixer::Attention(attention)) = &self.mixer { Some(attention) } else { None }
+    }
+
+    pub fn attention_mut(&mut self) -> Option<&mut Attention> {
+        if let Some(Mixer::Attention(attention)) = &mut self.mixer { Some(attention) } else { None }
+    }
+
+    pub fn recurrent(&self) -> Option<&Recurrent> {
+        if let Some(Mixer::Recurrent(recurrent)) = &self.mixer { Some(recurrent) } else { None }
+    }
+}
+
+impl Stack {
+    /// The self-attention of each block that has one.
+    pub fn attentions(&self) -> impl Iterator<Item = &Attention> {
+        self.blocks.iter().filter_map(Block::attention)
+    }
+}
+
+/// How a block lets a token see others.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mixer {
+    Attention(Attention),
+    Recurrent(Recurrent),
+}
+
+/// A layer whose cache has one size at every length: a short convolution, and for most a matrix for each head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recurrent {
+    pub kind: RecurrentKind,
+    pub heads: u64,
+    /// The width of a head's values.
+    pub head_dim: u64,
+    /// How many queries and keys the heads share.
+    pub groups: u64,
+    /// The width of each of those, and so the other side of a head's matrix.
+    pub state: u64,
+    /// How many tokens the convolution sees.
+    pub kernel: u64,
+    /// Of the linear layers.
+    pub bias: bool,
+    pub convolution_bias: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecurrentKind {
+    /// Linear attention by the gated delta rule: Qwen3-Next.
+    DeltaRule,
+    /// Mamba 2, which takes so many tokens at a time.
+    StateSpace { chunk: u64 },
+    /// The gated convolution alone: LFM2.
+    Convolution,
+}
+
+impl Recurrent {
+    /// The width of all heads' values.
+    pub fn inner(&self) -> u64 {
+        self.heads * self.head_dim
+    }
+
+    /// What the convolution runs over: the values, the queries and the keys.
+    pub fn channels(&self) -> u64 {
+        self.inner() + 2 * self.groups * self.state
+    }
+
+    /// What it makes of each token at first: the channels, a gate, and each head's rates or a second gate.
+    pub fn projected(&self) -> u64 {
+        let rest = match self.kind {
+            RecurrentKind::DeltaRule => 2 * self.heads,
+            RecurrentKind::StateSpace { .. } => self.heads,
+            RecurrentKind::Convolution => self.inner(),
+        };
+        self.channels() + self.inner() + rest
+    }
+
+    /// The parameters beside those of its linear layers: the convolution, each head's rates, and a norm.
+    pub fn small_parameters(&self) -> u64 {
+        let rest = match self.kind {
+            RecurrentKind::DeltaRule => 2 * self.heads + self.head_dim,
+            RecurrentKind::StateSpace { .. } => 3 * self.heads + self.inner(),
+            RecurrentKind::Convolution => 0,
+        };
+        self.channels() * (self.kernel + u64::from(self.convolution_bias)) + rest
+    }
 }
 
 /// Where a block's norms stand.
@@ -94,6 +197,10 @@ pub enum Layout {
     PreNorm,
     /// `norm(x + f(x))`
     PostNorm,
+    /// [`PreNorm`](Self::PreNorm) where the block's input has just been normalised, and only the MLP has a norm.
+    PreNormOfMlp,
+    /// `x + norm(f(x))`, as in OLMo 2.
+    NormedUpdate,
     /// `x + norm(f(norm(x)))`, as in Gemma 2.
     Sandwich,
     /// `x + attention(norm(x)) + mlp(norm(x))`, with one norm for both or one each.
@@ -111,6 +218,8 @@ pub struct Norm {
 pub enum NormKind {
     /// PyTorch's fused layer norm, with a weight and a bias.
     Layer,
+    /// The same with a weight alone: ModernBERT.
+    LayerWithoutBias,
     /// Normalised in fp32, cast back, and then weighted: Llama.
     Rms,
     /// Weighted in fp32 too: Gemma and gpt-oss.
@@ -127,12 +236,17 @@ pub struct Attention {
     pub head_dim: u64,
     pub projection: Projection,
     pub output: Linear,
-    /// Whether each query and key head has a norm of the block's kind.
-    pub qk_norm: bool,
+    /// A norm of the block's kind, on the queries and on the keys.
+    pub qk_norm: Option<QkNorm>,
+    /// Whether the queries' layer is twice as wide, and makes a gate for the output too: Qwen3-Next.
+    pub gated: bool,
+    pub keys: Keys,
     /// How many of a head's dimensions are rotated.
     pub rotary: u64,
     /// Whether the rotated part is joined to the rest, even to an empty rest: GPT-NeoX and Phi-3.
     pub rotary_is_joined: bool,
+    /// Whether the rotation is computed in fp32 copies: ModernBERT and OLMo.
+    pub rotates_in_fp32: bool,
     /// Whether the queries are copied head by head before attention: Whisper.
     pub queries_by_head: bool,
     /// How many tokens a sliding window sees.
@@ -149,6 +263,23 @@ pub struct Attention {
     pub sinks: bool,
     /// Whether the causal mask is built even where fused attention could do without: Falcon.
     pub always_masked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QkNorm {
+    EachHead,
+    /// Over all heads at once: OLMo 2.
+    AllHeads,
+}
+
+/// Where a layer's keys and values come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keys {
+    Own,
+    /// One linear layer makes both, and the cache holds each: Gemma 4.
+    AlsoValues,
+    /// They are an earlier layer's, so it has neither weights nor a cache for them: Gemma 4.
+    Reused,
 }
 
 /// How queries, keys and values are made.
@@ -202,7 +333,7 @@ pub enum Gate {
     Fused,
 }
 
-/// A mixture of experts. Each has a fused gate, and the biases of the MLP's `up` and `down`.
+/// A mixture of experts. Each has a fused gate if the MLP has any, and the biases of its `up` and `down`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Experts {
     pub count: u64,
@@ -215,6 +346,12 @@ pub struct Experts {
     pub shared_width: u64,
     /// Whether a `hidden → 1` layer weights the shared MLP: Qwen2-MoE.
     pub shared_gate: bool,
+    /// The width that the experts work in, where linear layers lead to it and back: Nemotron-H.
+    pub latent_width: Option<u64>,
+    /// Whether every expert runs on every token, with most inputs scaled to nothing: Llama 4.
+    pub runs_all: bool,
+    /// Whether the experts and the shared MLP have three more norms, and the router two scales: Gemma 4.
+    pub has_own_norms: bool,
 }
 
 /// Those written out in Python keep more for backward than the fused ones.
@@ -239,19 +376,30 @@ pub enum Output {
     /// The next token, from the (decoder's) embedding width. A decoder-only model takes its loss in fp32.
     LanguageModel {
         tied: bool,
-        /// Whether the logits are capped through a tanh: Gemma 2.
-        softcap: bool,
+        logits: Logits,
         /// Whether a buffer, which is no parameter, is added to the logits: BART.
         bias_buffer: bool,
     },
-    /// `hidden → hidden`, the first block's activation and norm, and `hidden → vocabulary`, all with biases.
-    MaskedLm { tied: bool },
+    /// `hidden → hidden`, the first block's activation and norm, and `hidden → vocabulary`.
+    MaskedLm { tied: bool, dense_bias: bool, bias: bool },
+    /// The same with `labels` in place of the vocabulary, at one position or at every one: ModernBERT.
+    DeepClassifier { labels: u64, per_token: bool, dense_bias: bool },
     /// `hidden → labels` at one position, or over ResNet's pooled features; after `hidden → hidden` if `pooler`.
     Classifier { labels: u64, pooler: bool, bias: bool },
     /// `hidden → labels` at every position.
     TokenClassifier { labels: u64, bias: bool },
     /// The hidden states, with `hidden → hidden` at one position if `pooler`.
     Hidden { pooler: bool },
+}
+
+/// What is done to a language model's logits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Logits {
+    Plain,
+    /// Divided by a number: Granite.
+    Scaled,
+    /// Capped through a tanh: Gemma 2.
+    Capped,
 }
 
 /// Every convolution has no bias, and is followed by batch norm.

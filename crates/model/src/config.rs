@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::blueprint::derive;
 use crate::fields::{Fields, HEADS, LAYERS, VOCABULARY, WIDTH};
 use crate::json::{self, Object};
+use crate::model::Stored;
 use crate::{Blueprint, ModelError, normalize, presets, signature};
 
 pub(crate) const CONFIG_FILE: &str = "config.json";
@@ -70,6 +71,12 @@ impl ModelConfig {
         // Candle has Gemma 3's language model, for inference.
         let is_vision_language = self.fields.contains_key("vision_config") && (trains || self.family() != "gemma3");
         is_vision_language || [normalize::TIMM, normalize::DIFFUSERS].contains(&self.family())
+    }
+
+    /// What it says of the checkpoint's weights.
+    #[doc(hidden)]
+    pub fn stored(&self) -> Stored {
+        Stored::from_fields(self.fields())
     }
 
     pub(crate) fn fields(&self) -> Fields<'_> {

@@ -17,6 +17,7 @@ pub(crate) const HEAD_DIM: RangeInclusive<u64> = 1..=1 << 16;
 pub(crate) const POSITIONS: RangeInclusive<u64> = 1..=1 << 24;
 pub(crate) const EXPERTS: RangeInclusive<u64> = 1..=1 << 12;
 pub(crate) const CHANNELS: RangeInclusive<u64> = 1..=1 << 12;
+pub(crate) const KERNEL: RangeInclusive<u64> = 1..=1 << 8;
 pub(crate) const PIXELS: RangeInclusive<u64> = 1..=1 << 12;
 
 pub(crate) fn or_zero(range: RangeInclusive<u64>) -> RangeInclusive<u64> {
@@ -43,6 +44,11 @@ impl<'a> Fields<'a> {
 
     pub(crate) fn nested(self, field: &'static str) -> Option<Self> {
         Some(Self { parent: Some(field), object: self.get(field)?.as_object()?, ..self })
+    }
+
+    /// A table inside this one, whose errors name this one.
+    pub(crate) fn entry(self, key: &str) -> Option<Self> {
+        Some(Self { object: self.get(key)?.as_object()?, ..self })
     }
 
     /// The first of these names that the config uses.

@@ -47,6 +47,8 @@ pub use cache_folder::cache_folder;
 pub use config::ModelConfig;
 pub use error::ModelError;
 pub use model::Model;
+#[doc(hidden)]
+pub use model::Stored;
 #[cfg(feature = "hub")]
 pub use observer::HubObserver;
 pub use rough::RoughModel;

@@ -105,6 +105,8 @@ fn tidy_rope_scaling(config: &mut Object) {
 }
 
 fn apply_class(config: &mut Object, family: &Family) {
+    (family.prepare)(config);
+    let own_type = config.get("model_type").cloned();
     for (common, own) in family.aliases {
         if let Some(value) = config.get(*common).cloned() {
             config.insert((*own).into(), value);
@@ -123,6 +125,10 @@ fn apply_class(config: &mut Object, family: &Family) {
     for (field, model_type) in family.parts {
         fill(config, field, Object::new().into());
         if let Some(Value::Object(part)) = config.get_mut(*field) {
+            // Qwen's files give a tower the type of the whole model.
+            if part.get("model_type") == own_type.as_ref() {
+                part.shift_remove("model_type");
+            }
             fill(part, "model_type", (*model_type).into());
         }
     }

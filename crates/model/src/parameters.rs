@@ -3,11 +3,11 @@
 use std::num::Saturating;
 
 use crate::architecture::{
-    Architecture, Attention, Block, Body, Gate, Layout, Mlp, Norm, NormKind, Output, Positions, Projection, ResNet,
-    Source, Stack,
+    Architecture, Attention, Block, Body, Gate, Keys, Layout, Mixer, Mlp, Norm, NormKind, Output, PerLayerInputs,
+    Positions, Projection, QkNorm, Recurrent, ResNet, Source, Stack,
 };
 
-type Count = Saturating<u64>;
+pub(crate) type Count = Saturating<u64>;
 
 /// How many times narrower a ResNet's bottleneck is than its stage.
 pub(crate) const BOTTLENECK_REDUCTION: u64 = 4;
@@ -28,7 +28,7 @@ impl Architecture {
     }
 }
 
-fn times(a: u64, b: u64) -> Count {
+pub(crate) fn times(a: u64, b: u64) -> Count {
     Saturating(a) * Saturating(b)
 }
 
@@ -36,11 +36,11 @@ fn when(present: bool, count: Count) -> Count {
     if present { count } else { Saturating(0) }
 }
 
-fn linear(from: u64, to: u64, bias: bool) -> Count {
+pub(crate) fn linear(from: u64, to: u64, bias: bool) -> Count {
     times(from, to) + times(bias.into(), to)
 }
 
-fn norm(norm: impl Into<Option<Norm>>, width: u64) -> Count {
+pub(crate) fn norm(norm: impl Into<Option<Norm>>, width: u64) -> Count {
     times(norm.into().map_or(0, |norm| if norm.kind == NormKind::Layer { 2 } else { 1 }), width)
 }
 
@@ -68,31 +68,55 @@ fn stack(stack: &Stack) -> Count {
     };
     let positions = match stack.positions {
         Positions::Learned { rows } => times(rows, hidden),
-        Positions::RelativeBias { buckets } => times(buckets, stack.blocks.first().map_or(0, |b| b.attention.heads)),
-        Positions::Sinusoidal | Positions::Rotary { .. } | Positions::Alibi => Saturating(0),
+        Positions::RelativeBias { buckets } => times(buckets, stack.attentions().next().map_or(0, |it| it.heads)),
+        Positions::Sinusoidal | Positions::Rotary { .. } | Positions::Alibi | Positions::None => Saturating(0),
     };
     let blocks = stack.blocks.iter().fold(Saturating(0), |sum, each| sum + block(each, hidden));
-    source + positions + norm(stack.embedding_norm, hidden) + blocks + norm(stack.final_norm, hidden)
+    let per_layer = stack.per_layer_inputs.map(|PerLayerInputs { vocabulary, width }| {
+        // Its part of the table and of the projection beside it, the two layers that gate it in, and their norm.
+        let each = times(vocabulary + 3 * hidden, width) + Saturating(hidden);
+        each * Saturating(stack.blocks.len() as u64) + Saturating(width)
+    });
+    let norms = norm(stack.embedding_norm, hidden) + norm(stack.final_norm, hidden);
+    source + positions + norms + blocks + per_layer.unwrap_or_default()
 }
 
-fn block(block: &Block, hidden: u64) -> Count {
+pub(crate) fn block(block: &Block, hidden: u64) -> Count {
+    let parts = u64::from(block.mixer.is_some()) + u64::from(block.mlp.is_some());
     let norms = match block.layout {
-        Layout::Parallel { shared_norm: true } => 1,
-        Layout::PreNorm | Layout::PostNorm | Layout::Parallel { shared_norm: false } => 2,
-        Layout::Sandwich => 4,
+        Layout::Parallel { shared_norm: true } | Layout::PreNormOfMlp => 1,
+        Layout::PreNorm | Layout::PostNorm | Layout::NormedUpdate | Layout::Parallel { shared_norm: false } => parts,
+        Layout::Sandwich => 2 * parts,
     };
+    let mixer = block.mixer.map(|mixer| match mixer {
+        Mixer::Attention(own) => attention(&own, block.norm, hidden),
+        Mixer::Recurrent(layer) => recurrent(&layer, hidden),
+    });
     let cross = block.cross_attention.map(|cross| attention(&cross, block.norm, hidden) + norm(block.norm, hidden));
-    norm(block.norm, hidden) * Saturating(norms)
-        + attention(&block.attention, block.norm, hidden)
-        + cross.unwrap_or_default()
-        + mlp(&block.mlp, hidden)
+    let parts = [mixer, cross, block.mlp.map(|own| mlp(&own, hidden))];
+    parts.into_iter().flatten().fold(norm(block.norm, hidden) * Saturating(norms), |sum, part| sum + part)
+}
+
+fn recurrent(layer: &Recurrent, hidden: u64) -> Count {
+    linear(hidden, layer.projected(), layer.bias)
+        + Saturating(layer.small_parameters())
+        + linear(layer.inner(), hidden, layer.bias)
 }
 
 fn attention(attention: &Attention, kind: Norm, hidden: u64) -> Count {
     let Attention { heads, kv_heads, head_dim, rotary, .. } = *attention;
     let (queries, keys) = (times(heads, head_dim).0, times(kv_heads, head_dim).0);
-    let separate =
-        |query, key, value| linear(hidden, queries, query) + linear(hidden, keys, key) + linear(hidden, keys, value);
+    let has_keys = attention.keys != Keys::Reused;
+    let separate = |query, key, value| {
+        linear(hidden, queries << u8::from(attention.gated), query)
+            + when(has_keys, linear(hidden, keys, key))
+            + when(attention.keys == Keys::Own, linear(hidden, keys, value))
+    };
+    let (query_norm, key_norm) = match attention.qk_norm {
+        None => (0, 0),
+        Some(QkNorm::EachHead) => (head_dim, head_dim),
+        Some(QkNorm::AllHeads) => (queries, keys),
+    };
     let (projections, value_dim) = match attention.projection {
         Projection::Separate { query, key, value } => (separate(query.bias, key.bias, value.bias), head_dim),
         Projection::Fused(all) => (separate(all.bias, all.bias, all.bias), head_dim),
@@ -105,12 +129,13 @@ fn attention(attention: &Attention, kind: Norm, hidden: u64) -> Count {
     };
     projections
         + linear(times(heads, value_dim).0, hidden, attention.output.bias)
-        + when(attention.qk_norm, norm(kind, head_dim) * Saturating(2))
+        + norm(kind, query_norm)
+        + when(has_keys, norm(kind, key_norm))
         + when(attention.sinks, Saturating(heads))
 }
 
 fn mlp(mlp: &Mlp, hidden: u64) -> Count {
-    let dense = |width, gate| {
+    let dense = |hidden, width, gate| {
         let gate = match gate {
             Gate::None => Saturating(0),
             Gate::Separate(gate) => linear(hidden, width, gate.bias),
@@ -119,11 +144,14 @@ fn mlp(mlp: &Mlp, hidden: u64) -> Count {
         gate + linear(hidden, width, mlp.up.bias) + linear(width, hidden, mlp.down.bias)
     };
     let Some(experts) = mlp.experts else {
-        return dense(mlp.width, mlp.gate);
+        return dense(hidden, mlp.width, mlp.gate);
     };
+    let gate = if mlp.gate == Gate::None { Gate::None } else { Gate::Fused };
     linear(hidden, experts.count, experts.router_bias)
-        + dense(mlp.width, Gate::Fused) * Saturating(experts.count)
-        + when(experts.shared_width > 0, dense(experts.shared_width, mlp.gate))
+        + dense(experts.latent_width.unwrap_or(hidden), mlp.width, gate) * Saturating(experts.count)
+        + experts.latent_width.map(|width| times(2 * hidden, width)).unwrap_or_default()
+        + when(experts.has_own_norms, Saturating(4 * hidden + experts.count))
+        + when(experts.shared_width > 0, dense(hidden, experts.shared_width, mlp.gate))
         + when(experts.shared_gate, Saturating(hidden))
 }
 
@@ -139,7 +167,14 @@ fn head(output: Output, width: u64, vocabulary: u64, kind: Option<Norm>) -> Coun
     let dense = linear(width, width, true);
     match output {
         Output::LanguageModel { tied, .. } => when(!tied, times(width, vocabulary)),
-        Output::MaskedLm { tied } => dense + norm(kind, width) + linear(if tied { 0 } else { width }, vocabulary, true),
+        Output::MaskedLm { tied, dense_bias, bias } => {
+            linear(width, width, dense_bias)
+                + norm(kind, width)
+                + linear(if tied { 0 } else { width }, vocabulary, bias)
+        }
+        Output::DeepClassifier { labels, dense_bias, .. } => {
+            linear(width, width, dense_bias) + norm(kind, width) + linear(width, labels, true)
+        }
         Output::Classifier { labels, pooler, bias } => when(pooler, dense) + linear(width, labels, bias),
         Output::TokenClassifier { labels, bias } => linear(width, labels, bias),
         Output::Hidden { pooler } => when(pooler, dense),

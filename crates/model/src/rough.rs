@@ -3,7 +3,7 @@
 use std::iter;
 use std::ops::RangeInclusive;
 
-use crate::architecture::{Activation, Architecture, Body, Gate, Output, Positions};
+use crate::architecture::{Activation, Architecture, Body, Gate, Positions};
 use crate::family::parts::{self, LLAMA_NORM};
 use crate::fields::{LAYERS, VOCABULARY, WIDTH};
 use crate::model::Stored;
@@ -218,14 +218,14 @@ impl Shape {
     fn architecture(self, layers: u64) -> Architecture {
         let (heads, kv_heads, head_dim) = self.heads();
         let attention = parts::llama_attention(heads, kv_heads, head_dim, false, false);
-        let mut block =
-            parts::block(LLAMA_NORM, attention, parts::gated_mlp(self.intermediate, Activation::Silu, false));
+        let mut mlp = parts::gated_mlp(self.intermediate, Activation::Silu, false);
         if !self.gated {
-            block.mlp.gate = Gate::None;
+            mlp.gate = Gate::None;
         }
+        let block = parts::block(LLAMA_NORM, attention, mlp);
         let source = parts::tokens(self.vocabulary, self.hidden);
         let stack = parts::decoder(source, self.hidden, Positions::Rotary { theta: 10_000.0 }, block, layers);
-        let output = Output::LanguageModel { tied: self.tied, softcap: false, bias_buffer: false };
+        let output = parts::language_model(self.tied);
         parts::whole(Body::Single(stack), output)
     }
 

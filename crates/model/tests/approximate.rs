@@ -88,8 +88,8 @@ fn a_rough_model_of_any_size_has_that_size_and_usual_proportions() {
         let block = stack.blocks[0];
         assert_eq!(model.parameters(), parameters);
         assert!(model.architecture().idle_parameters < parameters / 100, "{label}");
-        assert!((3..6).contains(&(block.mlp.width / stack.hidden)), "{label}");
-        assert!(block.attention.heads.is_multiple_of(block.attention.kv_heads), "{label}");
+        assert!((3..6).contains(&(block.mlp.unwrap().width / stack.hidden)), "{label}");
+        assert!(block.attention().unwrap().heads.is_multiple_of(block.attention().unwrap().kv_heads), "{label}");
     }
 }
 
@@ -108,7 +108,7 @@ fn a_rough_model_keeps_the_dimensions_that_are_given() {
             rough = if has_layers { rough.with_layers(layers) } else { rough };
             rough = if has_inner { rough.with_intermediate_size(inner) } else { rough };
             let model = Model::rough(&rough).unwrap();
-            let (stack, mlp) = (stack(&model), stack(&model).blocks[0].mlp);
+            let (stack, mlp) = (stack(&model), stack(&model).blocks[0].mlp.unwrap());
             assert_eq!(model.parameters(), parameters);
             assert!(!has_hidden || stack.hidden == hidden, "{rough:?}");
             assert!(!has_layers || stack.blocks.len() as u64 == layers, "{rough:?}");

@@ -63,7 +63,7 @@ fn each_family_slides_its_own_layers() {
         (json!({"model_type": "qwen2_moe", "max_window_layers": 2, "use_sliding_window": true}), "w---"),
     ] {
         (config["num_hidden_layers"], config["sliding_window"]) = (4.into(), 99.into());
-        let mark = |block: &Block| if block.attention.window == Some(99) { 'w' } else { '-' };
+        let mark = |block: &Block| if block.attention().unwrap().window == Some(99) { 'w' } else { '-' };
         assert_eq!(blocks(config.clone()).iter().map(mark).collect::<String>(), expected, "{config}");
     }
 }
@@ -73,7 +73,7 @@ fn both_spellings_give_one_architecture() {
     let architecture = |config| describe(&config).unwrap().architecture().clone();
     let neox = json!({"model_type": "gpt_neox", "rotary_pct": 0.5, "rotary_emb_base": 500});
     let rope = json!({"partial_rotary_factor": 0.5, "rope_theta": 500, "rope_type": "default"});
-    assert_eq!(blocks(neox.clone())[0].attention.rotary, 48);
+    assert_eq!(blocks(neox.clone())[0].attention().unwrap().rotary, 48);
     assert_eq!(architecture(neox), architecture(json!({"model_type": "gpt_neox", "rope_parameters": rope})));
 
     let flan = architecture(json!({"model_type": "t5", "tie_word_embeddings": false}));
@@ -86,18 +86,24 @@ fn both_spellings_give_one_architecture() {
 fn families_differ_in_what_a_count_does_not_show() {
     let first = |config| blocks(config)[0];
     let gemma = first(json!({"model_type": "gemma2"}));
-    assert!(gemma.attention.softcap && gemma.layout == Layout::Sandwich);
-    assert_eq!(first(json!({"model_type": "gemma", "hidden_act": "gelu"})).mlp.activation, Activation::GeluTanh);
+    assert!(gemma.attention().unwrap().softcap && gemma.layout == Layout::Sandwich);
+    assert_eq!(
+        first(json!({"model_type": "gemma", "hidden_act": "gelu"})).mlp.unwrap().activation,
+        Activation::GeluTanh
+    );
     let flan = first(json!({"model_type": "t5", "feed_forward_proj": "gated-gelu"}));
-    assert_eq!((flan.mlp.activation, flan.mlp.inner_dropout), (Activation::GeluWrittenOut, 0.1));
+    assert_eq!((flan.mlp.unwrap().activation, flan.mlp.unwrap().inner_dropout), (Activation::GeluWrittenOut, 0.1));
     let distilbert = first(json!({"model_type": "distilbert"}));
-    assert_eq!((distilbert.attention.output_dropout, distilbert.mlp.output_dropout), (0.0, 0.1));
+    assert_eq!((distilbert.attention().unwrap().output_dropout, distilbert.mlp.unwrap().output_dropout), (0.0, 0.1));
     let bert = first(json!({"model_type": "bert"}));
-    assert_eq!((bert.attention.output.name, bert.mlp.down.name), ("attention.output.dense", "output.dense"));
+    assert_eq!(
+        (bert.attention().unwrap().output.name, bert.mlp.unwrap().down.name),
+        ("attention.output.dense", "output.dense")
+    );
 
     let falcon = describe(&json!({"model_type": "falcon", "alibi": true})).unwrap();
     let Body::Single(stack) = &falcon.architecture().body else { panic!("{falcon:?}") };
-    assert_eq!((stack.positions, stack.blocks[0].attention.rotary), (Positions::Alibi, 0));
+    assert_eq!((stack.positions, stack.blocks[0].attention().unwrap().rotary), (Positions::Alibi, 0));
 }
 
 #[test]
@@ -150,7 +156,7 @@ fn no_value_of_a_field_gives_a_model_that_cannot_be_estimated() {
                 config[field] = value;
                 let Ok(model) = describe(&config) else { continue };
                 assert!((1..1 << 50).contains(&model.parameters()), "{config}");
-                for attention in blocks(config.clone()).iter().map(|block| block.attention) {
+                for attention in blocks(config.clone()).iter().filter_map(Block::attention) {
                     assert!(attention.head_dim > 0 && attention.heads % attention.kv_heads == 0, "{config}");
                 }
             }

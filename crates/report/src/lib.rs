@@ -30,4 +30,5 @@ pub mod text;
 pub mod units;
 
 pub use document::HtmlReport;
+pub use estimate::how_estimated;
 pub use file::HtmlReportError;

@@ -47,6 +47,12 @@ pub enum SearchError {
 }
 
 impl SearchError {
+    /// A backend's failure in a trial of this size.
+    #[doc(hidden)]
+    pub fn at_size(size: u64, error: BackendError) -> Self {
+        Self::Backend { size: Some(size), error, report: None }
+    }
+
     /// What the search had found when it failed.
     pub fn report(&self) -> Option<&Report> {
         match self {

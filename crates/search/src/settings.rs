@@ -339,7 +339,8 @@ impl Search {
     }
 
     /// The run as it was used, with the default lengths of the model's `signature`.
-    pub(crate) fn used_run(&self, signature: Option<&Signature>) -> Run {
+    #[doc(hidden)]
+    pub fn used_run(&self, signature: Option<&Signature>) -> Run {
         let mut run = self.given_run().with_mode(self.run.mode());
         for (axis, length) in lengths_of(&mut run) {
             let is_left_to_model = self.shapes.is_none() && self.axis.as_deref() != Some(axis);

@@ -15,6 +15,14 @@ PRECISIONS = {"torch.float32": "fp32", "torch.bfloat16": "bf16", "torch.float16"
 UNCOUNTED = ("rank_pattern", "target_parameters", "trainable_token_indices")
 
 
+class UncountedError(UsageError):
+    """The module has something that its config does not tell, and that only a trace or a trial would count."""
+
+
+def has_config(model: Any) -> bool:
+    return isinstance(model, Mapping) or hasattr(getattr(model, "config", model), "model_type")
+
+
 def write_config(fields: dict[str, Any], folder: str) -> Path:
     path = Path(folder, "config.json")
     path.write_text(json.dumps(fields, default=str), encoding="utf-8")
@@ -49,7 +57,7 @@ def precision_of(model: Any) -> str | None:
         counts[str(weight.dtype)] += weight.numel()
     dtype = counts.most_common(1)[0][0]
     if dtype not in PRECISIONS:
-        raise UsageError(f"a model in {dtype} cannot be estimated; measure it with find")
+        raise UncountedError(f"a model in {dtype} cannot be estimated; measure it with find")
     return PRECISIONS[dtype]
 
 
@@ -61,7 +69,7 @@ def adapters_of(model: Any) -> dict[str, Any]:
     uncounted = [name for name in UNCOUNTED if getattr(lora, name, None)]
     if len(configs) > 1 or lora.peft_type != "LORA" or uncounted:
         what = f"peft's `{uncounted[0]}`" if uncounted else "anything but one LoRA adapter"
-        raise UsageError(f"an estimate does not count {what}; measure the model with find")
+        raise UncountedError(f"an estimate does not count {what}; measure the model with find")
     targets = [lora.target_modules] if isinstance(lora.target_modules, str) else sorted(lora.target_modules)
     return {
         "lora_rank": lora.r,

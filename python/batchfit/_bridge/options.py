@@ -155,13 +155,13 @@ class ArgumentsOptions(SearchOptions, LengthOptions, StepOptions, PyTorchOptions
 
 
 class PredictOptions(RunOptions, total=False):
-    optimizer: str
     gpu: str
     overhead: Size
     approximate: bool
 
 
 class ResolveOptions(SearchOptions, PyTorchOptions, PredictOptions, total=False):
+    optimizer: str
     strategy: str
     params: int | str
 
@@ -183,6 +183,13 @@ class EstimateOptions(PredictOptions, total=False):
     memory: Size
     headroom: Share
     check: bool
+    trace: bool
+    trust_remote_code: bool
+    host_memory: Size
+    cache: bool
+    empty: Sequence[str | os.PathLike[str]]
+    writable: Sequence[str | os.PathLike[str]]
+    unguarded: bool
     device: Any
     python: str | os.PathLike[str]
     params: int | str
@@ -194,6 +201,7 @@ class EstimateOptions(PredictOptions, total=False):
 
 
 class PlanOptions(PredictOptions, total=False):
+    optimizer: str
     profile: Mapping[str, Any] | str | os.PathLike[str]
     threshold: Share
     base_batch: int

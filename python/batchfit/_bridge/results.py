@@ -150,6 +150,7 @@ class Estimate(Result):
         reserved_bytes, required_bytes: What the allocator reserves on a roomy card, and the smallest card that will do.
         overhead_bytes: What that card holds beside the tensors: the context, and fragmentation.
         breakdown: The bytes of the weights, the activations and so on at the peak.
+        method, modules: `graph` or `trace`; in a trace, each module's `name`, `bytes` and `breakdown` at the peak.
         kv_cache_bytes, kv_tokens: The cache of `batch` whole sequences; in serving, the tokens that the pool holds.
         parameters, trainable_parameters, gradient_bytes: Counts, and the size of all gradients.
         bytes_per_sample, tokens_per_batch: What a further sample adds; `batch` × `seq_len`.
@@ -174,6 +175,8 @@ class Estimate(Result):
     verdict: str | None
     overhead_bytes: int
     breakdown: dict[str, int]
+    method: str
+    modules: list[dict[str, Any]]
     kv_cache_bytes: int
     kv_tokens: int | None
     parameters: int

@@ -62,8 +62,8 @@ pub(super) fn fit_lengths(model: &Model, reading: &mut Reading) {
 /// Applies what the tool does for a model of this kind.
 pub(super) fn apply_tools_choices(model: &Model, reading: &mut Reading) {
     let stored = model.stored();
-    let has_experts =
-        last_stack(model).is_some_and(|stack| stack.blocks.iter().any(|block| block.mlp.experts.is_some()));
+    let has_experts = last_stack(model)
+        .is_some_and(|stack| stack.blocks.iter().flat_map(|block| block.mlp).any(|mlp| mlp.experts.is_some()));
     let choices = [
         (stored.quantization.as_deref() == Some("mxfp4"), &reading.if_mxfp4),
         (narrow_format(model).is_none(), &reading.if_fp32),

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use batchfit_backend::{BackendError, StepSettings, TrialBackend};
-use batchfit_model::ModelConfig;
-use batchfit_run::{Device, IMAGE_SIZE, KvDtype, Mode, Run, Sharding, TRIAL_SEQ_LEN, Task};
+use batchfit_estimate::TracePlan;
+use batchfit_model::{ModelConfig, Stored};
+use batchfit_run::{Device, ESTIMATE_SEQ_LEN, IMAGE_SIZE, KvDtype, Mode, Run, Sharding, TRIAL_SEQ_LEN, Task};
 use batchfit_runner::Worker;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -183,15 +184,45 @@ impl Job {
     }
 
     pub(crate) fn pytorch_worker(&self) -> Worker {
-        // A model that is built from its config alone runs none of the user's code, and so needs no guard.
-        let is_plain = matches!(self.model, Model::Config(_)) && !self.trust_remote_code && self.from_python.is_none();
+        self.worker_with(|_| {})
+    }
+
+    /// A worker that runs the step of `plan` on tensors that take no memory.
+    pub(crate) fn tracing_worker(&self, plan: &TracePlan) -> Result<Worker, BackendError> {
+        if matches!(self.model, Model::Gguf(_)) {
+            return Err(BackendError::usage("PyTorch cannot trace a GGUF file; give the model that it was made from"));
+        }
+        let trace = json!(plan);
+        let worker = Self { run: plan.run.clone(), device: Device::Cpu, ..self.clone() }.worker_with(move |fields| {
+            fields["trace"] = trace.clone();
+            fields["default_lengths"]["seq_len"] = ESTIMATE_SEQ_LEN.into();
+        });
+        // A factory that looks for a GPU must not take any of it.
+        Ok(worker.with_env("CUDA_VISIBLE_DEVICES", ""))
+    }
+
+    /// How the config says that the weights are stored, if the model is built from one.
+    pub(crate) fn stored(&self) -> Option<Stored> {
+        if let Model::Config(config) = &self.model { Some(config.stored()) } else { None }
+    }
+
+    pub(crate) fn runs_users_code(&self) -> bool {
+        !matches!(self.model, Model::Config(_)) || self.trust_remote_code || self.from_python.is_some()
+    }
+
+    /// `amend` changes the fields of the worker's job.
+    fn worker_with(&self, amend: impl Fn(&mut Value) + Send + Sync + 'static) -> Worker {
         let mut job = self.clone();
         let stored = job.from_python.as_mut().and_then(Value::as_object_mut).and_then(|fields| fields.remove("stored"));
-        let worker = batchfit_backend_pytorch::worker(self.python.clone(), move |run| job.for_pytorch(run));
+        let worker = batchfit_backend_pytorch::worker(self.python.clone(), move |run| {
+            let mut fields = job.for_pytorch(run);
+            amend(&mut fields);
+            fields
+        });
         // The file of the caller's tensors has another name in each search, which must not keep the cache from knowing it.
         let worker = worker
             .given(stored.as_ref().and_then(Value::as_str), |it, path| it.with_passing_env(STORED_VARIABLE, path));
-        worker.with_unguarded(is_plain)
+        worker.with_unguarded(!self.runs_users_code())
     }
 
     /// Builds the backend of a Rust framework, in the worker.

@@ -49,7 +49,8 @@ impl Workload {
     }
 
     /// The workload, if `source` names a model that has no config.
-    pub(crate) fn unconfigured(source: &str) -> Option<Self> {
+    #[doc(hidden)]
+    pub fn unconfigured(source: &str) -> Option<Self> {
         if source.rsplit_once(':').is_some_and(|(file, _)| file.ends_with(".py")) || source.ends_with(".py") {
             return Some(Self::of(Model::Factory(source.to_owned())));
         }

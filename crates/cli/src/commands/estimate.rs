@@ -1,10 +1,10 @@
 //! `batchfit estimate`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use batchfit::{
-    Backend, Budget, Cache, Card, Estimate, Estimator, Given, HtmlReport, Mode, Model, ModelError, PyTorchSettings,
-    Report, RoughModel, Search, Workload,
+    Budget, Card, CardFit, Estimate, Estimator, Given, HtmlReport, Mode, Model, ModelError, Report, RoughModel, Search,
+    Workload,
 };
 use batchfit_calculator::CommandLine;
 use batchfit_report::units;
@@ -13,21 +13,24 @@ use serde_json::json;
 use crate::context::Context;
 use crate::error::{Error, Status};
 use crate::flags::estimator::{CardFlags, DEVICE};
+use crate::flags::files::with_files;
 use crate::flags::report::ReportFlag;
 use crate::flags::run::RunFlags;
-use crate::flags::values::{parse_count, parse_share, parse_whole, path_parser};
+use crate::flags::trace::TraceFlags;
+use crate::flags::values::{parse_count, parse_share, parse_whole};
 use crate::output::json::{CheckedEstimate, versioned};
 use crate::output::progress::Progress;
 use crate::output::text::labelled;
+use crate::output::waiting::Waiting;
 use crate::output::{Answer, estimate as summary};
 
 const BATCH: &str = "The batch";
-const CHECK: &str = "Checking it";
 const ROUGH: &str = "Without a config";
 const EXAMPLES: &str = "\
 Examples:
   batchfit estimate llama-3.1-8b --seq-len 2048 --precision bf16 --lora-rank 16 --gpu a100-80gb
   batchfit estimate Qwen/Qwen3-8B --mode serve --seq-len 8192 --gpu h100
+  batchfit estimate net.py:build --shapes '(-1, 3, 224, 224)' --gpu 4090
   batchfit estimate --params 7B --mode generate --precision int4 --memory 12GiB";
 
 /// Predict a model's memory and its largest batch, without running it
@@ -35,8 +38,8 @@ Examples:
 // A suggested change is a flag to add at the end, so the last of a kind wins.
 #[command(after_help = EXAMPLES, args_override_self = true)]
 pub(super) struct Args {
-    /// A preset, a config.json, a safetensors or GGUF file, a folder or a hub id
-    #[arg(required_unless_present_any = ["params", "list_gpus"], conflicts_with = "rough")]
+    /// A preset, a config.json, a safetensors or GGUF file, a folder or a hub id; or to trace, file.py:factory or timm:NAME
+    #[arg(required_unless_present_any = ["params", "list_gpus", "trace"], conflicts_with = "rough")]
     model: Option<String>,
     /// The batch on each GPU [default: 1]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = BATCH)]
@@ -63,12 +66,8 @@ pub(super) struct Args {
     /// List the cards that --gpu knows; with a model, the largest batch on each
     #[arg(long, conflicts_with = "report", help_heading = DEVICE)]
     list_gpus: bool,
-    /// Then measure the same run in PyTorch, with the device's size as the budget, and show both
-    #[arg(long, requires = "model", conflicts_with = "list_gpus", help_heading = CHECK)]
-    pub check: bool,
-    /// The interpreter that has torch [default: $BATCHFIT_PYTHON, or python3]
-    #[arg(long, value_name = "PATH", value_parser = path_parser(), requires = "check", help_heading = CHECK)]
-    python: Option<PathBuf>,
+    #[command(flatten)]
+    tracing: TraceFlags,
     #[command(flatten)]
     rough: RoughFlags,
     #[command(flatten)]
@@ -93,6 +92,16 @@ struct RoughFlags {
     /// The size of its vocabulary
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = ROUGH)]
     vocabulary: Option<u64>,
+}
+
+impl Args {
+    pub(super) fn runs_code(&self) -> bool {
+        self.tracing.check || self.needs_trace()
+    }
+
+    fn needs_trace(&self) -> bool {
+        self.tracing.is_asked_for() || self.model.as_deref().and_then(Workload::unconfigured).is_some()
+    }
 }
 
 impl CommandLine for Args {
@@ -120,21 +129,20 @@ impl CommandLine for Args {
 }
 
 pub(super) fn run(args: &Args, context: &Context<'_>) -> Result<Answer, Error> {
-    if args.model.is_none() && args.rough.params.is_none() {
+    if args.model.is_none() && args.rough.params.is_none() && !args.tracing.is_asked_for() {
         let cards = Card::all().iter().map(|card| (card.name, units::bytes(card.usable_bytes)));
         return Ok(Answer::new(context, &versioned(json!({ "cards": Card::all() })), labelled(cards.collect())));
     }
-    args.page.check(&[("the model", args.model.as_deref().map(Path::new))])?;
-    let (model, estimator) = (args.model(Model::load)?, args.estimator());
+    let factory = args.model.as_deref().and_then(|model| model.rsplit_once(':')).map(|(file, _)| file);
+    args.page.check(&[args.model.as_deref(), factory].map(|name| ("the model", name.map(Path::new))))?;
+    let (estimate, cards) = estimated(args, context)?;
     if args.list_gpus {
-        let cards = estimator.compare_cards(&model)?;
         return Ok(Answer::new(context, &versioned(json!({ "cards": cards })), summary::of_cards(&cards)));
     }
-    let estimate = estimator.run(&model)?;
     if args.require.is_some() && estimate.fits.is_none() {
         return Err(Error::bad_input("--require needs a device to check against; give --gpu NAME or --memory SIZE"));
     }
-    let measured = args.check.then(|| measure(args, &estimate, context)).transpose();
+    let measured = args.tracing.check.then(|| measure(args, &estimate, context)).transpose();
     let check = measured.as_ref().ok().and_then(Option::as_ref);
     let text =
         summary::of(&estimate) + &check.map(|it| format!("\n\n{}", summary::beside(&estimate, it))).unwrap_or_default();
@@ -147,7 +155,35 @@ pub(super) fn run(args: &Args, context: &Context<'_>) -> Result<Answer, Error> {
     let answer = Answer::new(context, &CheckedEstimate { estimate: &estimate, check }, text).with_status(status);
     let answer = answer.with_warnings(&estimate.warnings).given(check, |answer, it| answer.with_warnings(&it.warnings));
     let answer = answer.given(measured.err(), Answer::with_error);
-    Ok(args.page.write(answer, context, || Ok(HtmlReport::estimate(&estimate, &estimator.compare_cards(&model)?))))
+    Ok(args.page.write(answer, context, || Ok(HtmlReport::estimate(&estimate, &cards))))
+}
+
+/// The estimate, and the cards if they are to be shown. The graph answers what it can, and a trace the rest.
+fn estimated(args: &Args, context: &Context<'_>) -> Result<(Estimate, Vec<CardFit>), Error> {
+    let (estimator, source) = (args.estimator(), args.model.as_deref());
+    let wants_cards = args.list_gpus || args.page.is_given();
+    let trace = |workload| {
+        let tracer = args.tracing.tracer(workload, context)?;
+        let _waiting = Waiting::begin("the trace".to_owned(), &context.progress);
+        Ok(if wants_cards { tracer.compare_cards(&estimator)? } else { (tracer.run(&estimator)?, Vec::new()) })
+    };
+    if args.needs_trace() {
+        return trace(args.tracing.workload(source, context)?);
+    }
+    let refusal = match args.model(Model::load).map(|model| (estimator.run(&model), model)) {
+        Ok((Ok(estimate), model)) => {
+            return Ok((estimate, if wants_cards { estimator.compare_cards(&model)? } else { Vec::new() }));
+        }
+        Ok((Err(error), _)) if error.suits_a_trace() => Error::from(error),
+        Ok((Err(error), _)) => return Err(error.into()),
+        Err(error @ ModelError::Unsupported { .. }) => Error::from(error),
+        Err(error) => return Err(error.into()),
+    };
+    let Ok(workload) = args.tracing.workload(source, context) else { return Err(refusal) };
+    trace(workload).map_err(|error: Error| match error.status {
+        Status::Interrupted => error,
+        _ => Error::bad_input(format!("{}.\nA trace was tried: {}", refusal.message, error.message)),
+    })
 }
 
 /// Searches the run that `estimate` is for, with the defaults that it has filled in.
@@ -158,14 +194,14 @@ fn measure(args: &Args, estimate: &Estimate, context: &Context<'_>) -> Result<Re
     let Some(capacity) = estimate.capacity_bytes else {
         return Err(Error::bad_input("--check needs a device to compare on; give --gpu NAME or --memory SIZE"));
     };
-    let workload = Workload::load(args.model.as_deref().unwrap_or_default())?
-        .with_pytorch(PyTorchSettings::new().given(args.python.as_ref(), PyTorchSettings::with_python))
-        .with_backend(Backend::PyTorch)
-        .with_run(estimate.run.clone())
-        .given(args.card.device, Workload::with_device);
-    let search =
-        Search::new().with_interrupt(context.interrupt.clone()).given(args.card.headroom, Search::with_headroom);
-    let mut worker = context.launcher.worker(&workload, Budget::new().with_memory(capacity))?;
+    let workload = args.tracing.workload(args.model.as_deref(), context)?;
+    let workload = workload.with_run(estimate.run.clone()).given(args.card.device, Workload::with_device);
+    let search = Search::new()
+        .with_interrupt(context.interrupt.clone())
+        .given(args.card.headroom, Search::with_headroom)
+        .given(args.tracing.shapes()?, Search::with_shapes);
+    let worker = context.launcher.worker(&workload, Budget::new().with_memory(capacity))?;
+    let mut worker = with_files!(worker, args.tracing.files);
     let mut progress = Progress::start(context);
-    Ok(Cache::new().run_with(&workload.guide(search), &mut worker, |event| progress.show(&event))?)
+    Ok(args.tracing.cache().run_with(&workload.guide(search), &mut worker, |event| progress.show(&event))?)
 }

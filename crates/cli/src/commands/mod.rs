@@ -62,13 +62,13 @@ enum Command {
 }
 
 impl Cli {
-    /// Whether it has something to finish when it is interrupted: trials to report, or a server to end.
+    /// Whether it has something to finish when it is interrupted: trials to report, or a worker or a server to end.
     pub(crate) fn has_results_to_keep(&self) -> bool {
         match &self.command {
             Command::Find(_) | Command::Profile(_) | Command::Resolve(_) | Command::Serve(_) | Command::Selftest(_) => {
                 true
             }
-            Command::Estimate(args) => args.check,
+            Command::Estimate(args) => args.runs_code(),
             _ => false,
         }
     }

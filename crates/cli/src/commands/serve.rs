@@ -68,7 +68,8 @@ mod tests {
         let flags: Vec<_> = command.get_arguments().filter_map(clap::Arg::get_long).collect();
         assert!(Run::SETTINGS.iter().all(|name| flags.contains(&name.replace('_', "-").as_str())));
         let without_field = flags.into_iter().filter(|flag| choices().all(|(name, _)| name != *flag));
-        assert!(without_field.eq(["require", "images", "task", "device", "list-gpus", "check", "python", "report"]));
+        let runs_code = "trace shapes check python trust-remote-code host-memory no-cache empty writable unguarded";
+        assert!(without_field.eq(format!("require images task device list-gpus {runs_code} report").split(' ')));
     }
 
     #[test]

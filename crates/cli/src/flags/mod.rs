@@ -9,5 +9,6 @@ pub(crate) mod program;
 pub(crate) mod report;
 pub(crate) mod run;
 pub(crate) mod search;
+pub(crate) mod trace;
 pub(crate) mod values;
 pub(crate) mod workload;

@@ -1,15 +1,24 @@
 //! An estimate, for people.
 
-use batchfit::{CardFit, Estimate, Mode, Phase, Report, Verdict};
+use batchfit::{CardFit, Estimate, Mode, ModuleBytes, Phase, Report, Verdict};
+use batchfit_report::how_estimated;
+use batchfit_report::text::printable;
 use batchfit_report::units::{bytes, count, percent};
 
 use super::text::{labelled, table};
 
 const BAR_WIDTH: f64 = 40.0;
+const MODULES_SHOWN: usize = 8;
 
 pub(crate) fn of(estimate: &Estimate) -> String {
-    let sections =
-        [Some(heading(estimate)), Some(itemised(estimate)), Some(answer(estimate)), curve(estimate), changes(estimate)];
+    let sections = [
+        Some(heading(estimate)),
+        Some(itemised(estimate)),
+        modules(estimate),
+        Some(answer(estimate)),
+        curve(estimate),
+        changes(estimate),
+    ];
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
@@ -64,7 +73,7 @@ fn heading(estimate: &Estimate) -> String {
         ("model", model),
         ("run", run.to_string()),
         ("batch", format!("{batch}{}{each}", length.unwrap_or_default())),
-        ("estimated", format!("for {}; nothing was run", estimate.framework)),
+        ("estimated", how_estimated(estimate)),
     ];
     rows.extend(estimate.approximation.clone().map(|assumed| ("approximate", assumed)));
     labelled(rows)
@@ -120,6 +129,21 @@ fn itemised(estimate: &Estimate) -> String {
     table(rows)
 }
 
+fn modules(estimate: &Estimate) -> Option<String> {
+    let (largest, rest) = estimate.modules.split_at(estimate.modules.len().min(MODULES_SHOWN));
+    let figure = |size: u64| format!("{:>10}", if size > 0 { bytes(size) } else { String::new() });
+    let row = |name: String, modules: &[ModuleBytes]| {
+        let sum = |part: fn(&ModuleBytes) -> u64| modules.iter().map(part).sum::<u64>();
+        let (all, weights) = (sum(|it| it.bytes), sum(|it| it.breakdown.weights));
+        let training = sum(|it| it.breakdown.gradients + it.breakdown.optimizer);
+        [name, figure(all), figure(weights), figure(all - weights - training), figure(training)]
+    };
+    let heading = ["module", "  the peak", "   weights", "   tensors", "gradients and state"].map(str::to_owned);
+    let rows = largest.chunks(1).map(|one| row(printable(&one[0].name).to_string(), one));
+    let rest = (!rest.is_empty()).then(|| row(format!("{} more", rest.len()), rest));
+    (!largest.is_empty()).then(|| table([heading].into_iter().chain(rows).chain(rest)))
+}
+
 fn answer(estimate: &Estimate) -> String {
     let mut rows = Vec::new();
     if let (Some(verdict), Some(used), Some(headroom)) = (estimate.verdict, estimate.utilization, estimate.headroom) {
@@ -171,6 +195,11 @@ fn changes(estimate: &Estimate) -> Option<String> {
     } else {
         "It does not fit"
     };
+    if estimate.changes.is_empty() && estimate.method == batchfit::Method::Trace {
+        return Some(format!(
+            "{problem}, on this card or any other. Try --precision bf16, --checkpointing or --lora-rank."
+        ));
+    }
     if estimate.changes.is_empty() {
         return Some(format!(
             "{problem}, and no single change would mend that. Try a larger card and --gpus together."

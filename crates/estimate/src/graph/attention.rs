@@ -1,6 +1,6 @@
 //! Attention: its projections, its cache, and its eager and fused forms.
 
-use batchfit_model::architecture::{Attention, Linear, Norm, Projection};
+use batchfit_model::architecture::{Attention, Keys, Linear, Norm, Projection, QkNorm};
 
 use super::Net;
 use super::block::{Context, Encoded};
@@ -16,6 +16,8 @@ struct Heads {
     query: Tensor,
     key: Tensor,
     value: Tensor,
+    /// Of the output.
+    gate: Option<Tensor>,
     /// What the layer still has a name for, although attention no longer reads it.
     _bound: Vec<Tensor>,
 }
@@ -47,10 +49,8 @@ impl Net {
         let past = if causal { cached_tokens(attention, self.pass.past) } else { 0 };
         let keys = encoded.map_or(past + queries, |_| context.source_tokens);
         let padded = encoded.map_or(context.padded, |encoded| encoded.padded);
-        let is_irregular = attention.always_masked
-            || attention.window.is_some_and(|window| keys >= window)
-            || (past > 0 && queries > 1);
-        let masked = padded || (causal && is_irregular);
+        let is_irregular = attention.always_masked || (past > 0 && queries > 1);
+        let masked = padded || (causal && is_irregular) || attention.window.is_some_and(|window| keys >= window);
         let bias = if encoded.is_some() { &context.cross_bias } else { &context.bias };
         let view = View { attention, queries, keys, masked, padded, causal, bias: bias.clone() };
 
@@ -60,6 +60,7 @@ impl Net {
             false if self.has_fused_kernel(&heads, &view) => (self.fused(&heads, &view), None),
             false => (self.math(&heads, &view), None),
         };
+        let mixed = heads.gate.iter().fold(mixed, |mixed, gate| mixed.times(gate.clone().map(Keeps::Output)));
         let from = attention.heads * value_dim(attention);
         (self.linear(&mixed, attention.output, from, context.hidden, Place::Block), probabilities)
     }
@@ -67,31 +68,45 @@ impl Net {
     fn project(&self, x: &Tensor, source: &Tensor, view: &View<'_>, norm: Norm, context: &Context) -> Heads {
         let (attention, hidden) = (view.attention, context.hidden);
         let (query_width, key_width) = (attention.heads * attention.head_dim, attention.kv_heads * attention.head_dim);
-        let mut bound = Vec::new();
+        let (mut bound, mut gate, tokens) = (Vec::new(), None, Size::per_sample(view.queries));
         let [mut query, mut key, mut value] = match attention.projection {
-            Projection::Separate { query, key, value } => [
-                self.linear(x, query, hidden, query_width, Place::QueryOrValue),
-                self.linear(source, key, hidden, key_width, Place::Block),
-                self.linear(source, value, hidden, key_width, Place::QueryOrValue),
-            ],
+            Projection::Separate { query, key, value } => {
+                let both = self.linear(x, query, hidden, query_width << u8::from(attention.gated), Place::QueryOrValue);
+                let query = if attention.gated { both.slice(tokens * query_width) } else { both };
+                gate = attention.gated.then(|| query.clone().copy());
+                let earlier = || self.tape.parameter(Size::per_sample(view.keys) * key_width, query.width, false);
+                let key = match attention.keys {
+                    Keys::Reused => earlier(),
+                    _ => self.linear(source, key, hidden, key_width, Place::Block),
+                };
+                let value = match attention.keys {
+                    Keys::Own => self.linear(source, value, hidden, key_width, Place::QueryOrValue),
+                    Keys::AlsoValues => key.clone().copy(),
+                    Keys::Reused => earlier(),
+                };
+                [query, key, value]
+            }
             Projection::Fused(layer) => {
                 let all = self.linear(x, layer, hidden, query_width + 2 * key_width, Place::QueryOrValue);
                 bound.push(all.clone());
-                all.split([query_width, key_width, key_width].map(|width| Size::per_sample(view.queries) * width))
+                all.split([query_width, key_width, key_width].map(|width| tokens * width))
             }
             Projection::Latent { .. } => return self.project_latent(x, view, norm, context),
         };
-        if attention.qk_norm {
-            query = self.norm(&query, norm, attention.head_dim);
-            key = self.norm(&key, norm, attention.head_dim);
+        let has_keys = attention.keys != Keys::Reused;
+        if let Some(kind) = attention.qk_norm {
+            let length = |all: u64| if kind == QkNorm::AllHeads { all } else { attention.head_dim };
+            query = self.norm(&query, norm, length(query_width));
+            key = if has_keys { self.norm(&key, norm, length(key_width)) } else { key };
         }
         if let Some(angles) = context.angles.as_ref().filter(|_| attention.rotary > 0) {
-            (query, key) = (rotate_head(&query, attention, angles), rotate_head(&key, attention, angles));
+            let rotated = rotate_head(&query, attention, angles);
+            (query, key) = (rotated, if has_keys { rotate_head(&key, attention, angles) } else { key });
         }
-        if context.causal {
+        if context.causal && has_keys {
             (key, value) = (self.cached(key, view.keys, key_width), self.cached(value, view.keys, key_width));
         }
-        Heads { query, key, value, _bound: bound }
+        Heads { query, key, value, gate, _bound: bound }
     }
 
     fn project_latent(&self, x: &Tensor, view: &View<'_>, norm: Norm, context: &Context) -> Heads {
@@ -123,7 +138,7 @@ impl Net {
         let expanded = linear(&latent, "self_attn.kv_b_proj", false, kv_rank, heads * (plain + value_dim));
         let [key_plain, value] = expanded.split([keys * plain, keys * value_dim]);
         let key = key_plain.resize(keys * head_dim, Keeps::Nothing).also_training(&key_rotary);
-        Heads { query, key, value, _bound: vec![query_plain, query_rotary] }
+        Heads { query, key, value, gate: None, _bound: vec![query_plain, query_rotary] }
     }
 
     /// Appends to the cache, which copies it whole, and returns all `tokens` that attention reads.
@@ -264,6 +279,9 @@ fn repeat_heads(x: &Tensor, attention: &Attention) -> Tensor {
 }
 
 fn rotate_head(x: &Tensor, attention: &Attention, angles: &Tensor) -> Tensor {
+    if attention.rotates_in_fp32 {
+        return rotate(&x.clone().cast(FLOAT), angles).cast(x.width);
+    }
     if !attention.rotary_is_joined {
         return rotate(x, angles);
     }

@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
-use batchfit_model::architecture::{Attention, Block, Layout};
+use batchfit_model::architecture::{Activation, Attention, Block, Layout, Linear, Mixer, Mlp};
 
 use super::Net;
+use super::layers::Place;
 use crate::torch::Tensor;
 
 /// An encoder's output, as its decoder reads it.
@@ -28,6 +29,8 @@ pub(super) struct Context {
     pub cross_bias: Option<Tensor>,
     pub encoded: Option<Encoded>,
     pub source_tokens: u64,
+    /// One block's part of the second embedding, and its width.
+    pub per_layer_input: Option<(Tensor, u64)>,
 }
 
 impl Net {
@@ -61,34 +64,51 @@ impl Net {
             probabilities.push(held);
             self.dropout(output, attention.output_dropout)
         };
-        let mlp = |x: &Tensor| {
-            let output = match block.mlp.experts {
-                Some(experts) => self.mixture(x, &block.mlp, experts, context.hidden),
-                None => self.dense_mlp(x, &block.mlp, context.hidden, block.mlp.width),
-            };
-            self.dropout(output, block.mlp.output_dropout)
+        let mut mix = |x: &Tensor, mixer: &Mixer, encoded: Option<&Encoded>| match mixer {
+            Mixer::Attention(attention) => attend(x, attention, encoded),
+            Mixer::Recurrent(layer) => self.recurrent(x, layer, context),
         };
-        if let Layout::Parallel { shared_norm } = block.layout {
+        let feed = |x: &Tensor, mlp: &Mlp| {
+            let output = match mlp.experts {
+                Some(experts) => self.mixture(x, mlp, experts, block.norm, context.hidden),
+                None => self.dense_mlp(x, mlp, context.hidden, mlp.width),
+            };
+            self.dropout(output, mlp.output_dropout)
+        };
+        if let (Layout::Parallel { shared_norm }, Some(mixer), Some(mlp)) = (block.layout, &block.mixer, &block.mlp) {
             let mut normed = norm(input);
-            let attended = attend(&normed, &block.attention, None);
+            let attended = mix(&normed, mixer, None);
             if !shared_norm {
                 normed = norm(input);
             }
-            return mlp(&normed).plus(attended).plus(input.clone());
+            return feed(&normed, mlp).plus(attended).plus(input.clone());
         }
 
-        let residual = |x: Tensor, sublayer: &mut dyn FnMut(&Tensor) -> Tensor| {
-            let mut update = if block.layout == Layout::PostNorm { sublayer(&x) } else { sublayer(&norm(&x)) };
-            if block.layout == Layout::Sandwich {
+        let residual = |x: Tensor, is_mlp: bool, sublayer: &mut dyn FnMut(&Tensor) -> Tensor| {
+            let mut update = match block.layout {
+                Layout::PostNorm | Layout::NormedUpdate => sublayer(&x),
+                Layout::PreNormOfMlp if !is_mlp => sublayer(&x),
+                _ => sublayer(&norm(&x)),
+            };
+            if matches!(block.layout, Layout::Sandwich | Layout::NormedUpdate) {
                 update = norm(&update);
             }
             let sum = x.plus(update);
             if block.layout == Layout::PostNorm { norm(&sum) } else { sum }
         };
-        let mut x = residual(input.clone(), &mut |x| attend(x, &block.attention, None));
-        if let Some((attention, encoded)) = block.cross_attention.as_ref().zip(context.encoded.as_ref()) {
-            x = residual(x, &mut |x| attend(x, attention, Some(encoded)));
+        let mut x = input.clone();
+        if let Some(mixer) = &block.mixer {
+            x = residual(x, false, &mut |x| mix(x, mixer, None));
         }
-        residual(x, &mut |x| mlp(x))
+        if let Some((attention, encoded)) = block.cross_attention.zip(context.encoded.as_ref()) {
+            x = residual(x, false, &mut |x| mix(x, &Mixer::Attention(attention), Some(encoded)));
+        }
+        if let Some(mlp) = &block.mlp {
+            x = residual(x, true, &mut |x| feed(x, mlp));
+        }
+        let Some((own_input, width)) = &context.per_layer_input else { return x };
+        let linear = |x: &Tensor, name, from, to| self.linear(x, Linear { name, bias: false }, from, to, Place::Block);
+        let gate = self.activate(linear(&x, "per_layer_input_gate", context.hidden, *width), Activation::GeluTanh);
+        x.plus(norm(&linear(&gate.times(own_input.clone()), "per_layer_projection", *width, context.hidden)))
     }
 }

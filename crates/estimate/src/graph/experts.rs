@@ -1,22 +1,34 @@
 //! A mixture of experts, as one grouped matrix product over the tokens sorted by expert.
 
-use batchfit_model::architecture::{Experts, Mlp};
+use batchfit_model::architecture::{Experts, Gate, Linear, Mlp, Norm};
 
 use super::Net;
-use super::layers::fused_gate;
+use super::layers::{Place, fused_gate};
 use crate::lora_targets::Lora;
 use crate::size::Size;
 use crate::torch::{FLOAT, Keeps, LONG, Tensor};
 
 impl Net {
-    pub(super) fn mixture(&self, x: &Tensor, mlp: &Mlp, experts: Experts, hidden: u64) -> Tensor {
+    pub(super) fn mixture(&self, x: &Tensor, mlp: &Mlp, experts: Experts, norm: Norm, hidden: u64) -> Tensor {
         let tokens = x.elements / hidden;
-        let shares = self.route(x, experts, hidden);
-        let routed = self.routed(x, shares, mlp, experts, hidden);
+        let own_norm = |x: Tensor| if experts.has_own_norms { self.norm(&x, norm, hidden) } else { x };
+        let linear = |x: &Tensor, name, from, to| self.linear(x, Linear { name, bias: false }, from, to, Place::Block);
+        let mut shares = self.route(x, experts, hidden);
+        if experts.has_own_norms {
+            shares = shares.also_training(&self.weight(1, hidden + experts.count));
+        }
+        let routed = match experts.latent_width {
+            _ if experts.runs_all => self.through_all(x, mlp, experts, hidden),
+            Some(width) => {
+                let narrow = self.routed(&linear(x, "fc1_latent_proj", hidden, width), shares, mlp, experts, width);
+                linear(&narrow, "fc2_latent_proj", width, hidden)
+            }
+            None => own_norm(self.routed(&own_norm(x.clone()), shares, mlp, experts, hidden)),
+        };
         if experts.shared_width == 0 {
             return routed;
         }
-        let mut shared = self.dense_mlp(x, mlp, hidden, experts.shared_width);
+        let mut shared = own_norm(self.dense_mlp(x, mlp, hidden, experts.shared_width));
         if experts.shared_gate {
             shared = self.apply(x.clone(), self.weight(1, hidden), tokens).map(Keeps::Output).times(shared);
         }
@@ -41,19 +53,36 @@ impl Net {
         let rows = shares.elements;
         let _order = self.tape.tensor(rows * 2, LONG);
         let sorted = x.clone().resize(rows * hidden, Keeps::Nothing);
-        let mut y = self.grouped_linear(
-            &sorted,
-            rows,
-            experts.count,
-            (hidden, 2 * mlp.width),
-            mlp.up.bias,
-            Lora::rank_of_gate_and_up,
-        );
-        y = fused_gate(y, mlp.activation);
-        y = self.grouped_linear(&y, rows, experts.count, (mlp.width, hidden), mlp.down.bias, Lora::rank_of_down);
+        let mut y = self.expert_mlps(&sorted, rows, mlp, experts.count, hidden);
         // Back into the tokens' order, by an operator that keeps its source.
         y = y.map(Keeps::Input);
         y.weighted_sum(shares, experts.active).cast(x.width)
+    }
+
+    /// Each expert gets a copy of every token, scaled by its share.
+    fn through_all(&self, x: &Tensor, mlp: &Mlp, experts: Experts, hidden: u64) -> Tensor {
+        let copies = x.clone().resize(x.elements * experts.count, Keeps::Nothing).map(Keeps::Input);
+        let rows = copies.elements / hidden;
+        let both = self.grouped_linear(
+            &copies,
+            rows,
+            experts.count,
+            (hidden, 2 * mlp.width),
+            false,
+            Lora::rank_of_gate_and_up,
+        );
+        let inner = fused_gate(both.clone(), mlp.activation);
+        self.grouped_linear(&inner, rows, experts.count, (mlp.width, hidden), false, Lora::rank_of_down)
+            .reduce(experts.count)
+    }
+
+    fn expert_mlps(&self, x: &Tensor, rows: Size, mlp: &Mlp, count: u64, hidden: u64) -> Tensor {
+        let up = |width| self.grouped_linear(x, rows, count, (hidden, width), mlp.up.bias, Lora::rank_of_gate_and_up);
+        let inner = match mlp.gate {
+            Gate::None => self.activate(up(mlp.width), mlp.activation),
+            _ => fused_gate(up(2 * mlp.width), mlp.activation),
+        };
+        self.grouped_linear(&inner, rows, count, (mlp.width, hidden), mlp.down.bias, Lora::rank_of_down)
     }
 
     /// Autocast leaves the grouped product in the weights' type.

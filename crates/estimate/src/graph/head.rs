@@ -1,6 +1,6 @@
 //! From the last hidden states to the output and the loss.
 
-use batchfit_model::architecture::{Linear, Output, Source, Stack};
+use batchfit_model::architecture::{Linear, Logits, Output, Source, Stack};
 
 use super::Net;
 use super::layers::{Place, activate};
@@ -23,7 +23,12 @@ impl Net {
             Source::Tokens { vocabulary, width, .. } => (vocabulary, width),
             _ => (0, stack.hidden),
         };
-        let dense = |x: &Tensor| self.linear(x, Linear { name: "dense", bias: true }, width, width, Place::Head);
+        let dense = |x: &Tensor, bias| self.linear(x, Linear { name: "dense", bias }, width, width, Place::Head);
+        let transformed = |x: &Tensor, bias| match stack.blocks.first().and_then(|block| Some((block.norm, block.mlp?)))
+        {
+            Some((norm, mlp)) => self.norm(&activate(dense(x, bias), mlp.activation), norm, width),
+            None => dense(x, bias),
+        };
         let one_position = || hidden.slice(Size::per_sample(width));
         if let (Output::LanguageModel { tied, .. }, true) = (output, self.pass.fused_loss) {
             let original = table.filter(|_| tied).unwrap_or_else(|| self.weight(vocabulary, width));
@@ -43,31 +48,34 @@ impl Net {
             }
         };
         match output {
-            Output::LanguageModel { tied, softcap, bias_buffer } => {
+            Output::LanguageModel { tied, logits: treatment, bias_buffer } => {
                 let mut logits =
                     over_vocabulary(if self.pass.last_logits_only { one_position() } else { hidden.clone() }, tied);
-                if softcap {
-                    logits = logits.scale().map(Keeps::Output).scale();
-                }
+                logits = match treatment {
+                    Logits::Plain => logits,
+                    Logits::Scaled => logits.scale(),
+                    Logits::Capped => logits.scale().map(Keeps::Output).scale(),
+                };
                 if bias_buffer {
                     logits = logits.plus(self.tape.tensor(Size::fixed(vocabulary), self.pass.width));
                 }
                 self.loss(logits, vocabulary, alone)
             }
-            Output::MaskedLm { tied } => {
-                let mut x = dense(&hidden);
-                if let Some(block) = stack.blocks.first() {
-                    x = self.norm(&activate(x, block.mlp.activation), block.norm, width);
-                }
-                self.loss(self.with_bias(over_vocabulary(x, tied), vocabulary, true), vocabulary, false)
+            Output::MaskedLm { tied, dense_bias, bias } => {
+                let logits = over_vocabulary(transformed(&hidden, dense_bias), tied);
+                self.loss(self.with_bias(logits, vocabulary, bias), vocabulary, false)
+            }
+            Output::DeepClassifier { labels, per_token, dense_bias } => {
+                let read = if per_token { hidden.clone() } else { one_position() };
+                self.classify(&transformed(&read, dense_bias), width, labels, true)
             }
             Output::Classifier { labels, pooler, bias } => {
-                let pooled = if pooler { dense(&one_position()).map(Keeps::Output) } else { one_position() };
+                let pooled = if pooler { dense(&one_position(), true).map(Keeps::Output) } else { one_position() };
                 self.classify(&pooled, width, labels, bias)
             }
             Output::TokenClassifier { labels, bias } => self.classify(&hidden, width, labels, bias),
             Output::Hidden { pooler } => {
-                let pooled = pooler.then(|| dense(&one_position()).map(Keeps::Output));
+                let pooled = pooler.then(|| dense(&one_position(), true).map(Keeps::Output));
                 self.any_loss(hidden, pooled)
             }
         }

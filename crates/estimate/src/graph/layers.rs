@@ -125,6 +125,7 @@ impl Net {
         let normalized = |x: Tensor| x.clone().times(inverse_root(x));
         match norm.kind {
             NormKind::Layer => x.clone().normalize(x.elements / length, &self.norm_weight(2 * length)),
+            NormKind::LayerWithoutBias => x.clone().normalize(x.elements / length, &self.norm_weight(length)),
             NormKind::Rms => {
                 let in_fp32 = normalized(x.clone().cast(FLOAT));
                 self.norm_weight(length).times(in_fp32.clone().cast(x.width))

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use batchfit_model::architecture::{Activation, Linear, Positions, Source, Stack};
+use batchfit_model::architecture::{Activation, Linear, PerLayerInputs, Positions, Source, Stack};
 
 use super::Net;
 use super::block::{Context, Encoded};
@@ -45,7 +45,8 @@ impl Net {
         }
         x = self.dropout(x, stack.embedding_dropout);
 
-        let context = self.context(stack, tokens, encoded);
+        let context =
+            Context { per_layer_input: self.per_layer_inputs(&x, stack), ..self.context(stack, tokens, encoded) };
         let masks = self.masks(stack, &context);
         if self.pass.checkpoint_every.is_some() {
             // Each checkpointed block holds its arguments until backward.
@@ -61,6 +62,18 @@ impl Net {
             x = self.linear(&x, Linear { name: "project_out", bias: false }, stack.hidden, width, Place::Block);
         }
         self.dropout(x, stack.final_dropout)
+    }
+
+    /// The second embedding, joined with a projection of the first. Returns one block's part of it, and its width.
+    fn per_layer_inputs(&self, x: &Tensor, stack: &Stack) -> Option<(Tensor, u64)> {
+        let (PerLayerInputs { vocabulary, width }, layers) = (stack.per_layer_inputs?, stack.blocks.len() as u64);
+        let part = x.elements / stack.hidden * width;
+        let embedded = self.weight(vocabulary, layers * width).embed(part * layers);
+        let layer = Linear { name: "per_layer_model_projection", bias: false };
+        let projected = self.linear(x, layer, stack.hidden, layers * width, Place::Block);
+        let normed = self.norm(&projected, stack.final_norm?, width);
+        drop(projected);
+        Some((normed.plus(embedded).scale().slice(part), width))
     }
 
     /// Images and Whisper's audio have one size, and so no padding.
@@ -126,14 +139,13 @@ impl Net {
         };
         let keys = if stack.causal { self.pass.past + tokens } else { tokens };
         let mask = |sliding: bool| {
-            let mut attentions = stack.blocks.iter().map(|block| &block.attention);
-            let attention = attentions.find(|attention| attention.window.is_some() == sliding)?;
+            let attention = stack.attentions().find(|attention| attention.window.is_some() == sliding)?;
             let is_eager = is_eager || attention.sinks;
             if context.padded || (stack.causal && is_eager) {
                 return Some(for_each_sample(keys, is_eager));
             }
             let needed = attention.always_masked || attention.window.is_some_and(|window| keys >= window);
-            (stack.causal && needed).then(|| self.tape.tensor(Size::fixed(tokens) * keys, BOOL))
+            needed.then(|| self.tape.tensor(Size::fixed(tokens) * keys, BOOL))
         };
         let source = context.encoded.as_ref().filter(|encoded| encoded.padded);
         let of_source = source.map(|_| for_each_sample(context.source_tokens, is_eager));
@@ -141,8 +153,8 @@ impl Net {
     }
 
     fn context(&self, stack: &Stack, tokens: u64, encoded: Option<Encoded>) -> Context {
-        let heads = stack.blocks.first().map_or(1, |block| block.attention.heads);
-        let rotary = stack.blocks.first().map_or(0, |block| block.attention.rotary);
+        let heads = stack.attentions().next().map_or(1, |attention| attention.heads);
+        let rotary = stack.attentions().map(|attention| attention.rotary).max().unwrap_or(0);
         let keys = if stack.causal { self.pass.past + tokens } else { tokens };
         let source_tokens = encoded
             .as_ref()
@@ -159,11 +171,22 @@ impl Net {
                 cross_bias = encoded.as_ref().map(|_| self.tape.tensor(scores(source_tokens), self.pass.width));
             }
             Positions::Alibi => bias = Some(self.tape.tensor(Size::per_sample(heads) * tokens * keys, self.pass.width)),
-            Positions::Learned { .. } | Positions::Sinusoidal => {}
+            Positions::Learned { .. } | Positions::Sinusoidal | Positions::None => {}
         }
         // A decoder's targets are padded at their ends, which no token attends to, so transformers gives it no mask.
         let padded = self.is_padded(stack) && encoded.is_none();
         let (hidden, causal) = (stack.hidden, stack.causal);
-        Context { hidden, tokens, causal, padded, angles, bias, cross_bias, encoded, source_tokens }
+        Context {
+            hidden,
+            tokens,
+            causal,
+            padded,
+            angles,
+            bias,
+            cross_bias,
+            encoded,
+            source_tokens,
+            per_layer_input: None,
+        }
     }
 }

@@ -8,7 +8,8 @@ use crate::allocator::Event;
 use crate::size::Size;
 
 /// What a tensor is held as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Holding {
     Weights,
     Gradients,

@@ -38,7 +38,7 @@ pub(crate) fn blueprint(fields: Fields) -> Result<Blueprint, ModelError> {
             excerpt(family::class(fields)?.unwrap_or_default())
         )));
     }
-    narrow(stack, activation, head(model.output)).ok_or_else(untrainable)
+    head(model.output).and_then(|head| narrow(stack, activation, head)).ok_or_else(untrainable)
 }
 
 fn narrow(stack: &Stack, activation: Activation, head: Head) -> Option<Blueprint> {
@@ -46,7 +46,7 @@ fn narrow(stack: &Stack, activation: Activation, head: Head) -> Option<Blueprint
         return None;
     };
     let block = stack.blocks.first()?;
-    let (attention, mlp) = (block.attention, block.mlp);
+    let (attention, mlp) = (*block.attention()?, block.mlp?);
     let (Projection::Separate { query: qkv, .. } | Projection::Fused(qkv)) = attention.projection else {
         return None;
     };
@@ -83,15 +83,16 @@ fn narrow(stack: &Stack, activation: Activation, head: Head) -> Option<Blueprint
     })
 }
 
-fn head(output: Output) -> Head {
-    match output {
+fn head(output: Output) -> Option<Head> {
+    Some(match output {
         Output::LanguageModel { tied, .. } => Head::CausalLm { tied },
-        Output::MaskedLm { tied } => Head::MaskedLm { tied },
+        Output::MaskedLm { tied, .. } => Head::MaskedLm { tied },
         Output::Classifier { labels, .. } => Head::Classifier { labels: labels as usize },
         Output::TokenClassifier { labels, bias } => Head::TokenClassifier { labels: labels as usize, bias },
         Output::Hidden { pooler: true } => Head::Pooler,
         Output::Hidden { pooler: false } => Head::Bare,
-    }
+        Output::DeepClassifier { .. } => return None,
+    })
 }
 
 /// Goes by the name, because the architecture has a stand-in for an unknown activation.

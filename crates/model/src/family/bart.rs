@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::{Described, Family, Reader, overlay, parts, task};
 use crate::ModelError;
-use crate::architecture::{Attention, Block, Body, Layout, Mlp, Output, Positions, Projection, Source, Stack};
+use crate::architecture::{
+    Attention, Block, Body, Layout, Logits, Mixer, Mlp, Output, Positions, Projection, Source, Stack,
+};
 use crate::fields::{CHANNELS, LAYERS, POSITIONS, VOCABULARY, WIDTH};
 
 /// The rows of a position table that fairseq's models skip.
@@ -83,7 +85,8 @@ fn describe_whisper(config: Reader) -> Described {
         let mut stack =
             stack(config, side, Layout::PreNorm, config.size(limit, POSITIONS)?, |rows| Positions::Learned { rows })?;
         for block in &mut stack.blocks {
-            for attention in [&mut block.attention].into_iter().chain(&mut block.cross_attention) {
+            let Block { mixer: Some(Mixer::Attention(own)), cross_attention, .. } = block else { continue };
+            for attention in std::iter::once(own).chain(cross_attention) {
                 attention.queries_by_head = true;
                 if let Projection::Separate { key, .. } = &mut attention.projection {
                     key.bias = false;
@@ -102,7 +105,7 @@ fn describe_whisper(config: Reader) -> Described {
 fn with_head(config: Reader, [encoder, decoder]: [Stack; 2], bias_buffer: bool) -> Described {
     let tied = config.flag("tie_word_embeddings")?;
     let embedding = config.size("vocab_size", VOCABULARY)? * decoder.hidden;
-    let generator = Output::LanguageModel { tied, softcap: false, bias_buffer };
+    let generator = Output::LanguageModel { tied, logits: Logits::Plain, bias_buffer };
     let mut model = task::encoder_decoder(config, encoder, decoder, generator)?;
     if !tied && matches!(model.body, Body::EncoderDecoder { .. }) {
         // Untied, each stack has an embedding of its own, beside the shared one.

@@ -76,7 +76,7 @@ fn describe_bert(config: Reader) -> Described {
     let cross_attention = if config.flag("add_cross_attention")? { parts::idle_cross_attention(&stack) } else { 0 };
     let mut model = task::encoder(config, stack, true)?;
     // The head keeps a second bias, which only tying makes one with its last layer's.
-    let spare_bias = if model.output == (Output::MaskedLm { tied: false }) { vocabulary } else { 0 };
+    let spare_bias = if matches!(model.output, Output::MaskedLm { tied: false, .. }) { vocabulary } else { 0 };
     model.idle_parameters = cross_attention + spare_bias;
     Ok(model)
 }
@@ -104,7 +104,7 @@ fn encoder(config: Reader, hidden: u64, block: Block, layers: &str) -> Result<St
     Ok(Stack {
         max_positions: Some(usable_positions(*config, rows)?),
         embedding_norm: Some(block.norm),
-        embedding_dropout: block.mlp.output_dropout,
+        embedding_dropout: block.mlp.map_or(0.0, |mlp| mlp.output_dropout),
         ..parts::encoder(source, hidden, Positions::Learned { rows }, block, config.size(layers, LAYERS)?)
     })
 }

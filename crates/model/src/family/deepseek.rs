@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Described, Family, Reader, llama, overlay, parts, task};
 use crate::ModelError;
-use crate::architecture::{Attention, Experts, Projection};
+use crate::architecture::{Attention, Experts, Projection, Stack};
 use crate::fields::{HEAD_DIM, HEADS, LAYERS, WIDTH, or_zero};
 
 pub(super) const DEEPSEEK_V2: Family = Family {
@@ -39,6 +39,15 @@ fn describe(config: Reader, mlp_bias: bool) -> Described {
     let dense = llama::mlp(config, mlp_bias)?;
     let attention = latent_attention(config, config.size("num_attention_heads", HEADS)?)?;
     let mut stack = llama::stack(config, llama::block(config, attention, dense)?)?;
+    add_experts(config, &mut stack)?;
+    if mlp_bias && stack.blocks.iter().flat_map(|block| block.mlp).any(|mlp| mlp.experts.is_some()) {
+        config.assume("the biases of the shared experts were left out".into());
+    }
+    task::decoder(config, stack)
+}
+
+/// Gives the blocks after the first few their routed and shared experts.
+pub(super) fn add_experts(config: Reader, stack: &mut Stack) -> Result<(), ModelError> {
     let dense_layers = config.size("first_k_dense_replace", or_zero(LAYERS))?;
     for block in stack.blocks.iter_mut().skip(dense_layers as usize) {
         let width = config.size("moe_intermediate_size", WIDTH)?;
@@ -46,12 +55,9 @@ fn describe(config: Reader, mlp_bias: bool) -> Described {
         let experts = config.experts("n_routed_experts", "num_experts_per_tok")?;
         let names = ["mlp.shared_experts.gate_proj", "mlp.shared_experts.up_proj", "mlp.shared_experts.down_proj"];
         let experts = Experts { router_in_fp32: true, shared_width, ..experts };
-        block.mlp = parts::sparse_and_shared_mlp(width, dense.activation, names, experts);
-        if mlp_bias {
-            config.assume("the biases of the shared experts were left out".into());
-        }
+        block.mlp = Some(parts::sparse_and_shared_mlp(width, config.activation("hidden_act")?, names, experts));
     }
-    task::decoder(config, stack)
+    Ok(())
 }
 
 pub(super) fn latent_attention(config: Reader, heads: u64) -> Result<Attention, ModelError> {

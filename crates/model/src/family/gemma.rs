@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Described, Family, Reader, llama, overlay, parts, task, vit};
+use super::{Described, Family, Reader, llama, overlay, parts, qwen, task, vit};
 use crate::ModelError;
-use crate::architecture::{Activation, Block, Layout, NormKind, Output, Stack};
+use crate::architecture::{Activation, Attention, Block, Layout, Logits, NormKind, Stack};
 use crate::fields::{LAYERS, WIDTH};
 
 pub(super) const GEMMA: Family = Family::new("gemma", gemma_defaults, describe_gemma);
@@ -24,7 +24,7 @@ fn gemma_defaults() -> Value {
     })
 }
 
-fn later_defaults() -> Value {
+pub(super) fn later_defaults() -> Value {
     let changes = json!({
         "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26, "num_attention_heads": 8,
         "num_key_value_heads": 4, "hidden_activation": "gelu_pytorch_tanh", "sliding_window": 4096,
@@ -46,14 +46,13 @@ fn gemma3_defaults() -> Value {
 fn describe_gemma(config: Reader) -> Described {
     // The first configs say `gelu`, and mean its tanh form.
     let named = config.get("hidden_act").filter(|name| *name != "gelu").map(|_| config.activation("hidden_act"));
-    let block = block(config, named.unwrap_or(Ok(Activation::GeluTanh))?)?;
+    let block = block(config, attention(config)?, named.unwrap_or(Ok(Activation::GeluTanh))?)?;
     task::decoder(config, stack(config, block)?)
 }
 
 fn describe_gemma2(config: Reader) -> Described {
-    let mut block = Block { layout: Layout::Sandwich, ..block(config, config.activation("hidden_activation")?)? };
-    block.attention.softcap = config.get("attn_logit_softcapping").is_some();
-    let mut stack = stack(config, block)?;
+    let softcap = config.get("attn_logit_softcapping").is_some();
+    let mut stack = stack(config, sandwich(config, Attention { softcap, ..attention(config)? })?)?;
     config.slide(&mut stack, |layer| layer.is_multiple_of(2))?;
     with_capped_logits(config, stack)
 }
@@ -71,18 +70,24 @@ fn describe_gemma3(config: Reader) -> Described {
 }
 
 fn gemma3_stack(config: Reader) -> Result<Stack, ModelError> {
-    let mut block = Block { layout: Layout::Sandwich, ..block(config, config.activation("hidden_activation")?)? };
-    block.attention.qk_norm = true;
-    let mut stack = stack(config, block)?;
+    let mut stack = stack(config, sandwich(config, qwen::qwen3_attention(config)?)?)?;
     let period = config.optional_size("sliding_window_pattern", LAYERS)?.unwrap_or(1);
     config.slide(&mut stack, |layer| !(layer + 1).is_multiple_of(period))?;
     Ok(stack)
 }
 
-fn block(config: Reader, activation: Activation) -> Result<Block, ModelError> {
+fn attention(config: Reader) -> Result<Attention, ModelError> {
     let bias = config.flag("attention_bias")?;
+    llama::attention(config, bias, bias)
+}
+
+pub(super) fn sandwich(config: Reader, attention: Attention) -> Result<Block, ModelError> {
+    Ok(Block { layout: Layout::Sandwich, ..block(config, attention, config.activation("hidden_activation")?)? })
+}
+
+fn block(config: Reader, attention: Attention, activation: Activation) -> Result<Block, ModelError> {
     let mlp = parts::gated_mlp(config.size("intermediate_size", WIDTH)?, activation, false);
-    let mut block = llama::block(config, llama::attention(config, bias, bias)?, mlp)?;
+    let mut block = llama::block(config, attention, mlp)?;
     block.norm.kind = NormKind::RmsWeightedInFp32;
     Ok(block)
 }
@@ -92,9 +97,9 @@ fn stack(config: Reader, block: Block) -> Result<Stack, ModelError> {
 }
 
 fn with_capped_logits(config: Reader, stack: Stack) -> Described {
-    let mut model = task::decoder(config, stack)?;
-    if let Output::LanguageModel { softcap, .. } = &mut model.output {
-        *softcap = config.get("final_logit_softcapping").is_some();
-    }
-    Ok(model)
+    task::decoder_with(config, stack, logits(config))
+}
+
+pub(super) fn logits(config: Reader) -> Logits {
+    if config.get("final_logit_softcapping").is_some() { Logits::Capped } else { Logits::Plain }
 }

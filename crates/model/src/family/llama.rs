@@ -47,9 +47,13 @@ fn phi3_defaults() -> Value {
 }
 
 fn describe_llama(config: Reader) -> Described {
+    task::decoder(config, own_stack(config)?)
+}
+
+pub(super) fn own_stack(config: Reader) -> Result<Stack, ModelError> {
     let bias = config.flag("attention_bias")?;
     let block = block(config, attention(config, bias, bias)?, mlp(config, config.flag("mlp_bias")?)?)?;
-    task::decoder(config, stack(config, block)?)
+    stack(config, block)
 }
 
 fn describe_mistral(config: Reader) -> Described {
@@ -63,10 +67,8 @@ fn describe_phi3(config: Reader) -> Described {
     let output_dropout = config.rate("resid_pdrop")?;
     let attention = Attention {
         projection: Projection::Fused(parts::linear("self_attn.qkv_proj", false)),
-        rotary: config.rotated("partial_rotary_factor", attention.head_dim)?,
-        rotary_is_joined: true,
         output_dropout,
-        ..attention
+        ..partly_rotated(config, attention)?
     };
     let mlp = Mlp { gate: Gate::Fused, up: parts::linear("mlp.gate_up_proj", false), output_dropout, ..mlp };
     let mut stack = stack(config, block(config, attention, mlp)?)?;
@@ -86,6 +88,14 @@ pub(super) fn attention(config: Reader, qkv_bias: bool, output_bias: bool) -> Re
     Ok(Attention {
         dropout: config.rate("attention_dropout")?,
         ..parts::llama_attention(heads, kv_heads, head_dim, qkv_bias, output_bias)
+    })
+}
+
+pub(super) fn partly_rotated(config: Reader, attention: Attention) -> Result<Attention, ModelError> {
+    Ok(Attention {
+        rotary: config.rotated("partial_rotary_factor", attention.head_dim)?,
+        rotary_is_joined: true,
+        ..attention
     })
 }
 

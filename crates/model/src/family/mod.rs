@@ -5,11 +5,17 @@ mod bert;
 mod deepseek;
 mod falcon;
 mod gemma;
+mod gemma4;
 mod gpt2;
 mod gpt_neox;
+mod hybrid;
 pub(crate) mod inputs;
 mod llama;
+mod llama4;
+mod llama_like;
 mod mixtral;
+mod modernbert;
+mod multimodal;
 mod opt;
 pub(crate) mod parts;
 mod qwen;
@@ -17,6 +23,7 @@ mod reader;
 mod resnet;
 mod t5;
 mod task;
+mod towers;
 mod unknown;
 mod vit;
 
@@ -30,6 +37,7 @@ pub(crate) use self::task::class;
 use crate::ModelError;
 use crate::architecture::Architecture;
 use crate::fields::Fields;
+use crate::json::Object;
 
 type Described = Result<Architecture, ModelError>;
 type Pairs = &'static [(&'static str, &'static str)];
@@ -44,6 +52,8 @@ pub(crate) struct Family {
     pub(crate) fallbacks: Pairs,
     /// Pairs of a nested config and the `model_type` that it need not state.
     pub(crate) parts: Pairs,
+    /// Brings an older or shorter config to the form that the rest expects.
+    pub(crate) prepare: fn(&mut Object),
     /// Whether positions are numbered from `pad_token_id + 1`, as in RoBERTa.
     positions_follow_padding: bool,
     describe: fn(Reader) -> Described,
@@ -57,6 +67,13 @@ const FAMILIES: &[Family] = &[
     llama::LLAMA,
     llama::MISTRAL,
     llama::PHI3,
+    llama_like::GRANITE,
+    llama_like::MINISTRAL3,
+    llama_like::SMOLLM3,
+    llama_like::OLMO2,
+    llama_like::OLMO3,
+    llama_like::GLM4_MOE,
+    llama4::LLAMA4_TEXT,
     mixtral::MIXTRAL,
     mixtral::GPT_OSS,
     qwen::QWEN2,
@@ -67,6 +84,21 @@ const FAMILIES: &[Family] = &[
     gemma::GEMMA2,
     gemma::GEMMA3_TEXT,
     gemma::GEMMA3,
+    gemma4::GEMMA4_TEXT,
+    hybrid::QWEN3_NEXT,
+    hybrid::QWEN3_5_TEXT,
+    hybrid::QWEN3_5_MOE_TEXT,
+    hybrid::LFM2,
+    hybrid::NEMOTRON_H,
+    multimodal::QWEN3_5,
+    multimodal::QWEN3_5_MOE,
+    multimodal::QWEN3_VL,
+    multimodal::QWEN3_VL_TEXT,
+    multimodal::QWEN2_5_VL,
+    multimodal::QWEN2_5_VL_TEXT,
+    multimodal::MISTRAL3,
+    multimodal::GEMMA4,
+    multimodal::LLAMA4,
     deepseek::DEEPSEEK_V2,
     deepseek::DEEPSEEK_V3,
     bert::BERT,
@@ -74,6 +106,7 @@ const FAMILIES: &[Family] = &[
     bert::XLM_ROBERTA,
     bert::CAMEMBERT,
     bert::DISTILBERT,
+    modernbert::MODERNBERT,
     t5::T5,
     t5::MT5,
     bart::BART,
@@ -95,13 +128,14 @@ impl Family {
             aliases: &[],
             fallbacks: &[],
             parts: &[],
+            prepare: |_| {},
             positions_follow_padding: false,
             describe,
         }
     }
 
     pub(crate) fn find(model_type: &str) -> Option<&'static Self> {
-        FAMILIES.iter().find(|family| family.model_type == model_type)
+        FAMILIES.iter().chain(towers::TOWERS).find(|family| family.model_type == model_type)
     }
 }
 

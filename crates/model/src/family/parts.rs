@@ -1,8 +1,8 @@
 //! Plain parts, which a family changes only where it differs.
 
 use crate::architecture::{
-    Activation, Architecture, Attention, Block, Body, Experts, Gate, Layout, Linear, Mlp, Norm, NormKind, Output,
-    Positions, Projection, Source, Stack,
+    Activation, Architecture, Attention, Block, Body, Experts, Gate, Keys, Layout, Linear, Logits, Mixer, Mlp, Norm,
+    NormKind, Output, Positions, Projection, Recurrent, RecurrentKind, Source, Stack,
 };
 
 pub(crate) const LLAMA_NORM: Norm = Norm { kind: NormKind::Rms, eps: 1e-6 };
@@ -29,9 +29,12 @@ pub(super) fn attention(heads: u64, head_dim: u64, projection: Projection, outpu
         head_dim,
         projection,
         output,
-        qk_norm: false,
+        qk_norm: None,
+        gated: false,
+        keys: Keys::Own,
         rotary: 0,
         rotary_is_joined: false,
+        rotates_in_fp32: false,
         queries_by_head: false,
         window: None,
         dropout: 0.0,
@@ -53,6 +56,12 @@ pub(crate) fn llama_attention(
     let projection = separate(["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"], qkv_bias);
     let plain = attention(heads, head_dim, projection, linear("self_attn.o_proj", output_bias));
     Attention { kv_heads, rotary: head_dim, softmax_in_fp32: true, ..plain }
+}
+
+/// LFM2's short convolution.
+pub(crate) fn convolution(hidden: u64, kernel: u64, bias: bool) -> Recurrent {
+    let kind = RecurrentKind::Convolution;
+    Recurrent { kind, heads: hidden, head_dim: 1, groups: 0, state: 0, kernel, bias, convolution_bias: bias }
 }
 
 /// An MLP with no gate and no dropout.
@@ -91,7 +100,13 @@ pub(super) fn sparse_and_shared_mlp(
 
 /// A pre-norm block.
 pub(crate) fn block(norm: Norm, attention: Attention, mlp: Mlp) -> Block {
-    Block { layout: Layout::PreNorm, norm, attention, cross_attention: None, mlp }
+    Block {
+        layout: Layout::PreNorm,
+        norm,
+        mixer: Some(Mixer::Attention(attention)),
+        cross_attention: None,
+        mlp: Some(mlp),
+    }
 }
 
 pub(crate) fn tokens(vocabulary: u64, width: u64) -> Source {
@@ -111,6 +126,7 @@ pub(super) fn encoder(source: Source, hidden: u64, positions: Positions, block: 
         final_norm: (block.layout != Layout::PostNorm).then_some(block.norm),
         final_dropout: 0.0,
         causal: false,
+        per_layer_inputs: None,
     }
 }
 
@@ -119,11 +135,11 @@ pub(crate) fn decoder(source: Source, hidden: u64, positions: Positions, block: 
 }
 
 pub(crate) fn whole(body: Body, output: Output) -> Architecture {
-    Architecture { body, output, idle_parameters: 0, approximation: None }
+    Architecture { body, output, idle_parameters: 0, is_only_for_inference: false, approximation: None }
 }
 
-pub(super) fn language_model(tied: bool) -> Output {
-    Output::LanguageModel { tied, softcap: false, bias_buffer: false }
+pub(crate) fn language_model(tied: bool) -> Output {
+    Output::LanguageModel { tied, logits: Logits::Plain, bias_buffer: false }
 }
 
 pub(super) fn parameters_of(stack: Stack) -> u64 {
@@ -134,7 +150,7 @@ pub(super) fn parameters_of(stack: Stack) -> u64 {
 pub(super) fn idle_cross_attention(stack: &Stack) -> u64 {
     let mut crossed = stack.clone();
     for block in &mut crossed.blocks {
-        block.cross_attention = Some(block.attention);
+        block.cross_attention = block.attention().copied();
     }
     parameters_of(crossed) - parameters_of(stack.clone())
 }

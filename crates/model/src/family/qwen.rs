@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::llama::{self, ONE_KV_HEAD_PER_QUERY};
 use super::{Described, Family, Reader, overlay, parts, task};
 use crate::ModelError;
-use crate::architecture::{Attention, Experts, Mlp, Stack};
+use crate::architecture::{Attention, Experts, Mlp, QkNorm, Stack};
 use crate::fields::{LAYERS, WIDTH, or_zero};
 
 pub(super) const QWEN2: Family = Family {
@@ -27,7 +27,7 @@ pub(super) const QWEN3_MOE: Family = Family {
     ..llama::relative("qwen3_moe", qwen3_moe_defaults, describe_qwen3_moe)
 };
 
-fn defaults() -> Value {
+pub(super) fn defaults() -> Value {
     let changes = json!({
         "vocab_size": 151_936, "intermediate_size": 22016, "num_key_value_heads": 32,
         "max_position_embeddings": 32768, "use_sliding_window": false, "sliding_window": 4096,
@@ -53,12 +53,12 @@ fn qwen3_moe_defaults() -> Value {
     overlay(defaults(), changes)
 }
 
-fn qwen3_attention(config: Reader) -> Result<Attention, ModelError> {
+pub(super) fn qwen3_attention(config: Reader) -> Result<Attention, ModelError> {
     let bias = config.flag("attention_bias")?;
-    Ok(Attention { qk_norm: true, ..llama::attention(config, bias, bias)? })
+    Ok(Attention { qk_norm: Some(QkNorm::EachHead), ..llama::attention(config, bias, bias)? })
 }
 
-fn dense(config: Reader, attention: Attention) -> Described {
+pub(super) fn dense(config: Reader, attention: Attention) -> Described {
     task::decoder(config, stack(config, attention, |layer, max_window_layers| layer >= max_window_layers)?)
 }
 
@@ -66,19 +66,21 @@ fn describe_qwen2_moe(config: Reader) -> Described {
     let attention = llama::attention(config, config.flag("qkv_bias")?, false)?;
     let stack =
         stack(config, attention, |layer, max_window_layers| layer.is_multiple_of(2) && layer < max_window_layers)?;
-    sparse(config, stack, |width, experts| {
-        let shared_width = config.size("shared_expert_intermediate_size", or_zero(WIDTH))?;
-        let names = ["mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj", "mlp.shared_expert.down_proj"];
-        let experts = Experts { shared_width, shared_gate: true, ..experts };
-        Ok(parts::sparse_and_shared_mlp(width, config.activation("hidden_act")?, names, experts))
-    })
+    task::decoder(config, sparse(config, stack, with_shared_expert)?)
+}
+
+pub(super) fn with_shared_expert(config: Reader, width: u64, experts: Experts) -> Result<Mlp, ModelError> {
+    let shared_width = config.size("shared_expert_intermediate_size", or_zero(WIDTH))?;
+    let names = ["mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj", "mlp.shared_expert.down_proj"];
+    let experts = Experts { shared_width, shared_gate: true, ..experts };
+    Ok(parts::sparse_and_shared_mlp(width, config.activation("hidden_act")?, names, experts))
 }
 
 fn describe_qwen3_moe(config: Reader) -> Described {
     let stack = stack(config, qwen3_attention(config)?, |_, _| true)?;
-    sparse(config, stack, |width, experts| {
-        Ok(parts::sparse_mlp(width, config.activation("hidden_act")?, false, experts))
-    })
+    let mlp =
+        |config: Reader, width, experts| Ok(parts::sparse_mlp(width, config.activation("hidden_act")?, false, experts));
+    task::decoder(config, sparse(config, stack, mlp)?)
 }
 
 /// Dense blocks. Each class has its own reading of `max_window_layers`, which `slides` gives.
@@ -91,18 +93,23 @@ fn stack(config: Reader, attention: Attention, slides: fn(u64, u64) -> bool) -> 
     Ok(stack)
 }
 
-fn sparse(config: Reader, mut stack: Stack, mlp: impl Fn(u64, Experts) -> Result<Mlp, ModelError>) -> Described {
+/// Puts experts in the place of the MLP, in the blocks that have them.
+pub(super) fn sparse(
+    config: Reader,
+    mut stack: Stack,
+    mlp: fn(Reader, u64, Experts) -> Result<Mlp, ModelError>,
+) -> Result<Stack, ModelError> {
     if config.get("num_experts").is_some_and(|count| count == 0) {
-        return task::decoder(config, stack);
+        return Ok(stack);
     }
-    let mlp = mlp(config.size("moe_intermediate_size", WIDTH)?, config.experts("num_experts", "num_experts_per_tok")?)?;
+    let experts = config.experts("num_experts", "num_experts_per_tok")?;
+    let mlp = mlp(config, config.size("moe_intermediate_size", WIDTH)?, experts)?;
     let step = config.size("decoder_sparse_step", LAYERS)?;
-    let dense_layers = config.get("mlp_only_layers").map(|_| config.sizes("mlp_only_layers", or_zero(LAYERS)));
-    let dense_layers = dense_layers.transpose()?.unwrap_or_default();
+    let dense_layers = config.layers_in("mlp_only_layers")?.unwrap_or_default();
     for (layer, block) in (0u64..).zip(&mut stack.blocks) {
         if (layer + 1).is_multiple_of(step) && !dense_layers.contains(&layer) {
-            block.mlp = mlp;
+            block.mlp = Some(mlp);
         }
     }
-    task::decoder(config, stack)
+    Ok(stack)
 }

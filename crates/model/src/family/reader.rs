@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::ops::Deref;
 
+use serde_json::Value;
+
 use crate::ModelError;
 use crate::architecture::{Activation, Experts, Stack};
 use crate::error::excerpt;
-use crate::fields::{EXPERTS, Fields, HEAD_DIM, HEADS, POSITIONS, WIDTH};
+use crate::fields::{EXPERTS, Fields, HEAD_DIM, HEADS, LAYERS, POSITIONS, WIDTH, or_zero};
 
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
@@ -60,6 +62,11 @@ impl<'a> Reader<'a> {
     pub(super) fn heads_and_width(&self, hidden: &str, heads: &str) -> Result<(u64, u64), ModelError> {
         match self.optional_size("head_dim", HEAD_DIM)? {
             Some(width) => Ok((self.size(heads, HEADS)?, width)),
+            // GLM-4.5's class rounds it down.
+            None if self.text("model_type").is_ok_and(|family| family == "glm4_moe") => {
+                let heads = self.size(heads, HEADS)?;
+                Ok((heads, (self.size(hidden, WIDTH)? / heads).max(1)))
+            }
             None => self.hidden_and_heads(hidden, heads).map(|(hidden, heads)| (heads, hidden / heads)),
         }
     }
@@ -78,24 +85,59 @@ impl<'a> Reader<'a> {
     pub(super) fn experts(&self, count: &str, active: &str) -> Result<Experts, ModelError> {
         let count = self.size(count, EXPERTS)?;
         let active = self.size(active, 1..=count)?;
-        Ok(Experts { count, active, router_bias: false, router_in_fp32: false, shared_width: 0, shared_gate: false })
+        Ok(Experts {
+            count,
+            active,
+            router_bias: false,
+            router_in_fp32: false,
+            shared_width: 0,
+            shared_gate: false,
+            latent_width: None,
+            runs_all: false,
+            has_own_norms: false,
+        })
+    }
+
+    /// The name of each layer's type, from the list in `field`, or else as `usual` gives it.
+    pub(super) fn layer_types(
+        &self,
+        field: &str,
+        layers: usize,
+        usual: impl Fn(u64) -> &'static str,
+    ) -> Result<Vec<&'a str>, ModelError> {
+        if self.get(field).is_none() {
+            return Ok((0..layers as u64).map(usual).collect());
+        }
+        self.fields.read(field, &format!("a list of {layers} names, one for each layer"), |kinds| {
+            kinds.as_array()?.get(..layers)?.iter().map(Value::as_str).collect()
+        })
     }
 
     /// Gives `sliding_window` to the layers that `layer_types` marks, or else to those that `slides` picks.
     pub(super) fn slide(&self, stack: &mut Stack, slides: impl Fn(u64) -> bool) -> Result<(), ModelError> {
-        let window = self.optional_size("sliding_window", POSITIONS)?;
-        let layers = stack.blocks.len();
-        let sliding: Vec<bool> = match self.get("layer_types") {
-            None => (0..layers as u64).map(slides).collect(),
-            Some(_) => self.read("layer_types", &format!("a list of {layers} names, one for each layer"), |kinds| {
-                let kinds = kinds.as_array().filter(|kinds| kinds.len() >= layers)?;
-                kinds.iter().map(|kind| Some(kind.as_str()? == "sliding_attention")).collect()
-            })?,
-        };
-        for (block, sliding) in stack.blocks.iter_mut().zip(sliding) {
-            block.attention.window = window.filter(|_| sliding);
+        self.slide_by(stack, self.optional_size("sliding_window", POSITIONS)?, slides)
+    }
+
+    /// The same for a `window` from another field. A chunk of tokens is cached as a window is.
+    pub(super) fn slide_by(
+        &self,
+        stack: &mut Stack,
+        window: Option<u64>,
+        slides: impl Fn(u64) -> bool,
+    ) -> Result<(), ModelError> {
+        let usual = |layer| if slides(layer) { "sliding_attention" } else { "full_attention" };
+        let kinds = self.layer_types("layer_types", stack.blocks.len(), usual)?;
+        for (block, kind) in stack.blocks.iter_mut().zip(kinds) {
+            if let Some(attention) = block.attention_mut() {
+                attention.window = window.filter(|_| ["sliding_attention", "chunked_attention"].contains(&kind));
+            }
         }
         Ok(())
+    }
+
+    /// The layers that the list in `field` numbers, if there is one.
+    pub(super) fn layers_in(&self, field: &str) -> Result<Option<Vec<u64>>, ModelError> {
+        self.get(field).map(|_| self.sizes(field, or_zero(LAYERS))).transpose()
     }
 }
 

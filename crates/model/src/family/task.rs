@@ -2,7 +2,7 @@
 
 use super::{Described, Reader, parts};
 use crate::ModelError;
-use crate::architecture::{Architecture, Body, Output, Stack};
+use crate::architecture::{Architecture, Body, Logits, Output, Stack};
 use crate::error::excerpt;
 use crate::fields::{Fields, VOCABULARY, or_zero};
 
@@ -28,22 +28,38 @@ pub(super) fn task(config: Reader<'_>) -> Result<Option<&str>, ModelError> {
 /// A decoder with its head; a causal LM when no class is named.
 pub(super) fn decoder(config: Reader, stack: Stack) -> Described {
     let language_model = parts::language_model(config.flag("tie_word_embeddings")?);
+    let mut model = parts::whole(Body::Single(stack), language_model);
+    replace_head(config, &mut model)?;
+    Ok(model)
+}
+
+/// Gives a language model the head of the class that `config` names, if that is another.
+pub(super) fn replace_head(config: Reader, model: &mut Architecture) -> Result<(), ModelError> {
     let per_token = |labels, bias| Output::TokenClassifier { labels, bias };
-    let output = match task(config)? {
-        None | Some("CausalLM" | "LMHeadModel" | "ConditionalGeneration") => language_model,
+    model.output = match task(config)? {
+        None | Some("CausalLM" | "LMHeadModel" | "ConditionalGeneration") => model.output,
         // A decoder scores every position and then picks the last.
         Some("SequenceClassification") => per_token(labels(config)?, false),
         Some("TokenClassification") => per_token(labels(config)?, true),
         Some("QuestionAnswering") => per_token(2, true),
         Some("Model" | "EncoderModel") => Output::Hidden { pooler: false },
-        Some(_) => stand_in(config, "a language model's", language_model)?,
+        Some(_) => stand_in(config, "a language model's", model.output)?,
     };
-    Ok(parts::whole(Body::Single(stack), output))
+    Ok(())
+}
+
+/// A decoder whose logits are treated as `logits` says.
+pub(super) fn decoder_with(config: Reader, stack: Stack, logits: Logits) -> Described {
+    let mut model = decoder(config, stack)?;
+    if let Output::LanguageModel { logits: own, .. } = &mut model.output {
+        *own = logits;
+    }
+    Ok(model)
 }
 
 /// A text encoder with its head; a masked LM when no class is named. `pooler` is the bare model's.
 pub(super) fn encoder(config: Reader, stack: Stack, pooler: bool) -> Described {
-    let masked = Output::MaskedLm { tied: config.flag("tie_word_embeddings")? };
+    let masked = Output::MaskedLm { tied: config.flag("tie_word_embeddings")?, dense_bias: true, bias: true };
     let output = match task(config)? {
         None | Some("MaskedLM") => masked,
         Some("SequenceClassification") => Output::Classifier { labels: labels(config)?, pooler: true, bias: true },
@@ -94,11 +110,18 @@ pub(super) fn vision(config: Reader, body: Body, pooler: bool) -> Described {
     Ok(parts::whole(body, output))
 }
 
-fn labels(config: Reader) -> Result<u64, ModelError> {
+/// Says whether the head of a language model is its embedding.
+pub(super) fn set_tied(model: &mut Architecture, is_tied: bool) {
+    if let Output::LanguageModel { tied, .. } | Output::MaskedLm { tied, .. } = &mut model.output {
+        *tied = is_tied;
+    }
+}
+
+pub(super) fn labels(config: Reader) -> Result<u64, ModelError> {
     Ok(config.optional_size("num_labels", VOCABULARY)?.unwrap_or(2))
 }
 
-fn stand_in(config: Reader, whose: &str, output: Output) -> Result<Output, ModelError> {
+pub(super) fn stand_in(config: Reader, whose: &str, output: Output) -> Result<Output, ModelError> {
     let class = excerpt(class(*config)?.unwrap_or_default());
     config.assume(format!("the head of `{class}` is unknown, so {whose} was assumed"));
     Ok(output)

@@ -8,7 +8,7 @@ use super::inputs::{AUDIO_FIELDS, VOCABULARY_FIELDS, position_limit};
 use super::{Described, Family, Reader, activation_named, deepseek, parts, task, vit};
 use crate::ModelError;
 use crate::architecture::{
-    Activation, Attention, Block, Body, Experts, Gate, Layout, Mlp, NormKind, Output, Positions, Stack,
+    Activation, Attention, Block, Body, Experts, Gate, Layout, Mlp, Norm, NormKind, Positions, Stack,
 };
 use crate::error::excerpt;
 use crate::fields::{HEAD_DIM, HEADS, LAYERS, POSITIONS, VOCABULARY, WIDTH, or_zero};
@@ -81,15 +81,15 @@ fn guess(config: Reader, name: &str) -> Described {
     };
     let (hidden, heads) = (require(HIDDEN, "hidden size")?, require(QUERY_HEADS, "number of attention heads")?);
     let layers = config.size(require(DEPTH, "number of layers")?, LAYERS)?;
-    let (block, hidden) = (block(config, hidden, heads)?, config.size(hidden, WIDTH)?);
+    let ((norm, attention, mlp), hidden) = (block_parts(config, hidden, heads)?, config.size(hidden, WIDTH)?);
+    let block = parts::block(norm, attention, mlp);
     let label = |kind: &str| {
-        let mlp = if block.mlp.gate == Gate::None { "plain" } else { "gated" };
-        let experts =
-            block.mlp.experts.map_or(String::new(), |experts| format!(" in each of {} experts", experts.count));
+        let gate = if mlp.gate == Gate::None { "plain" } else { "gated" };
+        let experts = mlp.experts.map_or(String::new(), |experts| format!(" in each of {} experts", experts.count));
         config.assume(format!(
             "`{name}` is an unknown family, so {kind} was assumed, with {layers} layers of width {hidden}, {} heads \
-             ({} for keys and values) and a {mlp} MLP of width {}{experts}",
-            block.attention.heads, block.attention.kv_heads, block.mlp.width
+             ({} for keys and values) and a {gate} MLP of width {}{experts}",
+            attention.heads, attention.kv_heads, mlp.width
         ));
     };
     if config.first_present(&VOCABULARY_FIELDS).is_none()
@@ -104,22 +104,20 @@ fn guess(config: Reader, name: &str) -> Described {
     let source = parts::tokens(config.size(require(&VOCABULARY_FIELDS, "vocabulary size")?, VOCABULARY)?, hidden);
     let max_positions = position_limit(*config)?;
     let positions = match max_positions {
-        _ if block.attention.rotary > 0 => {
-            Positions::Rotary { theta: config.positive("rope_theta").unwrap_or(10_000.0) }
-        }
+        _ if attention.rotary > 0 => Positions::Rotary { theta: config.positive("rope_theta").unwrap_or(10_000.0) },
         Some(rows) => Positions::Learned { rows },
         None => Positions::Sinusoidal,
     };
     let mut stack = Stack {
         max_positions,
-        embedding_dropout: block.mlp.output_dropout,
+        embedding_dropout: mlp.output_dropout,
         ..parts::decoder(source, hidden, positions, block, layers)
     };
     // transformers 4 ties the head unless the config says otherwise.
     let tied = config.get("tie_word_embeddings").is_none() || config.flag("tie_word_embeddings")?;
     let mut model = if config.flag("is_encoder_decoder")? {
         label("an encoder-decoder");
-        let crossed = Block { cross_attention: Some(block.attention), ..block };
+        let crossed = Block { cross_attention: Some(attention), ..block };
         let blocks = vec![crossed; size(config, DECODER_DEPTH, LAYERS)?.unwrap_or(layers) as usize];
         let decoder = Stack { blocks, ..stack.clone() };
         task::encoder_decoder(config, Stack { causal: false, ..stack }, decoder, parts::language_model(tied))?
@@ -139,9 +137,7 @@ fn guess(config: Reader, name: &str) -> Described {
         }
         task::decoder(config, stack)?
     };
-    if let Output::LanguageModel { tied: head, .. } | Output::MaskedLm { tied: head } = &mut model.output {
-        *head = tied;
-    }
+    task::set_tied(&mut model, tied);
     Ok(model)
 }
 
@@ -156,7 +152,7 @@ fn is_encoder(config: Reader, name: &str) -> Result<bool, ModelError> {
     })
 }
 
-fn block(config: Reader, hidden_field: &str, heads_field: &str) -> Result<Block, ModelError> {
+fn block_parts(config: Reader, hidden_field: &str, heads_field: &str) -> Result<(Norm, Attention, Mlp), ModelError> {
     let hidden = config.size(hidden_field, WIDTH)?;
     let named = config.first_present(ACTIVATION).and_then(|field| config.text(field).ok()).unwrap_or_default();
     let rms = config.first_present(&["rms_norm_eps", "rmsnorm"]).is_some();
@@ -182,7 +178,7 @@ fn block(config: Reader, hidden_field: &str, heads_field: &str) -> Result<Block,
         output_dropout,
         ..attention
     };
-    Ok(parts::block(norm, attention, mlp))
+    Ok((norm, attention, mlp))
 }
 
 fn attention(config: Reader, hidden_field: &str, heads_field: &str, bias: bool) -> Result<Attention, ModelError> {

@@ -18,7 +18,8 @@ pub(super) enum Value {
     Text(String),
     List {
         length: u64,
-        largest: Option<u64>,
+        /// Its whole numbers, unless it is far too long to have one for each layer.
+        numbers: Vec<u64>,
     },
     /// A long text, such as a chat template, or a negative number.
     Unused,
@@ -30,11 +31,16 @@ pub(super) struct Metadata(pub(super) BTreeMap<String, Value>);
 impl Metadata {
     /// A whole number; of a list with one for each layer, the largest.
     pub(super) fn whole(&self, key: &str) -> Option<u64> {
-        match *self.0.get(key)? {
-            Value::Whole(number) => Some(number),
-            Value::List { largest, .. } => largest,
+        match self.0.get(key)? {
+            Value::Whole(number) => Some(*number),
+            Value::List { numbers, .. } => numbers.iter().copied().max(),
             _ => None,
         }
+    }
+
+    /// One layer's entry, if the key has a list.
+    pub(super) fn of_layer(&self, key: &str, layer: usize) -> Option<u64> {
+        if let Value::List { numbers, .. } = self.0.get(key)? { numbers.get(layer).copied() } else { None }
     }
 
     pub(super) fn real(&self, key: &str) -> Option<f64> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::tensor::{Encoding, Tensor};
-use super::{Checkpoint, Format, gguf_config, shape_config};
+use super::{Checkpoint, Format, gguf_config, gguf_layers, shape_config};
 use crate::architecture::{Architecture, Body};
 use crate::{Model, ModelConfig, ModelError, RoughModel};
 
@@ -58,6 +58,7 @@ impl Checkpoint {
             ModelError::Unsupported { problem, .. } => format!("cannot be described: {problem}"),
             other => format!("cannot be described ({other})"),
         })?;
+        gguf_layers::apply(self, &mut model.architecture)?;
         let (described, counted) = (model.parameters(), self.parameters());
         if model.approximation().is_none() && described.abs_diff(counted) <= counted / CLOSE {
             model.architecture.idle_parameters += counted.saturating_sub(described);
@@ -192,8 +193,8 @@ fn scaled(architecture: &Architecture, scale: u64) -> Architecture {
         Body::EncoderDecoder { encoder, decoder } => vec![encoder, decoder],
         Body::ResNet(_) => Vec::new(),
     };
-    for block in stacks.into_iter().flat_map(|stack| &mut stack.blocks) {
-        block.mlp.width = (block.mlp.width.saturating_mul(scale) / STEPS).max(1);
+    for mlp in stacks.into_iter().flat_map(|stack| &mut stack.blocks).flat_map(|block| &mut block.mlp) {
+        mlp.width = (mlp.width.saturating_mul(scale) / STEPS).max(1);
     }
     scaled
 }

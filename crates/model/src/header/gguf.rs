@@ -9,7 +9,7 @@ pub(super) const MAGIC: &[u8; 4] = b"GGUF";
 const MAX_KEYS: u64 = 16_384;
 const MAX_DEPTH: usize = 4;
 /// A longer list is not one value for each layer, so only its length is read.
-const MAX_READ_LIST: u64 = 4096;
+const MAX_READ_LIST: u64 = 1024;
 const DEFAULT_ALIGNMENT: u64 = 32;
 
 const STRING: u32 = 8;
@@ -99,7 +99,7 @@ fn list(input: &mut Input, depth: usize) -> Result<Value, Problem> {
     let (kind, length) = (word(input)?, long(input)?);
     let least_bytes = length.saturating_mul(least_size(kind)?);
     input.expect(least_bytes)?;
-    let mut largest = None;
+    let mut numbers = Vec::new();
     if kind == STRING {
         for _ in 0..length {
             let bytes = long(input)?;
@@ -108,13 +108,13 @@ fn list(input: &mut Input, depth: usize) -> Result<Value, Problem> {
     } else if kind == ARRAY || length <= MAX_READ_LIST {
         for _ in 0..length {
             if let Value::Whole(number) = value(input, kind, depth)? {
-                largest = largest.max(Some(number));
+                numbers.push(number);
             }
         }
     } else {
         input.skip(least_bytes)?;
     }
-    Ok(Value::List { length, largest })
+    Ok(Value::List { length, numbers })
 }
 
 /// The size of a number, or that of an empty text or list.

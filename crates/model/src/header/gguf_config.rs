@@ -7,7 +7,18 @@ use crate::error::excerpt;
 use crate::json::Object;
 
 /// llama.cpp's names for the families that transformers spells differently.
-const FAMILIES: [(&str, &str); 6] = [
+const FAMILIES: &[(&str, &str)] = &[
+    ("qwen2vl", "qwen2"),
+    ("qwen3vl", "qwen3"),
+    ("qwen3vlmoe", "qwen3_moe"),
+    ("qwen3next", "qwen3_next"),
+    ("qwen35", "qwen3_5_text"),
+    ("qwen35moe", "qwen3_5_moe_text"),
+    ("gemma4", "gemma4_text"),
+    ("glm4moe", "glm4_moe"),
+    ("llama4", "llama4_text"),
+    ("mistral3", "ministral3"),
+    ("nemotron_h_moe", "nemotron_h"),
     ("qwen2moe", "qwen2_moe"),
     ("qwen3moe", "qwen3_moe"),
     ("gemma3", "gemma3_text"),
@@ -76,8 +87,8 @@ impl<'a> Mapping<'a> {
         self.set("tie_word_embeddings", !self.has("output.weight"));
         self.set("attention_bias", self.has("blk.0.attn_q.bias") || self.has("blk.0.attn_qkv.bias"));
         let experts = match family {
-            "mixtral" | "gpt_oss" => "num_local_experts",
-            "deepseek_v3" => "n_routed_experts",
+            "mixtral" | "gpt_oss" | "llama4_text" => "num_local_experts",
+            "deepseek_v3" | "glm4_moe" | "nemotron_h" => "n_routed_experts",
             _ => "num_experts",
         };
         self.copy("expert_count", experts);
@@ -89,8 +100,27 @@ impl<'a> Mapping<'a> {
     fn add_own(&mut self, family: &str) {
         let head_dim = self.size("embedding_length").zip(self.size("attention.head_count")).map(|(all, n)| all / n);
         match family {
-            "llama" => self.set("mlp_bias", self.has("blk.0.ffn_up.bias")),
-            "qwen3" | "qwen3_moe" => self.set("head_dim", self.size("attention.key_length").or(head_dim)),
+            "llama" | "granite" => self.set("mlp_bias", self.has("blk.0.ffn_up.bias")),
+            "qwen3" | "qwen3_moe" | "ministral3" => {
+                self.set("head_dim", self.size("attention.key_length").or(head_dim))
+            }
+            // Every layer is described as attending, and those that are recurrent are then told by their tensors.
+            "qwen3_next" | "qwen3_5_text" | "qwen3_5_moe_text" => {
+                self.set("full_attention_interval", 1);
+                self.copy("expert_shared_feed_forward_length", "shared_expert_intermediate_size");
+            }
+            "lfm2" => self.set("block_auto_adjust_ff_dim", false),
+            "nemotron_h" => self.add_nemotron(),
+            "gemma4_text" => self.add_gemma4(),
+            "glm4_moe" => {
+                self.add_shared_experts();
+                self.set("use_qk_norm", self.has("blk.0.attn_q_norm.weight"));
+            }
+            "llama4_text" => {
+                self.copy("feed_forward_length", "intermediate_size_mlp");
+                self.copy("expert_feed_forward_length", "intermediate_size");
+                self.copy("interleave_moe_layer_step", "interleave_moe_layer_step");
+            }
             "qwen2_moe" => {
                 // Early files give these two widths only through their tensors.
                 self.set("moe_intermediate_size", self.rows("blk.0.ffn_up_exps.weight"));
@@ -141,9 +171,41 @@ impl<'a> Mapping<'a> {
         self.set("qk_nope_head_dim", key.zip(rotary).and_then(|(key, rotary)| key.checked_sub(rotary)));
         self.set("v_head_dim", value);
         self.set("q_lora_rank", self.size("attention.q_lora_rank"));
+        self.copy("attention.kv_lora_rank", "kv_lora_rank");
+        self.add_shared_experts();
+    }
+
+    fn add_shared_experts(&mut self) {
         self.set("first_k_dense_replace", self.whole("leading_dense_block_count").unwrap_or(0));
         self.set("n_shared_experts", self.whole("expert_shared_count").unwrap_or(0));
-        self.copy("attention.kv_lora_rank", "kv_lora_rank");
+    }
+
+    fn add_nemotron(&mut self) {
+        let mlp = if self.size("expert_count").is_some() { "moe" } else { "mlp" };
+        let kinds = self.by_layer("feed_forward_length", mlp, "full_attention");
+        self.set("layers_block_type", kinds);
+        self.copy("expert_shared_feed_forward_length", "moe_shared_expert_intermediate_size");
+        self.copy("moe_latent_size", "moe_latent_size");
+    }
+
+    fn add_gemma4(&mut self) {
+        self.set(
+            "layer_types",
+            self.by_layer("attention.sliding_window_pattern", "sliding_attention", "full_attention"),
+        );
+        self.copy("attention.key_length", "global_head_dim");
+        self.copy("attention.key_length_swa", "head_dim");
+        self.copy("attention.shared_kv_layers", "num_kv_shared_layers");
+        self.set("hidden_size_per_layer_input", self.whole("embedding_length_per_layer_input").unwrap_or(0));
+        self.set("vocab_size_per_layer_input", self.rows("per_layer_token_embd.weight").unwrap_or(0));
+        self.set("enable_moe_block", self.size("expert_count").is_some());
+        self.copy("expert_used_count", "top_k_experts");
+    }
+
+    /// A name for each layer, by whether its entry in the list under `key` is above 0. `None` without a list.
+    fn by_layer(&self, key: &str, if_set: &'static str, if_zero: &'static str) -> Option<Vec<&'static str>> {
+        let entry = |layer| self.checkpoint.metadata.of_layer(&self.key(key), layer as usize);
+        (0..self.size("block_count")?).map(|layer| Some(if entry(layer)? > 0 { if_set } else { if_zero })).collect()
     }
 
     fn kv_heads(&self) -> Option<u64> {

@@ -8,6 +8,7 @@ pub(crate) mod fuzzing;
 mod ggml;
 mod gguf;
 mod gguf_config;
+mod gguf_layers;
 mod input;
 mod safetensors;
 mod shape_config;

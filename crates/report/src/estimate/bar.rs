@@ -1,7 +1,7 @@
 //! The memory at the peak, stacked against the device.
 
 use batchfit_backend::Mode;
-use batchfit_estimate::{Estimate, Phase};
+use batchfit_estimate::{Breakdown, Estimate, Phase};
 use maud::{Markup, html};
 
 use super::total_bytes;
@@ -10,17 +10,17 @@ use crate::parts::size;
 use crate::units::{bytes, percent};
 
 /// One kind of memory, as a stretch of the bar and a row of the list below it.
-struct Segment {
+pub(super) struct Segment {
     /// Its key in the JSON, and the class of its colour.
     key: &'static str,
-    name: &'static str,
+    pub name: &'static str,
     /// An SVG path in a tile of 8 × 8, so that segments can be told apart without their colours.
     texture: &'static str,
-    bytes: u64,
+    pub bytes: u64,
 }
 
 pub(super) fn section(estimate: &Estimate) -> Markup {
-    let (segments, total) = (segments(estimate), total_bytes(estimate));
+    let (segments, total) = (segments(estimate.breakdown, estimate), total_bytes(estimate));
     let full = total.max(estimate.capacity_bytes.unwrap_or(0)).max(1) as f64;
     let place = |bytes: f64| bytes / full * 100.0;
     let starts = segments.iter().scan(0.0, |end, segment| Some(std::mem::replace(end, *end + segment.bytes as f64)));
@@ -71,8 +71,7 @@ fn flag(class: &str, place: f64, (top, bottom): (u32, u32), baseline: u32, label
     }
 }
 
-fn segments(estimate: &Estimate) -> Vec<Segment> {
-    let held = estimate.breakdown;
+pub(super) fn segments(held: Breakdown, estimate: &Estimate) -> Vec<Segment> {
     let all = [
         ("weights", "Weights", "", held.weights),
         ("gradients", "Gradients", "M0,8 8,0", held.gradients),
@@ -88,7 +87,7 @@ fn segments(estimate: &Estimate) -> Vec<Segment> {
 }
 
 impl Segment {
-    fn fill(&self) -> String {
+    pub(super) fn fill(&self) -> String {
         format!("url(#fill-{})", self.key)
     }
 }

@@ -2,9 +2,10 @@
 
 mod bar;
 mod curve;
+mod modules;
 
 use batchfit_backend::Mode;
-use batchfit_estimate::{CardFit, Estimate, Verdict};
+use batchfit_estimate::{CardFit, Estimate, Method, Verdict};
 use maud::{Markup, html};
 
 use crate::HtmlReport;
@@ -36,6 +37,7 @@ impl View<'_> {
             (parts::warnings(estimate.approximation.iter().chain(&estimate.warnings)))
             @if estimate.fits == Some(false) { (self.changes()) }
             (bar::section(estimate))
+            (modules::section(estimate))
             (curve::section(estimate))
         }
     }
@@ -167,7 +169,7 @@ impl View<'_> {
     }
 
     pub(crate) fn facts(&self) -> Vec<Fact> {
-        let Estimate { model, family, mode, precision, framework, .. } = self.estimate;
+        let Estimate { model, family, mode, precision, .. } = self.estimate;
         let (all, trained) = (self.estimate.parameters, self.estimate.trainable_parameters);
         let trained = (*mode == Mode::Train && trained != all).then(|| format!(", {} trained", count(trained)));
         let device = self.estimate.capacity_bytes.map(|capacity| match &self.estimate.device {
@@ -177,10 +179,18 @@ impl View<'_> {
         let mut facts = vec![
             ("Model", format!("{model} ({family}), {} parameters{}", count(all), trained.unwrap_or_default())),
             ("Run", format!("{mode} in {precision}")),
-            ("Estimated", format!("for {framework}; nothing was run")),
+            ("Estimated", how_estimated(self.estimate)),
         ];
         facts.extend(device.map(|device| ("Device", device)));
         facts
+    }
+}
+
+/// Where an estimate's figures are from, in words.
+pub fn how_estimated(estimate: &Estimate) -> String {
+    match estimate.method {
+        Method::Trace => format!("from a trace of its own code in {}; no real step was run", estimate.framework),
+        _ => format!("for {}; nothing was run", estimate.framework),
     }
 }
 

@@ -172,7 +172,14 @@ impl Warm {
         let request = Request::Trial { id: self.last_id, trial: trial.clone() };
         self.process.request(&serde_json::to_string(&request).map_err(BackendError::workload)?);
         let is_first = self.last_id == 1;
-        let outcome = match next_reply(&mut self.process, deadlines, Awaited::Result) {
+        let mut recorded = String::new();
+        let reply = loop {
+            match next_reply(&mut self.process, deadlines, Awaited::Result) {
+                Ok(Reply::Recorded { part }) if settings.is_own() => recorded += &part,
+                reply => break reply,
+            }
+        };
+        let outcome = match reply {
             Ok(Reply::Result { id, judgement }) if id == self.last_id => judgement.into_outcome()?,
             Ok(Reply::Result { id, .. }) => {
                 return Err(broke_protocol(format!("answered trial {} with the id {id}", self.last_id)));
@@ -191,6 +198,7 @@ impl Warm {
         let mut outcome = self.process.meter.conclude(outcome);
         match &mut outcome {
             Outcome::Fits(pass) => {
+                pass.recorded = recorded;
                 settings.budget.lower_declared(&mut pass.memory);
                 let is_unmetered = self.description.device.as_deref() != Some("cpu")
                     && pass.memory.iter().all(|peak| peak.pool == Pool::HOST);

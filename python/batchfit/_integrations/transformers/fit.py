@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..._bridge.command import Progress
@@ -14,11 +16,17 @@ from ..settling import Searches
 from .data import Data, read_data
 from .making import Copied, is_only_for_reports, travelling_arguments
 from .settle import data_parallel_gpus, recipe_of, refuse_what_trials_lack, settings_of, settle
-from .sizes import write_trainer
-from .trials import Setup
+from .sizes import Recipe, write_trainer
+from .trials import Setup, Training
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+JOB = {"has_own_data": True, "is_prepared": True}
+
+
+def is_trainer(value: Any) -> bool:
+    return hasattr(value, "create_accelerator_and_postprocess")
 
 
 def fit_trainer(
@@ -46,17 +54,30 @@ def fit_trainer(
         WorkloadError: If the trainer fails for a reason other than its size.
     """
     check_keywords(options, TrainerOptions)
-    if not hasattr(trainer, "create_accelerator_and_postprocess"):
+    if not is_trainer(trainer):
         raise UsageError(f"a {type(trainer).__name__} is no Trainer of transformers; for Lightning, use fit_lightning")
     args, model = trainer.args, trainer.model
     refuse_what_trials_lack(args, model)
     settings = {**settings_of(args), **options}
     recipe, data = recipe_of(args, settings, keep_effective_batch), read_data(trainer)
-    job = {"has_own_data": True, "is_prepared": True}
-    searches = Searches(model, settings, job, stand_ins(trainer, data), progress, Ranks.current())
+    searches = Searches(model, settings, JOB, stand_ins(trainer, data), progress, Ranks.current())
     sizes, report = settle(searches, Setup(Copied(trainer), data, recipe, data_parallel_gpus(args, model)), args)
     write_trainer(trainer, sizes)
     return report
+
+
+def traced_step(trainer: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any], StandIns]:
+    """For `estimate`: the settings, the parts to pickle, the job's fields, and what stays in this process."""
+    args, model = trainer.args, trainer.model
+    refuse_what_trials_lack(args, model)
+    # Its device is this machine's, and an estimate is for any.
+    settings = {**settings_of(args), "device": None, **options}
+    if not options.get("effective_batch"):
+        own = {"accumulation": args.gradient_accumulation_steps}
+        settings = {**own, **({} if options.get("require") else {"batch": args.per_device_train_batch_size}), **settings}
+    recipe, data = replace(Recipe.of(args, None), accumulation=settings.get("accumulation", 2)), read_data(trainer)
+    loop = Training(Setup(Copied(trainer), data, recipe, data_parallel_gpus(args, model)))
+    return settings, {"model": model, "loop": loop}, JOB, stand_ins(trainer, data)
 
 
 def stand_ins(trainer: Any, data: Data) -> StandIns:

@@ -27,7 +27,7 @@ fn windows_experts_and_tied_outputs_are_recognised() {
     let mut windowed = Gguf::of("llama").size("llama.attention.sliding_window", 64);
     windowed.tensors.retain(|(name, _)| name != "output.weight");
     let model = load_file("net.gguf", windowed.bytes()).unwrap();
-    assert_eq!((model.family(), first_block(&model).attention.window), ("mistral", Some(64)));
+    assert_eq!((model.family(), first_block(&model).attention().unwrap().window), ("mistral", Some(64)));
     assert_eq!((model.parameters(), model.approximation()), (PARAMETERS - 320 * 256, None));
 
     let mut mixed = Gguf::of("llama").size("llama.expert_count", 4).size("llama.expert_used_count", 3);
@@ -38,7 +38,7 @@ fn windows_experts_and_tied_outputs_are_recognised() {
     }
     mixed.tensors.extend((0..2).map(|layer| (format!("blk.{layer}.ffn_gate_inp.weight"), vec![4, 256])));
     let model = load_file("net.gguf", mixed.bytes()).unwrap();
-    let experts = first_block(&model).mlp.experts.unwrap();
+    let experts = first_block(&model).mlp.unwrap().experts.unwrap();
     assert_eq!((model.family(), experts.count, experts.active, model.approximation()), ("mixtral", 4, 3, None));
 }
 
@@ -47,7 +47,7 @@ fn an_unknown_architecture_is_labelled_and_keeps_the_count_of_its_tensors() {
     let mut file = Gguf::of("novel");
     file.tensors.push(("blk.0.mixer.weight".into(), vec![1024, 256]));
     let model = load_file("net.gguf", file.bytes()).unwrap();
-    assert_eq!((model.parameters(), first_block(&model).attention.kv_heads), (PARAMETERS + 1024 * 256, 2));
+    assert_eq!((model.parameters(), first_block(&model).attention().unwrap().kv_heads), (PARAMETERS + 1024 * 256, 2));
     assert!(model.approximation().is_some() && model.architecture().idle_parameters < 2048, "{model:?}");
 }
 

@@ -1,0 +1,161 @@
+"""A session whose trials take no memory, and tell what they would allocate."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from . import sources
+from .adapt import is_linear
+from .as_cuda import use_kernels_of
+from .guesses import Guesses
+from .hollow import CannotTraceError, Hollow, forget, is_known
+from .job import Job, UsageError
+from .recorder import Recorder
+from .session import Session
+
+# A reply may be 1 MiB long, and quoting makes a part longer.
+LONGEST_PART = 400_000
+PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16"}
+
+
+class Tracing(Session):
+    def __init__(self, job: Job, parts: dict[str, Any] | None) -> None:
+        assert job.trace
+        self.opened = sources.note_opened_files()
+        self.recorder = Recorder()
+        self.guesses = Guesses(self.recorder.is_in_model)
+        self.modes = Hollow(self.recorder.watch, self.guesses), OnTheHost(self.guesses)
+        use_kernels_of(job.trace["kernels"])
+        keep_to_this_process()
+        with self.modes[0], self.modes[1]:
+            super().__init__(dataclasses.replace(job, config=job.config and unquantised(job.config)), parts)
+            for weight in self.model.parameters():
+                forget(weight)
+        self.recorder.follow(self.inner, (self.signature or {}).get("vocabulary"))
+        if job.trace["expert_bits"]:
+            self.quantise(job.trace["linear_bits"], job.trace["expert_bits"])
+        self.kept_optimizer: Any = None
+        self.guesses.is_building = False
+        self.devices.finish = self.recorder.end_step  # type: ignore[method-assign]
+
+    def quantise(self, linear_bits: float | None, expert_bits: float) -> None:
+        """Counts the blocks' matrices at the size that they are stored in. Each is expanded while it is used."""
+        head = getattr(self.inner, "get_output_embeddings", lambda: None)()
+        for path, module in self.inner.named_modules():
+            is_copy = module is head or is_added_by_peft(f".{path}.")
+            for weight in () if is_copy else module.parameters(recurse=False):
+                are_experts = weight.dim() == 3 and "experts" in path
+                bits = expert_bits if are_experts else linear_bits if is_linear(module) and weight.dim() == 2 else None
+                if bits:
+                    block = self.recorder.block_of(weight)
+                    block.size = int(weight.numel() * bits / 8)
+                    block.expanded = weight.shape[-2:].numel() * weight.element_size() if bits < 16 else 0
+
+    def optimizer(self) -> Any:
+        """One for all batches, since nothing runs out of memory, and its state saves each a step."""
+        self.kept_optimizer = self.kept_optimizer or super().optimizer()
+        return self.kept_optimizer
+
+    def run(self, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
+        self.step.job = dataclasses.replace(self.job, accumulation=2 if trial["accumulates"] else 1)
+        # The same ids at every batch, so that sizes differ by the batch alone.
+        torch.manual_seed(0)
+        self.recorder.restart()
+        is_steady = self.job.mode != "train" or (self.kept_optimizer and not trial["accumulates"])
+        trial = {**trial, "steps": 1 if is_steady and "loop" not in self.parts else 2}
+        try:
+            with self.modes[0], self.modes[1]:
+                super().run(trial, send)
+        except CannotTraceError as error:
+            raise UsageError(f"{error}{place_of(error)}, so the step cannot be traced; measure it with find") from None
+        text = json.dumps({**self.recorder.fullest_step(), **self.facts()}, separators=(",", ":"))
+        for start in range(0, len(text), LONGEST_PART):
+            send({"type": "recorded", "part": text[start : start + LONGEST_PART]})
+        return {}
+
+    def facts(self) -> dict[str, Any]:
+        weights = dict(self.model.named_parameters())
+        dtypes: Counter[torch.dtype] = Counter()
+        for weight in weights.values():
+            dtypes[weight.dtype] += weight.numel()
+        return {
+            "parameters": sum(weight.numel() for name, weight in weights.items() if not is_added_by_peft(name)),
+            "trainable_parameters": sum(weight.numel() for weight in weights.values() if weight.requires_grad),
+            "precision": PRECISIONS.get(max(dtypes, key=dtypes.__getitem__, default=None), "fp32"),
+            "gradient_bytes": self.gradient_bytes,
+            "cache_bytes": self.recorder.cache_bytes,
+            "family": getattr(getattr(self.inner, "config", None), "model_type", None) or type(self.inner).__name__,
+            "bounds": self.guesses.bounds,
+            "sources": sources.used(self.opened),
+        }
+
+
+def unquantised(config: str) -> str:
+    """The real weights are not loaded, and `quantise` stands in for their format."""
+    return json.dumps({name: value for name, value in json.loads(config).items() if name != "quantization_config"})
+
+
+def is_added_by_peft(name: str) -> bool:
+    return ".lora_" in name or ".modules_to_save." in name
+
+
+def place_of(error: Exception) -> str:
+    """The innermost line that is neither torch's nor batchfit's."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(("<", *torch.__path__))]
+    return f" ({os.path.basename(own[-1].filename)}, line {own[-1].lineno})" if own else ""
+
+
+def keep_to_this_process() -> None:
+    """A loader's workers could not hand over tensors that have no memory, and autocast is the CPU's here."""
+    loader, autocast = torch.utils.data.DataLoader, torch.autocast.__init__
+    iterate = loader.__iter__
+
+    def in_this_process(self: Any) -> Any:
+        vars(self).update(num_workers=0, pin_memory=False, persistent_workers=False, timeout=0)
+        return iterate(self)
+
+    def on_the_host(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        autocast(self, "cpu", dtype or (torch.float16 if device_type == "cuda" else None), *args, **kwargs)
+
+    loader.__iter__, torch.autocast.__init__ = in_this_process, on_the_host
+
+
+class OnTheHost(TorchFunctionMode):  # type: ignore[misc]
+    """Keeps code that names a GPU on the CPU, and catches the two ways to read a tensor that are no operators."""
+
+    def __init__(self, guesses: Guesses) -> None:
+        super().__init__()
+        self.guesses = guesses
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(function, "__name__", "")
+        if name == "cuda":
+            return args[0]
+        if name in ("tolist", "numpy", "__array__") and not is_known(args[0]):
+            return self.read(args[0], name)
+        if name == "to":
+            args = tuple(map(on_the_host, args))
+        if kwargs and "device" in kwargs:
+            kwargs = {**kwargs, "device": on_the_host(kwargs["device"])}
+        return function(*args, **(kwargs or {}))
+
+    def read(self, tensor: torch.Tensor, how: str) -> Any:
+        import numpy
+
+        values = numpy.full(tensor.shape, self.guesses.number(tensor, f"{how}()"))
+        return values.tolist() if how == "tolist" else values
+
+
+def on_the_host(value: Any) -> Any:
+    is_gpu = isinstance(value, (str, torch.device)) and str(value).startswith(("cuda", "mps"))
+    return "cpu" if is_gpu or type(value) is int else value
