@@ -150,8 +150,8 @@ pub struct Recurrent {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecurrentKind {
-    /// Linear attention by the gated delta rule: Qwen3-Next.
-    DeltaRule,
+    /// Linear attention by the gated delta rule: Qwen3.5, and Qwen3-Next, in which one linear layer makes all its inputs.
+    DeltaRule { is_fused: bool },
     /// Mamba 2, which takes so many tokens at a time.
     StateSpace { chunk: u64 },
     /// The gated convolution alone: LFM2.
@@ -172,7 +172,7 @@ impl Recurrent {
     /// What it makes of each token at first: the channels, a gate, and each head's rates or a second gate.
     pub fn projected(&self) -> u64 {
         let rest = match self.kind {
-            RecurrentKind::DeltaRule => 2 * self.heads,
+            RecurrentKind::DeltaRule { .. } => 2 * self.heads,
             RecurrentKind::StateSpace { .. } => self.heads,
             RecurrentKind::Convolution => self.inner(),
         };
@@ -182,7 +182,7 @@ impl Recurrent {
     /// The parameters beside those of its linear layers: the convolution, each head's rates, and a norm.
     pub fn small_parameters(&self) -> u64 {
         let rest = match self.kind {
-            RecurrentKind::DeltaRule => 2 * self.heads + self.head_dim,
+            RecurrentKind::DeltaRule { .. } => 2 * self.heads + self.head_dim,
             RecurrentKind::StateSpace { .. } => 3 * self.heads + self.inner(),
             RecurrentKind::Convolution => 0,
         };
@@ -245,8 +245,7 @@ pub struct Attention {
     pub rotary: u64,
     /// Whether the rotated part is joined to the rest, even to an empty rest: GPT-NeoX and Phi-3.
     pub rotary_is_joined: bool,
-    /// Whether the rotation is computed in fp32 copies: ModernBERT and OLMo.
-    pub rotates_in_fp32: bool,
+    pub rotation: Rotation,
     /// Whether the queries are copied head by head before attention: Whisper.
     pub queries_by_head: bool,
     /// How many tokens a sliding window sees.
@@ -270,6 +269,16 @@ pub enum QkNorm {
     EachHead,
     /// Over all heads at once: OLMo 2.
     AllHeads,
+}
+
+/// The type in which heads are rotated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rotation {
+    InOwnType,
+    /// The angles are in fp32, and so are their products: OLMo.
+    ByFp32Angles,
+    /// The heads are first copied to fp32: ModernBERT.
+    OnFp32Copies,
 }
 
 /// Where a layer's keys and values come from.

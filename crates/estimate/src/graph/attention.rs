@@ -1,6 +1,6 @@
 //! Attention: its projections, its cache, and its eager and fused forms.
 
-use batchfit_model::architecture::{Attention, Keys, Linear, Norm, Projection, QkNorm};
+use batchfit_model::architecture::{Attention, Keys, Linear, Norm, Projection, QkNorm, Rotation};
 
 use super::Net;
 use super::block::{Context, Encoded};
@@ -101,7 +101,11 @@ impl Net {
         }
         if let Some(angles) = context.angles.as_ref().filter(|_| attention.rotary > 0) {
             let rotated = rotate_head(&query, attention, angles);
-            (query, key) = (rotated, if has_keys { rotate_head(&key, attention, angles) } else { key });
+            let rotated_key = if has_keys { rotate_head(&key, attention, angles) } else { key.clone() };
+            (query, key) = match attention.rotation {
+                Rotation::InOwnType => (rotated, rotated_key),
+                _ => (rotated.cast(query.width), rotated_key.cast(key.width)),
+            };
         }
         if context.causal && has_keys {
             (key, value) = (self.cached(key, view.keys, key_width), self.cached(value, view.keys, key_width));
@@ -279,8 +283,10 @@ fn repeat_heads(x: &Tensor, attention: &Attention) -> Tensor {
 }
 
 fn rotate_head(x: &Tensor, attention: &Attention, angles: &Tensor) -> Tensor {
-    if attention.rotates_in_fp32 {
-        return rotate(&x.clone().cast(FLOAT), angles).cast(x.width);
+    if attention.rotation == Rotation::OnFp32Copies {
+        let straight = x.clone().cast(FLOAT).times(angles.clone());
+        let turned = turned(&x.clone().cast(FLOAT));
+        return straight.plus(turned.times(angles.clone()));
     }
     if !attention.rotary_is_joined {
         return rotate(x, angles);
@@ -291,7 +297,11 @@ fn rotate_head(x: &Tensor, attention: &Attention, angles: &Tensor) -> Tensor {
 
 /// `x cos + cat(-x₂, x₁) sin`
 fn rotate(x: &Tensor, angles: &Tensor) -> Tensor {
-    let half = || x.slice(x.elements / 2);
     let straight = x.clone().times(angles.clone());
-    straight.plus(half().scale().cat(half()).times(angles.clone()))
+    straight.plus(turned(x).times(angles.clone()))
+}
+
+fn turned(x: &Tensor) -> Tensor {
+    let half = || x.slice(x.elements / 2);
+    half().scale().cat(half())
 }

@@ -33,6 +33,14 @@ pub(super) struct Context {
     pub per_layer_input: Option<(Tensor, u64)>,
 }
 
+impl Context {
+    pub(super) fn for_last_token(&self) -> Self {
+        let last = |all: &Tensor| all.slice(all.elements / self.tokens);
+        let per_layer_input = self.per_layer_input.as_ref().map(|(input, width)| (last(input), *width));
+        Self { tokens: 1, angles: self.angles.as_ref().map(last), per_layer_input, ..self.clone() }
+    }
+}
+
 impl Net {
     pub(super) fn blocks(self: &Rc<Self>, mut x: Tensor, blocks: &[Block], context: &Context) -> Tensor {
         for (index, block) in blocks.iter().enumerate() {

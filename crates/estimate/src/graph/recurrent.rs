@@ -28,17 +28,22 @@ impl Net {
         let tokens = Size::per_sample(context.tokens);
         let x = if context.padded { x.clone().scale() } else { x.clone() };
         let [channels, rest] = [layer.channels(), layer.projected() - layer.channels()];
-        // The delta rule has a linear layer for each part, and so can let go of the channels once they are convolved.
         let (raw, gate) =
             (linear(&x, "in_proj", context.hidden, channels), linear(&x, "in_proj", context.hidden, rest));
-        let _projected = (layer.kind != RecurrentKind::DeltaRule).then(|| raw.clone());
+        let _masked = matches!(layer.kind, RecurrentKind::DeltaRule { .. }).then_some(x);
+        // What one linear layer made stays whole. Qwen3-Next also copies its gate out of that.
+        let _projected = match layer.kind {
+            RecurrentKind::DeltaRule { is_fused: false } => Vec::new(),
+            RecurrentKind::DeltaRule { is_fused: true } => vec![raw.clone(), gate.clone().copy()],
+            _ => vec![raw.clone()],
+        };
         let convolved =
             raw.map(Keeps::Input).also_training(&self.weight(1, layer.small_parameters())).map(Keeps::Input);
         if self.pass.cache.is_some() && self.pass.past == 0 {
             self.hand_to_caller(self.tape.held_as(Holding::KvCache, state_bytes(layer, self.pass.width), 1));
         }
         let scanned = convolved.clone().resize(self.scan_bytes(layer, context.tokens) / convolved.width, Keeps::Output);
-        let values = scanned.resize(tokens * layer.inner(), Keeps::Nothing);
+        let values = scanned.resize(Size::per_sample(1), Keeps::Nothing).resize(tokens * layer.inner(), Keeps::Nothing);
         linear(&values.times(gate.slice(tokens * layer.inner())), "out_proj", layer.inner(), context.hidden)
     }
 
@@ -52,13 +57,15 @@ impl Net {
         let floats = match layer.kind {
             RecurrentKind::Convolution => Size::default(),
             _ if is_single_step => matrices(layer) * 3,
-            RecurrentKind::DeltaRule => {
+            RecurrentKind::DeltaRule { .. } => {
                 let (keys, values, scores) = chunked(DELTA_RULE_CHUNK);
-                keys * 6 + values * 4 + scores * 3 + matrices(layer) * 3
+                keys * 5 + values * 4 + keys.broadcast(values) + scores * 3 + matrices(layer) * 2
             }
             RecurrentKind::StateSpace { chunk } => {
                 let (keys, values, scores) = chunked(chunk);
-                keys * 3 + values * 7 + scores * 3 + matrices(layer) * (tokens.div_ceil(chunk) + 1) * 2
+                let states = matrices(layer) * (tokens.div_ceil(chunk) + 1);
+                // Beside what stays: the operands of the product with the states, or later the sums that give the output.
+                keys * 3 + values * 4 + scores * 3 + states + (keys + states).broadcast(values * 3)
             }
         };
         floats * FLOAT

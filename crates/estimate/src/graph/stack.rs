@@ -2,14 +2,16 @@
 
 use std::rc::Rc;
 
-use batchfit_model::architecture::{Activation, Linear, PerLayerInputs, Positions, Source, Stack};
+use batchfit_model::architecture::{
+    Activation, Block, Keys, Linear, PerLayerInputs, Positions, Rotation, Source, Stack,
+};
 
 use super::Net;
 use super::block::{Context, Encoded};
 use super::layers::{Place, activate};
 use crate::lora_targets::Whole;
 use crate::size::Size;
-use crate::torch::{BOOL, Keeps, LONG, Tensor};
+use crate::torch::{BOOL, FLOAT, Keeps, LONG, Tensor};
 
 const AUDIO_KERNEL: u64 = 3;
 
@@ -44,6 +46,8 @@ impl Net {
             x = self.norm(&x, norm, stack.hidden);
         }
         x = self.dropout(x, stack.embedding_dropout);
+        // ModernBERT's leaves the name on what comes out of that module.
+        let _normed = (!stack.causal && matches!(stack.positions, Positions::Rotary { .. })).then(|| x.clone());
 
         let context =
             Context { per_layer_input: self.per_layer_inputs(&x, stack), ..self.context(stack, tokens, encoded) };
@@ -52,7 +56,14 @@ impl Net {
             // Each checkpointed block holds its arguments until backward.
             masks.iter().for_each(|mask| self.hand_to_caller(mask.clone()));
         }
-        x = self.blocks(x, &stack.blocks, &context);
+        // Blocks that add nothing to the cache are only needed for the last token, if only its logits are.
+        let reuses_keys = |block: &Block| block.attention().is_some_and(|attention| attention.keys == Keys::Reused);
+        let first_short = stack.blocks.iter().position(reuses_keys).filter(|_| self.pass.last_logits_only);
+        let (whole, short) = stack.blocks.split_at(first_short.unwrap_or(stack.blocks.len()));
+        x = self.blocks(x, whole, &context);
+        if !short.is_empty() {
+            x = self.blocks(x.slice(Size::per_sample(stack.hidden)), short, &context.for_last_token());
+        }
         if let Some(norm) = stack.final_norm {
             x = self.norm(&x, norm, stack.hidden);
         }
@@ -163,7 +174,9 @@ impl Net {
         let (mut angles, mut bias, mut cross_bias) = (None, None, None);
         match stack.positions {
             Positions::Rotary { .. } => {
-                let both = self.tape.tensor(Size::fixed(tokens) * rotary * 2, self.pass.width);
+                let in_fp32 = stack.attentions().any(|attention| attention.rotation == Rotation::ByFp32Angles);
+                let both =
+                    self.tape.tensor(Size::fixed(tokens) * rotary * 2, if in_fp32 { FLOAT } else { self.pass.width });
                 angles = Some(both.slice(both.elements / 2));
             }
             Positions::RelativeBias { buckets } => {

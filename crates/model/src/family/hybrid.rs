@@ -96,7 +96,7 @@ fn delta_rule_stack(config: Reader) -> Result<Stack, ModelError> {
     let mut block = llama::block(config, attention, llama::mlp(config, false)?)?;
     block.norm.kind = NormKind::RmsWeightedInFp32;
     let layer = Recurrent {
-        kind: RecurrentKind::DeltaRule,
+        kind: RecurrentKind::DeltaRule { is_fused: config.text("model_type")? == QWEN3_NEXT.model_type },
         heads: config.size("linear_num_value_heads", HEADS)?,
         head_dim: config.size("linear_value_head_dim", HEAD_DIM)?,
         groups: config.size("linear_num_key_heads", HEADS)?,

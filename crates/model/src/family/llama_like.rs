@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Described, Family, Reader, deepseek, llama, overlay, task};
 use crate::ModelError;
-use crate::architecture::{Attention, Block, Layout, Logits, NormKind, QkNorm, Stack};
+use crate::architecture::{Attention, Block, Layout, Logits, NormKind, QkNorm, Rotation, Stack};
 use crate::fields::LAYERS;
 
 pub(super) const GRANITE: Family = llama::relative("granite", llama::defaults, |config| {
@@ -90,8 +90,11 @@ pub(super) fn leave_some_unrotated(config: Reader, stack: &mut Stack) -> Result<
 
 fn describe_olmo(config: Reader) -> Described {
     let bias = config.flag("attention_bias")?;
-    let attention =
-        Attention { qk_norm: Some(QkNorm::AllHeads), rotates_in_fp32: true, ..llama::attention(config, bias, bias)? };
+    let attention = Attention {
+        qk_norm: Some(QkNorm::AllHeads),
+        rotation: Rotation::ByFp32Angles,
+        ..llama::attention(config, bias, bias)?
+    };
     let mut block =
         Block { layout: Layout::NormedUpdate, ..llama::block(config, attention, llama::mlp(config, false)?)? };
     block.norm.kind = NormKind::RmsWeightedInFp32;

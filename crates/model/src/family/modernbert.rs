@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{Described, Family, Reader, parts, task};
-use crate::architecture::{Attention, Body, Gate, Layout, Mlp, Norm, NormKind, Output, Positions, Projection, Stack};
+use crate::architecture::{
+    Attention, Body, Gate, Layout, Mlp, Norm, NormKind, Output, Positions, Projection, Rotation, Stack,
+};
 use crate::fields::{LAYERS, POSITIONS, VOCABULARY, WIDTH};
 
 pub(super) const MODERNBERT: Family = Family::new("modernbert", defaults, describe);
@@ -22,7 +24,7 @@ fn describe(config: Reader) -> Described {
     let projection = Projection::Fused(parts::linear("attn.Wqkv", bias));
     let attention = Attention {
         rotary: hidden / heads,
-        rotates_in_fp32: true,
+        rotation: Rotation::OnFp32Copies,
         softmax_in_fp32: true,
         dropout,
         output_dropout: dropout,

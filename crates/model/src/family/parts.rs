@@ -2,7 +2,7 @@
 
 use crate::architecture::{
     Activation, Architecture, Attention, Block, Body, Experts, Gate, Keys, Layout, Linear, Logits, Mixer, Mlp, Norm,
-    NormKind, Output, Positions, Projection, Recurrent, RecurrentKind, Source, Stack,
+    NormKind, Output, Positions, Projection, Recurrent, RecurrentKind, Rotation, Source, Stack,
 };
 
 pub(crate) const LLAMA_NORM: Norm = Norm { kind: NormKind::Rms, eps: 1e-6 };
@@ -34,7 +34,7 @@ pub(super) fn attention(heads: u64, head_dim: u64, projection: Projection, outpu
         keys: Keys::Own,
         rotary: 0,
         rotary_is_joined: false,
-        rotates_in_fp32: false,
+        rotation: Rotation::InOwnType,
         queries_by_head: false,
         window: None,
         dropout: 0.0,

@@ -65,7 +65,7 @@ impl File<'_> {
         let is_delta_rule = self.name.starts_with("qwen");
         Ok(Recurrent {
             kind: if is_delta_rule {
-                RecurrentKind::DeltaRule
+                RecurrentKind::DeltaRule { is_fused: self.name == "qwen3next" }
             } else {
                 RecurrentKind::StateSpace { chunk: STATE_SPACE_CHUNK }
             },

@@ -62,7 +62,8 @@ impl Guardian {
         self.killer.send(&members.iter().fold(format!("-{group}"), |line, pid| format!("{line} {pid}")));
         if self.follower.is_none() {
             let group = group.to_string();
-            let args = [self.mark.as_ref(), group.as_ref()];
+            let parent = std::process::id().to_string();
+            let args = [self.mark.as_ref(), group.as_ref(), parent.as_ref()];
             // It is asked to end, so that it can wait for its own child.
             self.follower = Shell::start("batchfit-follower", include_str!("follower.sh"), &args, Signal::TERM);
         }
