@@ -27,6 +27,7 @@ class Guesses:
             aten.index: self.indexed,
             aten._unique2: self.all_distinct,
             aten._ctc_loss: self.alignments,
+            aten._ctc_loss_backward: lambda gradient, scores, *_: torch.empty_like(scores),
             aten.isnan: self.healthy,
             aten.isinf: self.healthy,
             aten.argmax: self.chosen_token,

@@ -79,6 +79,11 @@ class Hollow(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self.watch, self.guess, self.layouts = watch, guess, Layouts()
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled here, and torch's wrapper for that would double the time of each call."""
+        return False
+
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, traits = kwargs or {}, traits_of(operator)
         if traits.is_composite:

@@ -45,7 +45,7 @@ WEIGHT_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "int8": torch.bfl
 
 def build(job: Job, factory: Any, device: torch.device | None) -> torch.nn.Module:
     """The model, which may still have to be moved. Without a device, a config's weights are left on meta."""
-    fields = None if job.config is None else json.loads(job.config)
+    fields = None if job.config is None else json.loads(job.config, object_hook=with_special_floats)
     if fields and fields["model_type"] in OTHER_LIBRARIES:
         return from_other_library(job, fields)
     if fields:
@@ -65,6 +65,11 @@ def build(job: Job, factory: Any, device: torch.device | None) -> torch.nn.Modul
         if hasattr(model, "set_attn_implementation"):
             model.set_attn_implementation(job.attention)
     return model.to(WEIGHT_TYPES[job.precision]) if job.precision in WEIGHT_TYPES else model
+
+
+def with_special_floats(table: dict[str, Any]) -> Any:
+    """transformers writes infinity as a table, since JSON has no word for it."""
+    return float(table["__float__"]) if list(table) == ["__float__"] else table
 
 
 def own_place(job: Job, model: torch.nn.Module, chosen: torch.device) -> torch.device | None:
@@ -115,9 +120,8 @@ def from_other_library(job: Job, fields: dict[str, Any]) -> torch.nn.Module:
 def from_config(job: Job, fields: dict[str, Any], device: torch.device | None) -> torch.nn.Module:
     transformers = need("transformers", "a model from a config")
     config = read_config(job, fields, transformers)
-    is_old = int(transformers.__version__.split(".")[0]) < 5
     options = {
-        "torch_dtype" if is_old else "dtype": WEIGHT_TYPES.get(job.precision, torch.float32),
+        "torch_dtype" if is_version_4(transformers) else "dtype": WEIGHT_TYPES.get(job.precision, torch.float32),
         "attn_implementation": job.attention,
     }
     model_class = class_for(job, config, transformers)
@@ -141,7 +145,7 @@ def read_config(job: Job, fields: dict[str, Any], transformers: Any) -> Any:
         name, revision = job.repository()
         config = transformers.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=True)
     elif fields["model_type"] in transformers.CONFIG_MAPPING:
-        config = transformers.AutoConfig.for_model(**without_code(fields))
+        config = transformers.AutoConfig.for_model(**without_code(fields, is_version_4(transformers)))
     else:
         remedy = "allow its own code with --trust-remote-code" if "auto_map" in fields else "upgrade transformers"
         raise UsageError(f"transformers {transformers.__version__} has no `{fields['model_type']}`; {remedy}")
@@ -154,10 +158,19 @@ def read_config(job: Job, fields: dict[str, Any], transformers: Any) -> Any:
     return config
 
 
-def without_code(fields: dict[str, Any]) -> dict[str, Any]:
-    """A config can name code to download: classes in `auto_map`, and kernels as its implementations."""
-    kept = {name: value for name, value in fields.items() if name != "auto_map" and "_implementation" not in name}
-    return {name: without_code(value) if isinstance(value, dict) else value for name, value in kept.items()}
+def is_version_4(transformers: Any) -> bool:
+    return int(transformers.__version__.split(".")[0]) < 5
+
+
+def without_code(fields: dict[str, Any], keeps_old_names: bool) -> dict[str, Any]:
+    """A config can name code to download: classes in `auto_map`, and kernels as its implementations.
+
+    batchfit adds version 4's names for the rotary settings, which version 5 would apply to every kind of layer.
+    """
+    is_by_layer = "full_attention" in (fields.get("rope_parameters") or ()) and not keeps_old_names
+    dropped = ("auto_map", *(("rope_scaling", "rope_theta", "partial_rotary_factor") if is_by_layer else ()))
+    kept = {name: value for name, value in fields.items() if name not in dropped and "_implementation" not in name}
+    return {name: without_code(it, keeps_old_names) if isinstance(it, dict) else it for name, it in kept.items()}
 
 
 def class_for(job: Job, config: Any, transformers: Any) -> Any:

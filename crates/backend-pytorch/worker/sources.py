@@ -23,8 +23,11 @@ def note_opened_files() -> set[str]:
 def used(opened: set[str]) -> list[str]:
     """Of an installed package only its first file, since installing replaces them all. Paths may be relative."""
     installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
-    modules = {name: vars(module).get("__file__") for name, module in list(sys.modules.items()) if hasattr(module, "__dict__")}
-    code = [path for name, path in modules.items() if isinstance(path, str) and ("." not in name or not path.startswith(installed))]
-    data = [path for path in opened if not path.startswith((*installed, "/proc/", "/sys/", "/dev/")) and not path.endswith(".pyc")]
-    here = os.getcwd() + os.sep
-    return sorted({os.path.abspath(path).removeprefix(here) for path in (*code, *data, sys.executable) if os.path.isfile(path)})
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+    code = {name: path for name, path in files.items() if isinstance(path, str)}
+    paths = {path for name, path in code.items() if "." not in name or not path.startswith(installed)}
+    paths |= {path for path in opened if not path.startswith(installed) and not path.endswith(".pyc")}
+    # The hook that batchfit gives each worker is written anew for it.
+    hooks = [os.path.dirname(path) for name, path in code.items() if name.startswith("_batchfit")]
+    paths = {path for path in paths if os.path.isfile(path) and not path.startswith(("/proc/", "/sys/", *hooks))}
+    return sorted(os.path.abspath(path).removeprefix(os.getcwd() + os.sep) for path in (*paths, sys.executable))

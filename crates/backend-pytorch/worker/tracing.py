@@ -36,6 +36,8 @@ class Tracing(Session):
         self.modes = Hollow(self.recorder.watch, self.guesses), OnTheHost(self.guesses)
         use_kernels_of(job.trace["kernels"])
         keep_to_this_process()
+        # What is compiled takes no more than it does as it is written.
+        torch.compiler.set_stance("force_eager")
         with self.modes[0], self.modes[1]:
             super().__init__(dataclasses.replace(job, config=job.config and unquantised(job.config)), parts)
             for weight in self.model.parameters():

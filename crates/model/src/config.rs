@@ -65,11 +65,16 @@ impl ModelConfig {
         signature::from_fields(self.fields())
     }
 
+    #[doc(hidden)]
+    pub fn has_vision_tower(&self) -> bool {
+        self.fields().get("vision_config").is_some()
+    }
+
     /// Whether it is timm's or diffusers', or reads images beside text.
     #[doc(hidden)]
     pub fn is_only_for_pytorch(&self, trains: bool) -> bool {
         // Candle has Gemma 3's language model, for inference.
-        let is_vision_language = self.fields.contains_key("vision_config") && (trains || self.family() != "gemma3");
+        let is_vision_language = self.has_vision_tower() && (trains || self.family() != "gemma3");
         is_vision_language || [normalize::TIMM, normalize::DIFFUSERS].contains(&self.family())
     }
 

@@ -19,6 +19,7 @@ use crate::workspace::Guard;
 
 /// A process can fill a few megabytes in this time, which is how far it can overshoot its budget.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
+const LOOSE_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How long a process that was asked to end has to do so.
 const GRACE: Duration = Duration::from_millis(250);
 /// A launcher such as `srun` gets this long to cancel its work elsewhere, which would otherwise keep its memory.
@@ -46,6 +47,7 @@ pub(crate) struct Process {
     pipes: Pipes,
     pub clock: Clock,
     pub meter: Meter,
+    poll_interval: Duration,
 }
 
 impl Process {
@@ -65,7 +67,17 @@ impl Process {
         if let Some(guardian) = &mut guardian {
             guardian.watch(child.id(), &pids);
         }
-        Ok(Self { child, exit: None, tree, pids, guardian, pipes, clock: Clock::start(), meter })
+        Ok(Self {
+            child,
+            exit: None,
+            tree,
+            pids,
+            guardian,
+            pipes,
+            clock: Clock::start(),
+            meter,
+            poll_interval: POLL_INTERVAL,
+        })
     }
 
     pub(crate) fn log(&self) -> MutexGuard<'_, Log> {
@@ -107,13 +119,18 @@ impl Process {
         self.pipes.send(line);
     }
 
+    /// For a process whose peaks do not matter. Watching it closely would take a fifth of a core.
+    pub(crate) fn watch_loosely(&mut self) {
+        self.poll_interval = LOOSE_POLL_INTERVAL;
+    }
+
     pub(crate) fn restart_peaks(&mut self) {
         self.meter.restart(&self.pids);
     }
 
     /// Waits for a moment, and enforces the budget and the deadlines.
     pub(crate) fn poll(&mut self, deadlines: &Deadlines) -> Option<Event> {
-        let reply = match self.pipes.next_reply(POLL_INTERVAL) {
+        let reply = match self.pipes.next_reply(self.poll_interval) {
             Err(RecvTimeoutError::Disconnected) => {
                 std::thread::sleep(POLL_INTERVAL / 4);
                 None

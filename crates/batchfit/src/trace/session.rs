@@ -14,7 +14,7 @@ use crate::Given;
 
 pub(super) struct Session<'a> {
     tracer: &'a Tracer,
-    estimator: &'a Estimator,
+    estimator: Estimator,
     plan: TracePlan,
     worker: Worker,
     shelf: Shelf,
@@ -30,7 +30,7 @@ struct Facts {
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(tracer: &'a Tracer, estimator: &'a Estimator) -> Result<Self, TraceError> {
+    pub(super) fn new(tracer: &'a Tracer, estimator: Estimator) -> Result<Self, TraceError> {
         let job = &tracer.workload.0;
         let plan = estimator.plan_trace(job.stored().as_ref(), tracer.shapes.is_some())?;
         let budget = Budget::new().with_device(Device::Cpu).given(tracer.host_memory, Budget::with_memory);
@@ -43,8 +43,12 @@ impl<'a> Session<'a> {
         Ok(Self { tracer, estimator, plan, worker, shelf, recorded: HashMap::new() })
     }
 
+    pub(super) fn has_image_by_default(&self) -> bool {
+        self.plan.run.images.is_none() && self.tracer.workload.0.has_vision_tower()
+    }
+
     pub(super) fn estimate(&mut self) -> Result<Estimate, TraceError> {
-        let (estimator, plan) = (self.estimator, self.plan.clone());
+        let (estimator, plan) = (self.estimator.clone(), self.plan.clone());
         let mut from =
             |smallest| estimator.run_traced(&plan, smallest, &mut |batch, accumulates| self.record(batch, accumulates));
         let mut estimate = match from(1) {

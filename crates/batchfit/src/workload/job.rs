@@ -198,12 +198,16 @@ impl Job {
             fields["default_lengths"]["seq_len"] = ESTIMATE_SEQ_LEN.into();
         });
         // A factory that looks for a GPU must not take any of it.
-        Ok(worker.with_env("CUDA_VISIBLE_DEVICES", ""))
+        Ok(worker.with_env("CUDA_VISIBLE_DEVICES", "").watched_loosely())
     }
 
     /// How the config says that the weights are stored, if the model is built from one.
     pub(crate) fn stored(&self) -> Option<Stored> {
         if let Model::Config(config) = &self.model { Some(config.stored()) } else { None }
+    }
+
+    pub(crate) fn has_vision_tower(&self) -> bool {
+        matches!(&self.model, Model::Config(config) if config.has_vision_tower())
     }
 
     pub(crate) fn runs_users_code(&self) -> bool {

@@ -52,8 +52,13 @@ impl<'a, 'b, Error> Batches<'a, 'b, Error> {
         }
         let own = self.recording(batch)?;
         // At a batch of 1 some copies are not needed, so that is the worst to compare with.
-        let other = self.recorded.keys().copied().find(|&other| other > 1 && other != batch);
-        let other = other.unwrap_or(if batch == 2 { 3 } else { 2 });
+        let others = self.recorded.keys().copied().filter(|&other| other != batch);
+        let other = match others.min_by_key(|&other| (other == 1, other)) {
+            Some(other) => other,
+            // The search for the largest batch will record another.
+            None if self.settings.room().is_some() => return Ok(own.footprint(&own.usual_lines(batch), self.settings)),
+            None => batch + 1,
+        };
         let (sizes, is_straight) = lines((&own, batch), (&*self.recording(other)?, other));
         let footprint = own.footprint(&sizes, self.settings);
         if is_straight {

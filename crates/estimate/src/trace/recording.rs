@@ -59,23 +59,30 @@ pub(super) type At<'a> = (&'a Recording, u64);
 
 /// The sizes of what `own` makes, as lines that are exact at its batch. Also returns whether they hold as far as `other`.
 pub(super) fn lines((own, batch): At<'_>, (other, other_batch): At<'_>) -> (Vec<Size>, bool) {
-    let is_paired =
-        own.events == other.events && own.held.iter().map(|it| it.bytes).eq(other.held.iter().map(|it| it.bytes));
-    let line = |(place, made): (usize, &Allocation)| {
-        let is_fixed = match other.made.get(place).filter(|_| is_paired) {
-            Some(same) => same.bytes == made.bytes,
-            None => matches!(made.holding, Holding::Weights | Holding::Gradients | Holding::Optimizer),
-        };
-        if is_fixed { Size::fixed(made.bytes) } else { Size::per_sample(made.bytes) / batch }
-    };
-    let lines: Vec<_> = own.made.iter().enumerate().map(line).collect();
+    if own.events != other.events || !own.held.iter().map(|it| it.bytes).eq(other.held.iter().map(|it| it.bytes)) {
+        return (own.usual_lines(batch), false);
+    }
+    let lines: Vec<_> =
+        own.made.iter().zip(&other.made).map(|(made, same)| made.line(batch, made.bytes == same.bytes)).collect();
     let holds =
         |(line, same): (&Size, &Allocation)| (line.at(other_batch) - same.bytes as f64).abs() <= NEGLIGIBLE_BYTES;
-    let is_straight = is_paired && lines.iter().zip(&other.made).all(holds);
+    let is_straight = lines.iter().zip(&other.made).all(holds);
     (lines, is_straight)
 }
 
+impl Allocation {
+    fn line(&self, batch: u64, is_fixed: bool) -> Size {
+        if is_fixed { Size::fixed(self.bytes) } else { Size::per_sample(self.bytes) / batch }
+    }
+}
+
 impl Recording {
+    /// Lines that are exact at its `batch`, where there is nothing to compare it with.
+    pub(super) fn usual_lines(&self, batch: u64) -> Vec<Size> {
+        let is_fixed = |holding| matches!(holding, Holding::Weights | Holding::Gradients | Holding::Optimizer);
+        self.made.iter().map(|made| made.line(batch, is_fixed(made.holding))).collect()
+    }
+
     /// What DDP adds: buckets as large as the gradients.
     pub(super) fn bucket_bytes(&self, settings: &Estimator) -> u64 {
         if settings.run.gpus() > 1 { self.gradient_bytes } else { 0 }

@@ -143,7 +143,13 @@ pub(crate) fn describe(config: Fields) -> Described {
     let assumptions = RefCell::default();
     let family = Family::find(config.text("model_type")?);
     let describe = family.map_or(unknown::describe as fn(Reader) -> Described, |family| family.describe);
-    let architecture = describe(Reader::new(config, &assumptions))?;
+    let architecture = describe(Reader::new(config, &assumptions)).map_err(|error| match error {
+        // Its own class may well accept the field.
+        ModelError::Field { field, problem, .. } if family.is_none() => {
+            config.unsupported(format!("it is of an unknown family, and for a guess at it, `{field}` {problem}"))
+        }
+        error => error,
+    })?;
     let approximation = Some(assumptions.take().join("; ")).filter(|text| !text.is_empty());
     Ok(Architecture { approximation, ..architecture })
 }

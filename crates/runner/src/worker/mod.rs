@@ -46,6 +46,7 @@ struct Settings {
     patterns: Patterns,
     files: FileRules,
     passing_env: Vec<(OsString, OsString)>,
+    is_watched_loosely: bool,
 }
 
 impl Settings {
@@ -87,6 +88,7 @@ impl Worker {
             patterns,
             files,
             passing_env,
+            is_watched_loosely: false,
         })
     }
 
@@ -119,6 +121,12 @@ impl Worker {
     #[doc(hidden)]
     pub fn with_passing_env(self, name: &str, value: &str) -> Self {
         self.with(|settings| settings.passing_env.push((name.into(), value.into())))
+    }
+
+    /// Keeps the budget at less cost, for a worker whose peaks are not the answer.
+    #[doc(hidden)]
+    pub fn watched_loosely(self) -> Self {
+        self.with(|settings| settings.is_watched_loosely = true)
     }
 
     /// Counts the worker's death as out of memory if a line of its output matches this regular expression.
@@ -177,7 +185,17 @@ impl TrialBackend for Worker {
     }
 
     fn identity(&self) -> Option<String> {
-        let Settings { launch, job_line, value, run: _, budget, patterns, files, passing_env: _ } = &self.settings;
+        let Settings {
+            launch,
+            job_line,
+            value,
+            run: _,
+            budget,
+            patterns,
+            files,
+            passing_env: _,
+            is_watched_loosely: _,
+        } = &self.settings;
         // The search has the rest of the run in its own identity.
         let job = job_line.as_ref().map(|line| line(&Run::new()));
         // A copy of this program is told its workload apart from the arguments, which are this run's own flags.

@@ -121,6 +121,9 @@ impl Session {
         let meter = Meter::new(allowance.host_while_loading()?, GpuMeter::new(allowance.gpus.visible(), deadlines));
         let mut process = Process::start(command, workspace.guard(), Kind::Worker, settings.patterns.clone(), meter)
             .map_err(|error| launch.cannot_start(&error))?;
+        if settings.is_watched_loosely {
+            process.watch_loosely();
+        }
         settings.job_line.iter().for_each(|line| process.send(&line(&settings.run)));
         value.iter().for_each(|line| process.send(line));
         let mut description = await_ready(&mut process, deadlines)?;
