@@ -5,11 +5,12 @@ import subprocess
 import sys
 import weakref
 
-import batchfit
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+import batchfit
 
 SMALL = {"host_memory": "4GiB"}
 LLAMA = {
@@ -61,7 +62,9 @@ def unet():
 def volumes():
     nn = torch.nn
     stem = [nn.Conv3d(1, 16, 3, padding=1), nn.BatchNorm3d(16), nn.ReLU(inplace=True), nn.MaxPool3d(2), nn.Dropout3d()]
-    return nn.Sequential(*stem, nn.Conv3d(16, 32, 3), nn.GELU(), nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(32, 4))
+    return nn.Sequential(
+        *stem, nn.Conv3d(16, 32, 3), nn.GELU(), nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(32, 4)
+    )
 
 
 @pytest.mark.parametrize(
@@ -94,7 +97,9 @@ def test_a_trace_for_the_cpu_has_the_tensors_of_a_real_step(build, make_batch):
     ids=["accumulating", "qlora", "generating"],
 )
 def test_the_graph_and_the_trace_agree(run):
-    graph, traced = (batchfit.estimate(LLAMA, seq_len=256, memory="3GiB", trace=each, **run, **SMALL) for each in (False, True))
+    graph, traced = (
+        batchfit.estimate(LLAMA, seq_len=256, memory="3GiB", trace=each, **run, **SMALL) for each in (False, True)
+    )
     assert (graph.method, traced.method, graph.parameters) == ("graph", "trace", traced.parameters)
     assert (graph.batch, graph.trainable_parameters) == (traced.batch, traced.trainable_parameters)
     assert traced.max_batch == pytest.approx(graph.max_batch, rel=0.12 if "new_tokens" in run else 0.05)

@@ -29,7 +29,14 @@ def configs(rng: random.Random) -> Iterator[tuple[str, str, Config]]:
         heads = {"num_attention_heads": 8, "num_key_value_heads": rng.choice([1, 2, 4, 8])}
         sizes = {"vocab_size": size(250), "hidden_size": size(64), "intermediate_size": size(128)}
         tokens = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 0)
-        return {**heads, **sizes, **tokens, "num_hidden_layers": rng.randint(5, 8), "tie_word_embeddings": either(), **more}
+        return {
+            **heads,
+            **sizes,
+            **tokens,
+            "num_hidden_layers": rng.randint(5, 8),
+            "tie_word_embeddings": either(),
+            **more,
+        }
 
     def delta(**more: Any) -> Config:
         heads = {"linear_num_key_heads": 2, "linear_num_value_heads": size(2), "linear_conv_kernel_dim": size(1)}
@@ -45,7 +52,9 @@ def configs(rng: random.Random) -> Iterator[tuple[str, str, Config]]:
         return {"text_config": language, "vision_config": vision, "tie_word_embeddings": either(), **more}
 
     def qwen_vl(language: Config, **more: Any) -> Config:
-        vision = tower(out_hidden_size=language["hidden_size"], patch_size=size(2), spatial_merge_size=rng.randint(1, 2))
+        vision = tower(
+            out_hidden_size=language["hidden_size"], patch_size=size(2), spatial_merge_size=rng.randint(1, 2)
+        )
         return beside(language, vision | more)
 
     whole, causal, layers = "ForConditionalGeneration", "ForCausalLM", ("num_hidden_layers", "num_attention_heads")
@@ -82,7 +91,11 @@ def configs(rng: random.Random) -> Iterator[tuple[str, str, Config]]:
     mamba = {"mamba_num_heads": size(2), "mamba_head_dim": size(8), "n_groups": 2, "ssm_state_size": size(16)}
     pattern = {"hybrid_override_pattern": "M-M*EM", "num_hidden_layers": 6, "chunk_size": size(16)}
     widths = {"moe_shared_expert_intermediate_size": size(), "moe_latent_size": rng.choice([None, 64])}
-    yield "nemotron_h", f"NemotronH{causal}", text(**mamba, **pattern, **widths, **experts("n_routed_experts"), head_dim=32)
+    yield (
+        "nemotron_h",
+        f"NemotronH{causal}",
+        text(**mamba, **pattern, **widths, **experts("n_routed_experts"), head_dim=32),
+    )
     head = rng.choice(["ForMaskedLM", "ForSequenceClassification", "ForTokenClassification", "Model"])
     biases = {f"{part}_bias": either() for part in ("attention", "mlp", "norm", "classifier", "decoder")}
     yield "modernbert", f"ModernBert{head}", text(**biases, cls_token_id=0, sep_token_id=0)
@@ -103,7 +116,12 @@ def main() -> None:
         fields = {"model_type": model_type, "architectures": [name], **settings}
         config = transformers.AutoConfig.for_model(**json.loads(json.dumps(fields)))
         model = getattr(transformers, name)._from_config(config, dtype=torch.bfloat16).eval()
-        facts = {"parameters": model.num_parameters(), "batch": BATCH, "seq_len": LENGTH, "kv_cache_bytes": cache_bytes(model)}
+        facts = {
+            "parameters": model.num_parameters(),
+            "batch": BATCH,
+            "seq_len": LENGTH,
+            "kv_cache_bytes": cache_bytes(model),
+        }
         print(json.dumps({"config": fields, **facts}), flush=True)
 
 

@@ -1,7 +1,7 @@
 """Measures traces: `traces.py BATCHFIT [FOLDER]`, with a Python that has torch, transformers and peft.
 
-It prints the CPU time and the memory of three traces. Or else FOLDER has configs, and a parameters.jsonl whose lines each have a
-`config` and its true `parameters`; each is then estimated with the defaults.
+It prints the CPU time and the memory of three traces. Or else FOLDER has configs, and a parameters.jsonl whose lines
+each have a `config` and its true `parameters`; each is then estimated with the defaults.
 """
 
 import json

@@ -74,9 +74,11 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> torch.Tensor:
-    """Flash attention takes 16 bits and no mask. The efficient kernel takes heads that are a multiple of 16 bytes wide."""
+    """Flash attention takes 16 bits and no mask. The efficient kernel takes heads of a multiple of 16 bytes."""
     widths, is_fused = {query.shape[-1], value.shape[-1]}, query.dim() == 4 and kernels != "metal"
-    suits_flash = attn_mask is None and query.element_size() == 2 and len(widths) == 1 and max(widths) <= WIDEST_FLASH_HEAD
+    suits_flash = (
+        attn_mask is None and query.element_size() == 2 and len(widths) == 1 and max(widths) <= WIDEST_FLASH_HEAD
+    )
     if is_fused and suits_flash and kernels != "before_ampere":
         return aten._scaled_dot_product_flash_attention(query, key, value, dropout_p, is_causal, scale=scale)[0]
     if attn_mask is not None and attn_mask.dtype == torch.bool:
@@ -87,7 +89,9 @@ def attention(
         return aten._scaled_dot_product_attention_math(query, key, value, attn_mask, dropout_p, is_causal, **options)[0]
     bias = None if attn_mask is None else attn_mask.expand(*query.shape[:3], key.shape[2])
     trains = torch.is_grad_enabled() and any(each.requires_grad for each in (query, key, value))
-    return aten._scaled_dot_product_efficient_attention(query, key, value, bias, trains, dropout_p, is_causal, scale=scale)[0]
+    return aten._scaled_dot_product_efficient_attention(
+        query, key, value, bias, trains, dropout_p, is_causal, scale=scale
+    )[0]
 
 
 def is_half(value: Any) -> bool:
@@ -109,5 +113,9 @@ def into_fp32(operator: Any, place: int, *args: Any, **kwargs: Any) -> Any:
 def step_all_weights_at_once(optimizer: Any, *_: Any) -> None:
     """That is the default on CUDA, and takes a copy of them all. Adafactor's default is one at a time everywhere."""
     for group in optimizer.param_groups:
-        if group.get("foreach", False) is None and not group.get("fused") and "Adafactor" not in type(optimizer).__name__:
+        if (
+            group.get("foreach", False) is None
+            and not group.get("fused")
+            and "Adafactor" not in type(optimizer).__name__
+        ):
             group["foreach"] = True

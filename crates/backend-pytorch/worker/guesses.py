@@ -69,18 +69,26 @@ class Guesses:
 
         if not any(map(is_mask, indices)):
             return NotImplemented
-        return aten.index(tensor, [it for index in indices for it in (index.nonzero().T if is_mask(index) else [index])])
+        return aten.index(
+            tensor, [it for index in indices for it in (index.nonzero().T if is_mask(index) else [index])]
+        )
 
     def all_distinct(
         self, tensor: torch.Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
     ) -> tuple[torch.Tensor, ...]:
         self.state("`unique` is counted as if no value were repeated")
         inverse = tensor.new_empty(tensor.shape if return_inverse else 0, dtype=torch.long)
-        return tensor.new_empty(tensor.numel()), inverse, tensor.new_empty(tensor.numel() * return_counts, dtype=torch.long)
+        return (
+            tensor.new_empty(tensor.numel()),
+            inverse,
+            tensor.new_empty(tensor.numel() * return_counts, dtype=torch.long),
+        )
 
     def alignments(self, scores: torch.Tensor, targets: Any, frames: Any, lengths: Any, *_: Any) -> Any:
         """CTC keeps a score for each frame, and each label or gap between labels."""
-        return scores.new_empty(scores.shape[1]), scores.new_empty(scores.shape[1], len(scores), 2 * int(max(lengths)) + 1)
+        return scores.new_empty(scores.shape[1]), scores.new_empty(
+            scores.shape[1], len(scores), 2 * int(max(lengths)) + 1
+        )
 
     def healthy(self, tensor: torch.Tensor) -> torch.Tensor:
         return torch.zeros(tensor.shape, dtype=torch.bool)

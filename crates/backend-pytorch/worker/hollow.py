@@ -1,7 +1,7 @@
 """Runs PyTorch on tensors that have a size and no memory.
 
-They are ordinary tensors of the CPU whose storage points nowhere, so no library takes another path for them. Token ids, masks and
-whatever else follows from small inputs alone are really computed, because models branch on them.
+They are ordinary tensors of the CPU whose storage points nowhere, so no library takes another path for them.
+Token ids, masks and whatever else follows from small inputs alone are really computed, because models branch on them.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ def traits_of(operator: Any) -> Traits:
 
 class Hollow(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, watch: Callable[[list[torch.Tensor], Any], None], guess: Callable[..., Any]) -> None:
-        """`watch` sees each call's tensors and result. `guess` answers a call that needs values, or gives NotImplemented."""
+        """`watch` sees each call's tensors and result. `guess` may answer a call that needs values."""
         super().__init__()
         self.watch, self.guess, self.layouts = watch, guess, Layouts()
 
@@ -103,7 +103,9 @@ class Hollow(TorchDispatchMode):  # type: ignore[misc]
             if guessed is not NotImplemented:
                 return guessed
         if traits.writes:
-            written = list(tensors_among(args[at] if at < len(args) else kwargs.get(name) for at, name in traits.writes))
+            written = list(
+                tensors_among(args[at] if at < len(args) else kwargs.get(name) for at, name in traits.writes)
+            )
             if all_known and not (traits.is_random and any(tensor.is_floating_point() for tensor in written)):
                 return operator(*args, **kwargs)
             for tensor in written:

@@ -1,4 +1,4 @@
-"""What an operator would return, without running it. torch's fake tensors know, and are asked once for each kind of call."""
+"""What an operator would return, without running it. torch's fake tensors are asked, once for each kind of call."""
 
 from __future__ import annotations
 

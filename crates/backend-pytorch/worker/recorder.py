@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import weakref
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -77,7 +78,9 @@ class Recorder:
 
     def watch(self, given: list[torch.Tensor], result: Any) -> None:
         # An argument is new if it came from outside PyTorch, as an image from NumPy does.
-        expanded = [Block(block.expanded, "weights", block.module) for block in map(self.block_of, given) if block.expanded]
+        expanded = [
+            Block(block.expanded, "weights", block.module) for block in map(self.block_of, given) if block.expanded
+        ]
         made = list(tensors_among([result]))
         is_product = len(given) > 1 and made
         self.steps[-1].events += expanded if is_product else []
@@ -137,16 +140,24 @@ class Recorder:
             self.mark(state.values(), "optimizer", self.owners.get(id(weight), ""))
 
     def fullest_step(self) -> dict[str, Any]:
-        """As the estimator's `Recording` has it. The first step makes the optimizer's state, and the last is unfinished."""
+        """As the estimator's `Recording` has it. The first of several is not steady, and the last is unfinished."""
         return described(max(self.steps[1:-1] or self.steps[:1], key=peak_of))
 
 
 def in_cache(output: Any) -> list[Any]:
     """What the layers of the cache hold, if this is the output of a transformers model."""
-    caches = [each for each in output.values() if type(each).__name__.endswith("Cache")] if hasattr(output, "to_tuple") else []
-    halves = [getattr(cache, name, None) for cache in caches for name in ("self_attention_cache", "cross_attention_cache")]
+    caches = (
+        [each for each in output.values() if type(each).__name__.endswith("Cache")]
+        if hasattr(output, "to_tuple")
+        else []
+    )
+    halves = [
+        getattr(cache, name, None) for cache in caches for name in ("self_attention_cache", "cross_attention_cache")
+    ]
     layers = [layer for cache in (*caches, *halves) for layer in getattr(cache, "layers", ())]
-    return [list(each.values()) if isinstance(each, dict) else each for layer in layers for each in vars(layer).values()]
+    return [
+        list(each.values()) if isinstance(each, dict) else each for layer in layers for each in vars(layer).values()
+    ]
 
 
 def peak_of(step: Recorded) -> int:
@@ -161,10 +172,12 @@ def peak_of(step: Recorded) -> int:
 
 
 def described(step: Recorded) -> dict[str, Any]:
-    freed = {event for event in step.events if isinstance(event, Block)}
+    counts, from_before = Counter(step.events), set(step.at_start)
+    # What the optimizer makes and keeps is there throughout every later step.
+    made_once = [it for it, count in counts.items() if isinstance(it, Block) and count == 1 and it not in from_before]
+    state = dict.fromkeys(block for block in made_once if block.holding == "optimizer")
     # What an earlier step left for this one to free is allocated as this one begins, unless it goes at once.
-    from_before = set(step.at_start)
-    later = list(itertools.dropwhile(from_before.__contains__, step.events))
+    later = [event for event in itertools.dropwhile(from_before.__contains__, step.events) if event not in state]
     left_over = [event for event in later if event in from_before]
     modules: dict[str, int] = {}
     numbers: dict[Block, int] = {}
@@ -181,5 +194,5 @@ def described(step: Recorded) -> dict[str, Any]:
     def row(block: Block) -> tuple[int, str, int]:
         return block.size, block.holding, modules.setdefault(block.module, len(modules))
 
-    held = [row(block) for block in step.at_start if block.size and block not in freed]
+    held = [row(block) for block in (*(it for it in step.at_start if it not in counts), *state) if block.size]
     return {"held": held, "made": list(map(row, numbers)), "events": events, "modules": list(modules)}

@@ -45,7 +45,6 @@ class Tracing(Session):
         self.recorder.follow(self.inner, (self.signature or {}).get("vocabulary"))
         if job.trace["expert_bits"]:
             self.quantise(job.trace["linear_bits"], job.trace["expert_bits"])
-        self.kept_optimizer: Any = None
         self.guesses.is_building = False
         self.devices.finish = self.recorder.end_step  # type: ignore[method-assign]
 
@@ -62,18 +61,13 @@ class Tracing(Session):
                     block.size = int(weight.numel() * bits / 8)
                     block.expanded = weight.shape[-2:].numel() * weight.element_size() if bits < 16 else 0
 
-    def optimizer(self) -> Any:
-        """One for all batches, since nothing runs out of memory, and its state saves each a step."""
-        self.kept_optimizer = self.kept_optimizer or super().optimizer()
-        return self.kept_optimizer
-
     def run(self, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
         self.step.job = dataclasses.replace(self.job, accumulation=2 if trial["accumulates"] else 1)
         # The same ids at every batch, so that sizes differ by the batch alone.
         torch.manual_seed(0)
         self.recorder.restart()
-        is_steady = self.job.mode != "train" or (self.kept_optimizer and not trial["accumulates"])
-        trial = {**trial, "steps": 1 if is_steady and "loop" not in self.parts else 2}
+        # One step shows the optimizer's state too, but not what a gradient is added to, nor what a trainer keeps.
+        trial = {**trial, "steps": 2 if trial["accumulates"] or "loop" in self.parts else 1}
         try:
             with self.modes[0], self.modes[1]:
                 super().run(trial, send)

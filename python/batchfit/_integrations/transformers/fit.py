@@ -66,7 +66,9 @@ def fit_trainer(
     return report
 
 
-def traced_step(trainer: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any], StandIns]:
+def traced_step(
+    trainer: Any, options: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any], StandIns]:
     """For `estimate`: the settings, the parts to pickle, the job's fields, and what stays in this process."""
     args, model = trainer.args, trainer.model
     refuse_what_trials_lack(args, model)
@@ -74,7 +76,11 @@ def traced_step(trainer: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any
     settings = {**settings_of(args), "device": None, **options}
     if not options.get("effective_batch"):
         own = {"accumulation": args.gradient_accumulation_steps}
-        settings = {**own, **({} if options.get("require") else {"batch": args.per_device_train_batch_size}), **settings}
+        settings = {
+            **own,
+            **({} if options.get("require") else {"batch": args.per_device_train_batch_size}),
+            **settings,
+        }
     recipe, data = replace(Recipe.of(args, None), accumulation=settings.get("accumulation", 2)), read_data(trainer)
     loop = Training(Setup(Copied(trainer), data, recipe, data_parallel_gpus(args, model)))
     return settings, {"model": model, "loop": loop}, JOB, stand_ins(trainer, data)
