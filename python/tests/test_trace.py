@@ -136,6 +136,16 @@ def test_a_shape_that_depends_on_data_is_bounded_and_a_branch_is_refused():
         batchfit.estimate(model, (-1, 8), **SMALL)
 
 
+def test_what_a_model_keeps_or_adds_by_chance_is_counted():
+    class Keeper(torch.nn.Linear):
+        def forward(self, x):
+            self.last = super().forward(x).repeat(1, 1 << 18 if torch.rand(()) < 0.5 else 1)
+            return self.last.sum()
+
+    estimate = batchfit.estimate(Keeper(1, 1), (-1, 1), mode="infer", batch=8, **SMALL)
+    assert estimate.peak_bytes == pytest.approx(2 * 8 * (1 << 20), rel=0.01)
+
+
 def test_a_trainer_is_traced_on_its_longest_example_and_left_as_it_was(tmp_path):
     transformers = pytest.importorskip("transformers")
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**LLAMA))
@@ -172,10 +182,10 @@ def test_a_factory_is_cached_until_a_file_that_it_reads_changes(tmp_path):
     def estimate(width, *more):
         return json.loads(command(tmp_path, "net.py:build", "--shapes", f"(-1, {width})", *more).stdout)
 
-    first, again = estimate(100_000), estimate(100_000, "--report", "page.html")
+    first, again = estimate(100_000), estimate(100_000, "--report", "page.html", "--gpu", "t4")
     assert first["parameters"] == 10**10 + 300_000 and first["batch"] == 2
     assert first["modules"][0]["name"] == "0" and "Where the peak is" in (tmp_path / "page.html").read_text()
-    assert again["family"] == first["family"]
+    assert again["max_batch"] == 0 and estimate(100_000)["family"] == first["family"]
     (tmp_path / "width.txt").write_text("100000 ")
     assert estimate(100_000)["family"] != first["family"]
     assert not (tmp_path / "written.txt").exists()

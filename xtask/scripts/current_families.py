@@ -45,7 +45,7 @@ def configs(rng: random.Random) -> Iterator[tuple[str, str, Config]]:
     def experts(count: str = "num_experts") -> Config:
         return {count: size(2), "num_experts_per_tok": rng.randint(1, 3), "moe_intermediate_size": size()}
 
-    def tower(depth: str = "depth", heads: str = "num_heads", **more: Any) -> Config:
+    def tower(depth: str = "depth", heads: str = "num_heads", /, **more: Any) -> Config:
         return {depth: rng.randint(1, 3), heads: 4, "hidden_size": size(), "intermediate_size": size(), **more}
 
     def beside(language: Config, vision: Config | None, **more: Any) -> Config:
@@ -81,7 +81,7 @@ def configs(rng: random.Random) -> Iterator[tuple[str, str, Config]]:
     language = text(**experts("num_local_experts"), **steps, intermediate_size_mlp=size(128), head_dim=size(16))
     projector = dict.fromkeys(["projector_input_dim", "projector_output_dim", "vision_output_dim"], size())
     yield "llama4", f"Llama4{whole}", beside(language, tower(*layers, **projector))
-    switches = {"attention_bias": either(), "use_qk_norm": either(), "n_shared_experts": rng.randint(1, 2)}
+    switches: Config = {"attention_bias": either(), "use_qk_norm": either(), "n_shared_experts": rng.randint(1, 2)}
     yield "glm4_moe", f"Glm4Moe{causal}", text(**experts("n_routed_experts"), **switches, head_dim=size(16))
     yield "granite", f"Granite{causal}", text(attention_bias=either(), mlp_bias=either())
     yield "olmo3", f"Olmo3{causal}", text(sliding_window=size(8), attention_bias=either())

@@ -76,6 +76,7 @@ def attention(
 ) -> torch.Tensor:
     """Flash attention takes 16 bits and no mask. The efficient kernel takes heads of a multiple of 16 bytes."""
     widths, is_fused = {query.shape[-1], value.shape[-1]}, query.dim() == 4 and kernels != "metal"
+    is_fused = is_fused and not (kernels == "before_ampere" and query.dtype == torch.bfloat16)
     suits_flash = (
         attn_mask is None and query.element_size() == 2 and len(widths) == 1 and max(widths) <= WIDEST_FLASH_HEAD
     )

@@ -10,13 +10,15 @@ import torch
 from .hollow import CannotTraceError, Hollow, is_known
 
 aten = torch.ops.aten
-# Layers are skipped when a random number is below some share.
-NEVER_BELOW = 1 - 2**-8
+# The largest below 1 that bf16 has.
+HIGHEST_CHANCE = 1 - 2**-8
 
 
 class Guesses:
-    def __init__(self, is_in_model: Callable[[], bool]) -> None:
-        self.is_in_model = is_in_model
+    def __init__(self, is_in_model: Callable[[], bool], may_generate: bool) -> None:
+        self.is_in_model, self.may_generate = is_in_model, may_generate
+        # What a single random number comes out as, since a step may branch on it.
+        self.chance, self.has_drawn = HIGHEST_CHANCE, False
         # While a model is built, values only decide its first weights.
         self.is_building = True
         self.bounds: list[str] = []
@@ -32,7 +34,7 @@ class Guesses:
             aten.isinf: self.healthy,
             aten.argmax: self.chosen_token,
             aten.multinomial: self.sampled_tokens,
-            aten.rand: self.chance,
+            aten.rand: self.drawn,
         }
 
     def __call__(self, mode: Hollow, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -95,14 +97,17 @@ class Guesses:
 
     def chosen_token(self, scores: torch.Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         """Generation goes on until it meets a special token, and those lie at the ends of a vocabulary."""
-        if self.is_in_model() or dim is None:
+        if self.is_in_model() or dim is None or not self.may_generate:
             return NotImplemented
         return torch.full(scores.sum(dim, keepdim).shape, scores.shape[dim] // 2)
 
     def sampled_tokens(self, shares: torch.Tensor, count: int, *_: Any, **__: Any) -> Any:
-        return NotImplemented if self.is_in_model() else torch.full((*shares.shape[:-1], count), shares.shape[-1] // 2)
+        if self.is_in_model() or not self.may_generate:
+            return NotImplemented
+        return torch.full((*shares.shape[:-1], count), shares.shape[-1] // 2)
 
-    def chance(self, shape: list[int], **options: Any) -> Any:
+    def drawn(self, shape: list[int], **options: Any) -> Any:
         if list(shape) not in ([], [1]):
             return NotImplemented
-        return torch.full(shape, NEVER_BELOW, dtype=options.get("dtype"))
+        self.has_drawn = True
+        return torch.full(shape, self.chance, dtype=options.get("dtype"))

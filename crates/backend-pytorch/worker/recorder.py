@@ -85,7 +85,10 @@ class Recorder:
         is_product = len(given) > 1 and made
         self.steps[-1].events += expanded if is_product else []
         for tensor in made:
-            self.block_of(tensor)
+            block = self.block_of(tensor)
+            # An `out` argument may have grown.
+            if block.holding != "weights" and not tensor.is_meta:
+                block.size = max(block.size, tensor.untyped_storage().nbytes())
         self.steps[-1].events += expanded if is_product else []
 
     def block_of(self, tensor: torch.Tensor) -> Block:
@@ -139,9 +142,12 @@ class Recorder:
         for weight, state in optimizer.state.items():
             self.mark(state.values(), "optimizer", self.owners.get(id(weight), ""))
 
-    def fullest_step(self) -> dict[str, Any]:
-        """As the estimator's `Recording` has it. The first of several is not steady, and the last is unfinished."""
-        return described(max(self.steps[1:-1] or self.steps[:1], key=peak_of))
+    def lingering_bytes(self) -> int:
+        return sum(block.size for block, _ in self.live.values() if block.holding in ("activations", "logits"))
+
+    def fullest_step(self) -> Recorded:
+        """The first of several is not steady, and the last is unfinished."""
+        return max(self.steps[1:-1] or self.steps[:1], key=peak_of)
 
 
 def in_cache(output: Any) -> list[Any]:
@@ -172,6 +178,7 @@ def peak_of(step: Recorded) -> int:
 
 
 def described(step: Recorded) -> dict[str, Any]:
+    """As the estimator's `Recording` has it."""
     counts, from_before = Counter(step.events), set(step.at_start)
     # What the optimizer makes and keeps is there throughout every later step.
     made_once = [it for it, count in counts.items() if isinstance(it, Block) and count == 1 and it not in from_before]

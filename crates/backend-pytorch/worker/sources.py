@@ -8,26 +8,31 @@ import sysconfig
 from typing import Any
 
 
-def note_opened_files() -> set[str]:
-    """The set grows from now on. A factory may read its sizes from a file."""
-    opened: set[str] = set()
+class Sources:
+    """From now on it notes what Python reads or lists. A factory may take its sizes from a file, or count folders."""
 
-    def note(event: str, args: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(args[0], str) and not args[2] & (os.O_WRONLY | os.O_RDWR):
-            opened.add(args[0])
+    def __init__(self) -> None:
+        self.working_folder = os.getcwd() + os.sep
+        self.touched: set[str] = set()
+        sys.addaudithook(self.note)
 
-    sys.addaudithook(note)
-    return opened
+    def note(self, event: str, args: tuple[Any, ...]) -> None:
+        reads = event in ("os.listdir", "os.scandir") or (event == "open" and not args[2] & (os.O_WRONLY | os.O_RDWR))
+        if reads and isinstance(args[0], (str, os.PathLike)):
+            self.touched.add(os.path.abspath(args[0]))
 
+    def paths(self) -> list[str]:
+        """Of an installed package only its first file, since installing replaces them all.
 
-def used(opened: set[str]) -> list[str]:
-    """Of an installed package only its first file, since installing replaces them all. Paths may be relative."""
-    installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    code = {name: path for name, path in files.items() if isinstance(path, str)}
-    paths = {path for name, path in code.items() if "." not in name or not path.startswith(installed)}
-    paths |= {path for path in opened if not path.startswith(installed) and not path.endswith(".pyc")}
-    # The hook that batchfit gives each worker is written anew for it.
-    hooks = [os.path.dirname(path) for name, path in code.items() if name.startswith("_batchfit")]
-    paths = {path for path in paths if os.path.isfile(path) and not path.startswith(("/proc/", "/sys/", *hooks))}
-    return sorted(os.path.abspath(path).removeprefix(os.getcwd() + os.sep) for path in (*paths, sys.executable))
+        Those in the working folder are relative to it, because that is a shadow. One that is missing has to stay so.
+        """
+        installed = tuple(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib"))
+        files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
+        code = {name: path for name, path in files.items() if isinstance(path, str) and os.path.isabs(path)}
+        paths = {path for name, path in code.items() if "." not in name or not path.startswith(installed)}
+        paths |= {path for path in self.touched if not path.startswith(installed) and not path.endswith(".pyc")}
+        # Importing lists the folders on the path, and the hook that batchfit gives each worker is written anew for it.
+        paths -= set(map(os.path.abspath, sys.path))
+        hooks = [os.path.dirname(os.path.dirname(path)) + os.sep for name, path in code.items() if "_batchfit_" in name]
+        relative = (path.removeprefix(self.working_folder) for path in (*paths, sys.executable))
+        return sorted(path for path in relative if not path.startswith(("/proc/", "/sys/", "/dev/", *hooks)))

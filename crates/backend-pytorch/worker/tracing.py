@@ -2,58 +2,74 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import os
+import re
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import sources
 from .adapt import is_linear
 from .as_cuda import use_kernels_of
-from .guesses import Guesses
+from .guesses import HIGHEST_CHANCE, Guesses
 from .hollow import CannotTraceError, Hollow, forget, is_known
 from .job import Job, UsageError
-from .recorder import Recorder
+from .recorder import Recorded, Recorder, described, peak_of
 from .session import Session
+from .sources import Sources
 
 # A reply may be 1 MiB long, and quoting makes a part longer.
 LONGEST_PART = 400_000
+NEGLIGIBLE_BYTES = 256
+NO_MEMORY_BEHIND_IT = ("invalid python storage", "unallocated storage", "data is not allocated")
 PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 
 class Tracing(Session):
     def __init__(self, job: Job, parts: dict[str, Any] | None) -> None:
         assert job.trace
-        self.opened = sources.note_opened_files()
+        self.sources = Sources()
         self.recorder = Recorder()
-        self.guesses = Guesses(self.recorder.is_in_model)
+        self.guesses = Guesses(self.recorder.is_in_model, may_generate=job.mode == "generate" or job.has_own_data)
         self.modes = Hollow(self.recorder.watch, self.guesses), OnTheHost(self.guesses)
         use_kernels_of(job.trace["kernels"])
         keep_to_this_process()
         # What is compiled takes no more than it does as it is written.
         torch.compiler.set_stance("force_eager")
-        with self.modes[0], self.modes[1]:
+        self.keeps_tensors = False
+        with self.hollowed():
             super().__init__(dataclasses.replace(job, config=job.config and unquantised(job.config)), parts)
             for weight in self.model.parameters():
                 forget(weight)
         self.recorder.follow(self.inner, (self.signature or {}).get("vocabulary"))
         if job.trace["expert_bits"]:
-            self.quantise(job.trace["linear_bits"], job.trace["expert_bits"])
+            self.quantise(job.trace["linear_bits"], job.trace["expert_bits"], left_whole(job.config))
         self.guesses.is_building = False
         self.devices.finish = self.recorder.end_step  # type: ignore[method-assign]
 
-    def quantise(self, linear_bits: float | None, expert_bits: float) -> None:
+    @contextlib.contextmanager
+    def hollowed(self) -> Iterator[None]:
+        try:
+            with self.modes[0], self.modes[1]:
+                yield
+        except (CannotTraceError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not any(words in str(error) for words in NO_MEMORY_BEHIND_IT):
+                raise
+            cause = "The bytes of a tensor are read" if isinstance(error, RuntimeError) else error
+            raise UsageError(f"{cause}{place_of(error)}, so the step cannot be traced; measure it with find") from None
+
+    def quantise(self, linear_bits: float | None, expert_bits: float, whole: list[str]) -> None:
         """Counts the blocks' matrices at the size that they are stored in. Each is expanded while it is used."""
         head = getattr(self.inner, "get_output_embeddings", lambda: None)()
         for path, module in self.inner.named_modules():
-            is_copy = module is head or is_added_by_peft(f".{path}.")
-            for weight in () if is_copy else module.parameters(recurse=False):
+            stays = module is head or is_added_by_peft(f".{path}.") or any(re.search(each, path) for each in whole)
+            for weight in () if stays else module.parameters(recurse=False):
                 are_experts = weight.dim() == 3 and "experts" in path
                 bits = expert_bits if are_experts else linear_bits if is_linear(module) and weight.dim() == 2 else None
                 if bits:
@@ -63,20 +79,29 @@ class Tracing(Session):
 
     def run(self, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
         self.step.job = dataclasses.replace(self.job, accumulation=2 if trial["accumulates"] else 1)
-        # The same ids at every batch, so that sizes differ by the batch alone.
-        torch.manual_seed(0)
-        self.recorder.restart()
-        # One step shows the optimizer's state too, but not what a gradient is added to, nor what a trainer keeps.
-        trial = {**trial, "steps": 2 if trial["accumulates"] or "loop" in self.parts else 1}
-        try:
-            with self.modes[0], self.modes[1]:
-                super().run(trial, send)
-        except CannotTraceError as error:
-            raise UsageError(f"{error}{place_of(error)}, so the step cannot be traced; measure it with find") from None
-        text = json.dumps({**self.recorder.fullest_step(), **self.facts()}, separators=(",", ":"))
+        self.guesses.chance, self.guesses.has_drawn = HIGHEST_CHANCE, False
+        step = self.steady_step(trial, send)
+        if self.guesses.has_drawn:
+            # A random choice may skip work or add it, so both ways are run.
+            self.guesses.chance = 0.0
+            step = max(step, self.steady_step(trial, send), key=peak_of)
+        text = json.dumps({**described(step), **self.facts()}, separators=(",", ":"))
         for start in range(0, len(text), LONGEST_PART):
             send({"type": "recorded", "part": text[start : start + LONGEST_PART]})
         return {}
+
+    def steady_step(self, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> Recorded:
+        """One step shows the optimizer's state too, but not what gradients are added to, nor what the last one kept."""
+        steps = 2 if trial["accumulates"] or "loop" in self.parts or self.keeps_tensors else 1
+        # The same ids at every batch, so that sizes differ by the batch alone.
+        torch.manual_seed(0)
+        self.recorder.restart()
+        with self.hollowed():
+            super().run({**trial, "steps": steps}, send)
+        if steps == 1 and self.recorder.lingering_bytes() > NEGLIGIBLE_BYTES:
+            self.keeps_tensors = True
+            return self.steady_step(trial, send)
+        return self.recorder.fullest_step()
 
     def facts(self) -> dict[str, Any]:
         weights = dict(self.model.named_parameters())
@@ -91,13 +116,24 @@ class Tracing(Session):
             "cache_bytes": self.recorder.cache_bytes,
             "family": getattr(getattr(self.inner, "config", None), "model_type", None) or type(self.inner).__name__,
             "bounds": self.guesses.bounds,
-            "sources": sources.used(self.opened),
+            "sources": self.sources.paths(),
         }
 
 
 def unquantised(config: str) -> str:
     """The real weights are not loaded, and `quantise` stands in for their format."""
     return json.dumps({name: value for name, value in json.loads(config).items() if name != "quantization_config"})
+
+
+def left_whole(config: str | None) -> list[str]:
+    """Patterns for the modules that the checkpoint does not quantise."""
+    settings = json.loads(config or "{}").get("quantization_config") or {}
+    names = [
+        name
+        for key in ("modules_to_not_convert", "ignore", "llm_int8_skip_modules")
+        for name in settings.get(key) or ()
+    ]
+    return [name[3:] if name.startswith("re:") else re.escape(name).replace(r"\*", ".*") for name in names]
 
 
 def is_added_by_peft(name: str) -> bool:

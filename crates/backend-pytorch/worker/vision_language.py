@@ -28,9 +28,8 @@ SOFT_TOKENS = 280
 
 
 def reads_images_and_text(model: Any) -> bool:
-    takes = (
-        inspect.signature(model.forward).parameters if hasattr(getattr(model, "config", None), "vision_config") else ()
-    )
+    has_tower = getattr(getattr(model, "config", None), "vision_config", None) is not None
+    takes = inspect.signature(model.forward).parameters if has_tower else ()
     return "pixel_values" in takes and "input_ids" in takes
 
 

@@ -77,6 +77,7 @@ pub(crate) fn pass(setup: &Setup<'_>) -> Pass {
         width: setup.width(),
         autocast: setup.autocast(),
         in_fp16: matches!(setup.precision, Precision::Fp16 | Precision::AmpFp16),
+        in_bf16: matches!(setup.precision, Precision::Bf16 | Precision::AmpBf16) && setup.quantized_bits.is_none(),
         quantized: setup.quantized_bits.is_some(),
         experts_quantized: setup.experts_quantized,
         padded: setup.padded,

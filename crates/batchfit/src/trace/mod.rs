@@ -121,8 +121,9 @@ impl Tracer {
     /// The same, with the largest batch on each known card whose kernels are those of the estimator's device.
     pub fn compare_cards(&self, estimator: &Estimator) -> Result<(Estimate, Vec<CardFit>), TraceError> {
         let (mut session, estimate) = self.estimate(estimator)?;
-        let cards =
-            estimator.compare_traced_cards(&estimate, &mut |batch, accumulates| session.record(batch, accumulates))?;
+        let cards = estimator.compare_traced_cards(&estimate, session.smallest, &mut |batch, accumulates| {
+            session.record(batch, accumulates)
+        })?;
         Ok((estimate, cards))
     }
 

@@ -16,6 +16,8 @@ pub(super) struct Session<'a> {
     tracer: &'a Tracer,
     estimator: Estimator,
     plan: TracePlan,
+    /// The smallest batch that the model is known to take.
+    pub smallest: u64,
     worker: Worker,
     shelf: Shelf,
     /// By batch, and whether it accumulates.
@@ -40,7 +42,7 @@ impl<'a> Session<'a> {
         worker.set_deadlines(deadlines);
         let question = format!("{:?}", (worker.identity(), &tracer.shapes, plan.further_tokens));
         let shelf = Shelf::new(&tracer.cache, &question, job.runs_users_code());
-        Ok(Self { tracer, estimator, plan, worker, shelf, recorded: HashMap::new() })
+        Ok(Self { tracer, estimator, plan, smallest: 1, worker, shelf, recorded: HashMap::new() })
     }
 
     pub(super) fn has_image_by_default(&self) -> bool {
@@ -49,8 +51,10 @@ impl<'a> Session<'a> {
 
     pub(super) fn estimate(&mut self) -> Result<Estimate, TraceError> {
         let (estimator, plan) = (self.estimator.clone(), self.plan.clone());
-        let mut from =
-            |smallest| estimator.run_traced(&plan, smallest, &mut |batch, accumulates| self.record(batch, accumulates));
+        let mut from = |smallest| {
+            self.smallest = smallest;
+            estimator.run_traced(&plan, smallest, &mut |batch, accumulates| self.record(batch, accumulates))
+        };
         let mut estimate = match from(1) {
             // Batch norm needs two. Where 1 was asked for, this fails in the same way.
             Err(TraceError::TooSmall { batch: 1, .. }) => from(2)?,
@@ -86,7 +90,12 @@ impl<'a> Session<'a> {
         let Run { seq_len, target_len, image_size, .. } = search(self.plan.run.clone()).used_run(signature);
         let mut run = self.plan.run.clone();
         if self.plan.further_tokens > 0 {
-            run.seq_len = seq_len.map(|length| length + self.plan.further_tokens);
+            let refuse = || {
+                BackendError::usage(
+                    "a trace adds most new tokens to the prompt, and this model has none; measure it with find",
+                )
+            };
+            run.seq_len = Some(seq_len.ok_or_else(refuse)? + self.plan.further_tokens);
         }
         let shapes = search(run.clone()).check(signature)?;
         let inputs = shapes.map(|shapes| shapes.resolve(batch)).transpose().map_err(SearchError::from)?;

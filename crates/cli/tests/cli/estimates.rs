@@ -78,3 +78,18 @@ fn broken_files_are_refused_under_a_memory_cap() {
         crate::support::Ran::from(shell.output().unwrap()).failed_saying(2, name);
     }
 }
+
+#[test]
+fn without_pytorch_only_what_needs_a_trace_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("config.json");
+    std::fs::write(&path, r#"{"model_type": "qwen3_next"}"#).unwrap();
+    let run =
+        |flags: &str| batchfit(&format!("estimate --json --python no-such-python {flags}"), &[path.to_str().unwrap()]);
+    let served = run("--mode serve").json(0);
+    assert!(served["method"] == "graph" && served["parameters"] == 79_674_391_296_u64);
+    run("").failed_saying(2, "--approximate");
+    run("").failed_saying(2, "no-such-python");
+    assert!(run("--approximate").json(0)["approximation"].is_string());
+    run("--trace --fused-loss").failed_saying(2, "drop --fused-loss");
+}

@@ -197,6 +197,10 @@ fn no_path_that_a_request_names_is_read_or_written() {
         let reply = server.ask(json!({ "model": path }));
         assert!(reply["errors"]["model"].as_str().unwrap().contains("no path or URL is read"), "{path}: {reply}");
     }
+    fs::write(folder.join("net.py"), "open('ran', 'w')").unwrap();
+    assert!(server.ask(json!({ "model": "net.py:build" }))["errors"]["model"].is_string());
+    assert!(server.ask(json!({ "model": "gpt2", "trace": "true" }))["errors"]["trace"].is_string());
+    assert!(!folder.join("ran").exists());
     assert!(server.ask(json!({ "config": "config.json" }))["errors"]["config"].is_string());
     assert!(server.ask(json!({ "model": "gpt2", "report": "new.html" }))["errors"]["report"].is_string());
     assert!(!folder.join("new.html").exists());

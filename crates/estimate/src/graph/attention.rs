@@ -162,7 +162,7 @@ impl Net {
     }
 
     /// Flash attention takes 16 bits and no mask. The memory-efficient kernel takes heads that are a multiple of 16 bytes
-    /// wide, and grouped queries only on NVIDIA's cards.
+    /// wide, and grouped queries only on NVIDIA's cards, and bf16 only from Ampere on.
     fn has_fused_kernel(&self, heads: &Heads, view: &View<'_>) -> bool {
         let (attention, width) = (view.attention, if self.pass.autocast { HALF } else { heads.query.width });
         let is_plain = !view.masked && view.bias.is_none() && attention.head_dim <= WIDEST_GROUPED_HEAD;
@@ -172,7 +172,7 @@ impl Net {
         match self.pass.kernels {
             Kernels::Cpu => true,
             Kernels::Nvidia => suits_flash || is_aligned,
-            Kernels::BeforeAmpere => is_aligned,
+            Kernels::BeforeAmpere => is_aligned && !self.pass.in_bf16,
             Kernels::Rocm => suits_flash || (is_aligned && !(is_plain && attention.heads != attention.kv_heads)),
             Kernels::Metal => false,
         }

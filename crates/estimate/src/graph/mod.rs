@@ -35,6 +35,8 @@ pub(crate) struct Pass {
     pub autocast: bool,
     /// Whether 16 bits are fp16, and not bf16.
     pub in_fp16: bool,
+    /// Whether bf16 was chosen. A quantised model computes in whichever the card has.
+    pub in_bf16: bool,
     pub quantized: bool,
     pub experts_quantized: bool,
     /// Whether the rows of text come with a mask that hides some of their tokens.

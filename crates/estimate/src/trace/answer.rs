@@ -18,7 +18,7 @@ impl Estimator {
         smallest: u64,
         record: Recorder<'_, Error>,
     ) -> Result<Estimate, Error> {
-        let mut batches = Batches::new(self, record);
+        let mut batches = Batches::new(self, smallest, record);
         let (accumulation, batch, max_batch) = self.settle_traced(&mut batches, smallest)?;
         let (footprint, recording) = (batches.footprint(batch)?, batches.recording(batch)?);
         let trains = self.run.mode() == Mode::Train;
@@ -61,10 +61,11 @@ impl Estimator {
     pub fn compare_traced_cards<Error>(
         &self,
         estimate: &Estimate,
+        smallest: u64,
         record: Recorder<'_, Error>,
     ) -> Result<Vec<CardFit>, Error> {
         let settings = self.clone().with_accumulation(estimate.accumulation.map_or(1, |way| way.steps));
-        let mut batches = Batches::new(&settings, record);
+        let mut batches = Batches::new(&settings, smallest, record);
         let mut cards = Vec::new();
         // The largest go first, since their recordings mostly answer for the rest.
         for &card in self.cards_with_traced_kernels().rev() {

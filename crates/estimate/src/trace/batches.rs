@@ -22,6 +22,8 @@ const PRECISION: u64 = 32;
 pub(super) struct Batches<'a, 'b, Error> {
     settings: &'a Estimator,
     record: Recorder<'b, Error>,
+    /// The model takes no batch below this.
+    smallest: u64,
     accumulates: bool,
     recorded: BTreeMap<u64, Rc<Recording>>,
     /// A footprint that is exact for all these batches.
@@ -29,9 +31,9 @@ pub(super) struct Batches<'a, 'b, Error> {
 }
 
 impl<'a, 'b, Error> Batches<'a, 'b, Error> {
-    pub(super) fn new(settings: &'a Estimator, record: Recorder<'b, Error>) -> Self {
+    pub(super) fn new(settings: &'a Estimator, smallest: u64, record: Recorder<'b, Error>) -> Self {
         let accumulates = settings.run.accumulation > Some(1);
-        Self { settings, record, accumulates, recorded: BTreeMap::new(), straight: None }
+        Self { settings, record, smallest, accumulates, recorded: BTreeMap::new(), straight: None }
     }
 
     pub(super) fn start_accumulating(&mut self) {
@@ -77,6 +79,10 @@ impl<'a, 'b, Error> Batches<'a, 'b, Error> {
     pub(super) fn max_batch(&mut self, room: Room, start: u64, most: u64) -> Result<u64, Error> {
         let (mut fits, mut fails, mut batch) = (0, most.saturating_add(1), start.min(most));
         for _ in 0..MOST_TRIES {
+            batch = batch.max(self.smallest);
+            if batch >= fails {
+                break;
+            }
             let footprint = self.footprint(batch)?;
             *(if room.holds(&footprint, batch) { &mut fits } else { &mut fails }) = batch;
             let guess = room.max_batch(&footprint).clamp(fits, fails - 1);

@@ -23,7 +23,7 @@ fn describe(config: Reader) -> Described {
     let mut stack = llama::stack(config, gemma::sandwich(config, qwen::qwen3_attention(config)?)?)?;
     config.slide(&mut stack, |layer| !(layer + 1).is_multiple_of(PERIOD))?;
     let layers = stack.blocks.len() as u64;
-    let first_shared = layers - config.optional_size("num_kv_shared_layers", 0..=layers)?.unwrap_or(0);
+    let first_shared = layers - config.optional_size("num_kv_shared_layers", 0..=layers - 1)?.unwrap_or(0);
     for (layer, block) in (0..).zip(&mut stack.blocks) {
         let is_shared = layer >= first_shared;
         if let Some(attention) = block.attention_mut() {

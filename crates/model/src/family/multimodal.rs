@@ -57,6 +57,11 @@ pub(super) const MISTRAL3: Family = Family {
             "vocab_size": 131_072, "hidden_size": 5120, "intermediate_size": 32768, "num_hidden_layers": 40,
             "head_dim": 128, "rms_norm_eps": 1e-5, "rope_theta": 1e9, "sliding_window": null,
         });
+        // The published files do not say, and their checkpoints bring a head of their own.
+        if let Some(given) = config.get("text_config") {
+            let is_tied = given["tie_word_embeddings"] == true;
+            config.entry("tie_word_embeddings").or_insert(is_tied.into());
+        }
         config.entry("text_config").or_insert(text);
         config.entry("vision_config").or_insert(json!({"image_size": 1540, "patch_size": 14}));
     },

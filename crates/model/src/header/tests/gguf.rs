@@ -123,3 +123,35 @@ fn nonsense_is_refused() {
     .map(|bytes| refusal("net.gguf", bytes));
     insta::assert_snapshot!(messages.join("\n"));
 }
+
+#[test]
+fn each_layer_has_the_keys_that_the_file_lists_for_it() {
+    let listing = |architecture: &str, heads: [u32; 2]| {
+        let numbers = list(4, 2, &heads.map(u32::to_le_bytes).concat());
+        Gguf::of(architecture).set(&format!("{architecture}.attention.head_count_kv"), 9, &numbers)
+    };
+    let mixers = |file: Gguf| {
+        let model = load_file("net.gguf", file.bytes()).unwrap();
+        let Body::Single(stack) = &model.architecture().body else { panic!("{model:?}") };
+        let sizes =
+            |block: &Block| (block.attention().map(|it| it.kv_heads), block.recurrent().map(|it| it.channels()));
+        stack.blocks.iter().map(sizes).collect::<Vec<_>>()
+    };
+    assert_eq!(mixers(listing("llama", [1, 2])), [(Some(1), None), (Some(2), None)]);
+    assert_eq!(mixers(listing("novel", [0, 2])), [(None, None), (Some(2), None)]);
+
+    let mut convolving = listing("lfm2", [0, 2]).size("lfm2.shortconv.l_cache", 3);
+    convolving.tensors.push(("blk.0.shortconv.in_proj.weight".into(), vec![256, 256]));
+    assert_eq!(mixers(convolving), [(None, Some(256)), (Some(2), None)]);
+
+    // Qwen3.5 gives one number of heads, and only its tensors tell the layers apart.
+    let sizes =
+        [("inner_size", 128), ("time_step_rank", 4), ("group_count", 2), ("state_size", 16), ("conv_kernel", 4)];
+    let mut linear =
+        sizes.into_iter().fold(Gguf::of("qwen35"), |file, (key, size)| file.size(&format!("qwen35.ssm.{key}"), size));
+    linear.tensors.iter_mut().for_each(|(name, _)| *name = name.replace("blk.0.attn_k", "blk.0.ssm_out"));
+    assert_eq!(
+        mixers(linear.size("qwen35.attention.key_length", 64)),
+        [(None, Some(128 + 2 * 2 * 16)), (Some(2), None)]
+    );
+}
