@@ -132,7 +132,7 @@ def test_a_shape_that_depends_on_data_is_bounded_and_a_branch_is_refused():
     bounded = batchfit.estimate(model, (-1, 8), batch=100, **SMALL)
     assert bounded.peak_bytes > 100 * 100_000 * 4 and "as if they selected every element" in bounded.warnings[0]
     model.branches = True
-    with pytest.raises(batchfit.UsageError, match=r"`if tensor:` depends on the values.*test_trace.py, line \d+"):
+    with pytest.raises(batchfit.UsageError, match=r"`if tensor:` depends on the values.*in `forward`.*line \d+"):
         batchfit.estimate(model, (-1, 8), **SMALL)
 
 

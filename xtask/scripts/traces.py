@@ -1,7 +1,7 @@
 """Measures traces: `traces.py BATCHFIT [FOLDER]`, with a Python that has torch, transformers and peft.
 
-It prints the CPU time and the memory of three traces. Or else FOLDER has configs, and a parameters.jsonl whose lines
-each have a `config` and its true `parameters`; each is then estimated with the defaults.
+It prints the CPU time and the memory of three traces, each the median of three runs. Or else FOLDER has configs,
+and a parameters.jsonl whose lines each have a `config` and its true `parameters`; each is estimated with the defaults.
 """
 
 import json
@@ -49,7 +49,8 @@ def main() -> None:
         count(sys.argv[1], Path(sys.argv[2]))
         return
     for words in TIMED:
-        answer, error, usage = estimate(sys.argv[1], [*words.split(), "--trace"])
+        runs = [estimate(sys.argv[1], [*words.split(), "--trace"]) for _ in range(3)]
+        answer, error, usage = sorted(runs, key=lambda run: run[2].ru_utime + run[2].ru_stime)[1]
         used = f"{usage.ru_utime + usage.ru_stime:.1f} CPU-s, {usage.ru_maxrss >> 10} MiB"
         print(f"{words}: {used}, largest batch {answer['max_batch']}" if answer else error)
 

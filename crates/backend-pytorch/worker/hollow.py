@@ -63,7 +63,9 @@ class Traits:
 def traits_of(operator: Any) -> Traits:
     schema, tags = operator._schema, operator.tags
     writes = [(place, it) for place, it in enumerate(schema.arguments) if it.alias_info and it.alias_info.is_write]
-    is_composite = torch._C._dispatch_has_kernel(operator.name()) and operator._can_decompose()
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
+    is_dispatched = torch._C._dispatch_has_kernel(operator.name())
+    is_composite = is_dispatched and has_kernel("CompositeImplicitAutograd") and not has_kernel("CPU")
     return Traits(
         is_view=operator.is_view or torch.Tag.inplace_view in tags or operator is aten._unsafe_view.default,
         is_composite=is_composite,

@@ -134,7 +134,8 @@ def from_config(job: Job, fields: dict[str, Any], device: torch.device | None) -
     with torch.device(device) if device else weights_on_meta():
         model = (model_class.from_config if is_auto else model_class._from_config)(config, **options)
     head = model.get_output_embeddings()
-    if fields.get("tie_word_embeddings") is False and head and head.weight is model.get_input_embeddings().weight:
+    is_untied = fields.get("tie_word_embeddings") is False and "text_config" not in fields
+    if is_untied and head and head.weight is model.get_input_embeddings().weight:
         # transformers ties T5's head whatever the config says, until a checkpoint brings one of its own.
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
     return model

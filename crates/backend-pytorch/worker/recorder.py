@@ -15,6 +15,9 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from .hollow import tensors_among
+from .job import UsageError
+
+MOST_EVENTS = 1_000_000
 
 
 @dataclass(eq=False)
@@ -77,6 +80,11 @@ class Recorder:
         self.phase = "forward"
 
     def watch(self, given: list[torch.Tensor], result: Any) -> None:
+        if len(self.steps[-1].events) > MOST_EVENTS:
+            raise UsageError(
+                f"the step makes more than {MOST_EVENTS // 2} tensors, as a loop over every token does, and would take "
+                "too long to trace; give a shorter length, or measure it with find"
+            )
         # An argument is new if it came from outside PyTorch, as an image from NumPy does.
         expanded = [
             Block(block.expanded, "weights", block.module) for block in map(self.block_of, given) if block.expanded

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import sysconfig
 from typing import Any
+
+# What the kernel makes up, and the hook that batchfit writes anew for each worker.
+PASSING = re.compile(r"^/(proc|sys|dev)/|batchfit-\w+[/\\]hook[/\\]")
 
 
 class Sources:
@@ -31,8 +35,7 @@ class Sources:
         code = {name: path for name, path in files.items() if isinstance(path, str) and os.path.isabs(path)}
         paths = {path for name, path in code.items() if "." not in name or not path.startswith(installed)}
         paths |= {path for path in self.touched if not path.startswith(installed) and not path.endswith(".pyc")}
-        # Importing lists the folders on the path, and the hook that batchfit gives each worker is written anew for it.
+        # Importing lists the folders on the path.
         paths -= set(map(os.path.abspath, sys.path))
-        hooks = [os.path.dirname(os.path.dirname(path)) + os.sep for name, path in code.items() if "_batchfit_" in name]
         relative = (path.removeprefix(self.working_folder) for path in (*paths, sys.executable))
-        return sorted(path for path in relative if not path.startswith(("/proc/", "/sys/", "/dev/", *hooks)))
+        return sorted(path for path in relative if not PASSING.search(path))

@@ -22,6 +22,7 @@ from .hollow import CannotTraceError, Hollow, forget, is_known
 from .job import Job, UsageError
 from .recorder import Recorded, Recorder, described, peak_of
 from .session import Session
+from .signature import is_transformers
 from .sources import Sources
 
 # A reply may be 1 MiB long, and quoting makes a part longer.
@@ -50,6 +51,9 @@ class Tracing(Session):
         self.recorder.follow(self.inner, (self.signature or {}).get("vocabulary"))
         if job.trace["expert_bits"]:
             self.quantise(job.trace["linear_bits"], job.trace["expert_bits"], left_whole(job.config))
+        if job.mode == "train" and "loop" not in self.parts and not job.keep_outputs and is_transformers(self.inner):
+            # As a Trainer does.
+            self.inner.config.get_text_config().use_cache = False
         self.guesses.is_building = False
         self.devices.finish = self.recorder.end_step  # type: ignore[method-assign]
 
@@ -143,8 +147,8 @@ def is_added_by_peft(name: str) -> bool:
 def place_of(error: Exception) -> str:
     """The innermost line that is neither torch's nor batchfit's."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(("<", *torch.__path__))]
-    return f" ({os.path.basename(own[-1].filename)}, line {own[-1].lineno})" if own else ""
+    own = [frame for frame in frames if not frame.filename.startswith(("<batchfit", "<frozen", *torch.__path__))]
+    return f" (in `{own[-1].name}`, {os.path.basename(own[-1].filename)}, line {own[-1].lineno})" if own else ""
 
 
 def keep_to_this_process() -> None:

@@ -19,10 +19,10 @@ struct Case {
     ran_out: bool,
 }
 
-fn on_a_t4(line: &str) -> (Case, Estimate) {
+fn on(card: &str, line: &str) -> (Case, Estimate) {
     let case: Case = serde_json::from_str(line).unwrap();
     let model = Model::from_config(&ModelConfig::from_json("case", &case.config.to_string()).unwrap()).unwrap();
-    let estimator = Estimator::new().with_run(case.run.clone()).with_batch(case.batch).with_gpu("t4".parse().unwrap());
+    let estimator = Estimator::new().with_run(case.run.clone()).with_batch(case.batch).with_gpu(card.parse().unwrap());
     (case, estimator.run(&model).unwrap())
 }
 
@@ -41,7 +41,7 @@ fn lora() -> Run {
 /// Measured by the authors of fitcheck, https://github.com/Anassbzdd/fitcheck, under the MIT licence.
 #[test]
 fn runs_on_a_real_t4_are_foreseen() {
-    for (case, estimate) in include_str!("measured.jsonl").lines().map(on_a_t4) {
+    for (case, estimate) in include_str!("measured.jsonl").lines().map(|line| on("t4", line)) {
         assert!(is_within(0.03, estimate.peak_bytes, case.peak_bytes), "{} in {case:?}", estimate.peak_bytes);
         assert!(
             is_within(0.06, estimate.reserved_bytes, case.reserved_bytes),
@@ -55,7 +55,7 @@ fn runs_on_a_real_t4_are_foreseen() {
 /// The references are live tensors under peft 0.22, made as those of `peaks.jsonl`.
 #[test]
 fn dora_whole_layers_regexes_experts_and_partial_checkpointing_hold_what_pytorch_does() {
-    for (case, estimate) in include_str!("adapters.jsonl").lines().map(on_a_t4) {
+    for (case, estimate) in include_str!("adapters.jsonl").lines().map(|line| on("l4", line)) {
         assert!(is_within(0.01, estimate.peak_bytes, case.peak_bytes), "{} in {case:?}", estimate.peak_bytes);
         assert_eq!(Some(estimate.gradient_bytes), case.gradient_bytes, "{case:?}");
     }
@@ -143,4 +143,15 @@ fn a_regex_is_matched_against_each_familys_own_paths() {
     assert_eq!(trained("t5-small", r".*\.layer\.\d\.DenseReluDense\.wi"), Ok(12 * 16 * (512 + 2048)));
     assert!(trained("gpt2", ".*(c_attn|wte)").unwrap_err().contains("not counted"));
     assert!(trained("gpt2", r"(.*)*(?=x)\1y|.*c_attn").unwrap_err().contains("takes too long"));
+}
+
+#[test]
+fn before_ampere_attention_in_bf16_holds_its_scores() {
+    let peak = |card: &str, precision| {
+        llama(Run::new().with_precision(precision).with_lora_rank(8), Estimator::new().with_gpu(card.parse().unwrap()))
+            .peak_bytes
+    };
+    let scores_in_fp32 = 32 * 32 * 2048 * 2048 * 4;
+    assert!(peak("t4", Precision::Bf16) >= peak("l4", Precision::Bf16) + scores_in_fp32);
+    assert_eq!(peak("t4", Precision::Fp16), peak("l4", Precision::Fp16));
 }
