@@ -28,7 +28,7 @@ pub enum Request {
     Trial {
         id: u64,
         #[serde(flatten)]
-        trial: Trial,
+        trial: Box<Trial>,
     },
     /// The pools as the budget leaves them, for a worker of batchfit's own that enforces them itself.
     #[cfg_attr(feature = "unstable-schema", schemars(skip))]

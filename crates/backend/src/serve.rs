@@ -84,7 +84,7 @@ fn read_trial(line: &str) -> io::Result<Option<(u64, Result<Trial, BackendError>
     }
     let request: Value = serde_json::from_str(line)?;
     match (Request::deserialize(&request), request["id"].as_u64()) {
-        (Ok(Request::Trial { id, trial }), _) => Ok(Some((id, Ok(trial)))),
+        (Ok(Request::Trial { id, trial }), _) => Ok(Some((id, Ok(*trial)))),
         (Ok(_), _) => Ok(None),
         (Err(error), Some(id)) => Ok(Some((id, Err(too_old("trial", &error))))),
         (Err(error), None) => Err(error.into()),

@@ -44,7 +44,7 @@ impl TrialBackend for InProcessWorker {
     }
 
     fn run(&mut self, trial: &Trial) -> Result<Outcome, BackendError> {
-        match self.exchange(Some(Request::Trial { id: 0, trial: trial.clone() }))? {
+        match self.exchange(Some(Request::Trial { id: 0, trial: trial.clone().into() }))? {
             Some(Reply::Result { judgement, .. }) => judgement.into_outcome(),
             _ => Ok(Outcome::Cancelled),
         }

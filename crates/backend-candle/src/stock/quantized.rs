@@ -11,8 +11,8 @@ use candle_transformers::models::{
 };
 
 use super::decoding;
-use crate::Inputs;
 use crate::backend::Forward;
+use crate::{Inputs, message};
 
 /// How candle-transformers runs one of GGUF's architectures.
 pub(crate) struct Quantized {
@@ -131,7 +131,7 @@ fn feed_rows<M>(model: &mut M, feed: Feed<M>, ids: &Tensor, position: usize) -> 
     }
     let last = length - 1;
     match feed(model, &ids.narrow(1, 0, last)?.contiguous()?, position) {
-        Err(error) if !IN_THE_HEAD.iter().any(|words| error.to_string().contains(words)) => Err(error),
+        Err(error) if !IN_THE_HEAD.iter().any(|words| message::of(&error).contains(words)) => Err(error),
         _ => feed(model, &ids.narrow(1, last, 1)?.contiguous()?, position + last),
     }
 }

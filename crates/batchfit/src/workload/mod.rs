@@ -135,6 +135,12 @@ impl Workload {
         (batchfit_backend_pytorch::BOOTSTRAP, batchfit_backend_pytorch::job_line(&self.0.for_pytorch(searched)))
     }
 
+    /// Whether [`signature`](Self::signature) may be `None` although the model needs no shapes.
+    #[doc(hidden)]
+    pub fn tells_inputs_once_loaded(&self) -> bool {
+        self.backend() == Backend::PyTorch || matches!(self.0.model, Model::Gguf(_))
+    }
+
     /// The inputs that the model takes, if they are known without loading it.
     pub fn signature(&self) -> Option<Signature> {
         match &self.0.model {

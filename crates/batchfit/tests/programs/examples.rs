@@ -22,6 +22,8 @@ impl Running {
         let program = std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
         let mut command = Command::new(program);
         command.args(args).env_remove("MALLOC_MMAP_THRESHOLD_").stdout(Stdio::piped());
+        // A backtrace that is put into words takes tens of megabytes, so no trial may do that.
+        command.env("RUST_BACKTRACE", "1");
         // Candle's threads spin while they wait for each other, which takes minutes when other tests have the cores.
         command.env("RAYON_NUM_THREADS", "1");
         Self(command.spawn().expect("`cargo test` builds the examples, unless it is given a target"))

@@ -111,7 +111,7 @@ impl TrialFlags {
             .with_run(self.run.run())
             .with_device(self.device)
             .given(self.backend, Workload::with_backend);
-        if workload.backend() != Backend::PyTorch {
+        if !workload.tells_inputs_once_loaded() {
             search.check(workload.signature().as_ref())?;
         }
         if !is_demo {

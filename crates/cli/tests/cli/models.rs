@@ -53,3 +53,12 @@ fn nothing_fitting_blames_the_weights_or_the_first_sample() {
     sample.failed_saying(1, "a step on the first sample");
     assert_eq!(sample.json(1)["too_much"], "first_sample");
 }
+
+#[test]
+fn a_gguf_file_is_opened_before_its_lengths_are_judged() {
+    let ran = crate::support::batchfit(
+        "find --model absent.gguf --mode generate --seq-len 8 --new-tokens 4 --memory 1GiB",
+        &[],
+    );
+    ran.failed_saying(2, "give a file on this machine");
+}

@@ -172,7 +172,7 @@ impl Warm {
             self.tell_budget()?;
         }
         self.last_id += 1;
-        let request = Request::Trial { id: self.last_id, trial: trial.clone() };
+        let request = Request::Trial { id: self.last_id, trial: trial.clone().into() };
         self.process.request(&serde_json::to_string(&request).map_err(BackendError::workload)?);
         let is_first = self.last_id == 1;
         let mut recorded = String::new();
