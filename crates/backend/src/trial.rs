@@ -48,6 +48,7 @@ pub struct Trial {
     pub is_data_parallel: bool,
     /// Every setting that was asked for. A backend honours each, or refuses with [`BackendError::usage`].
     #[serde(default, serialize_with = "crate::protocol::only_given")]
+    #[cfg_attr(feature = "unstable-schema", schemars(with = "serde_json::Map<String, serde_json::Value>"))]
     pub run: Run,
     /// How many times as long as a search trial it is, for a backend that has its own count of steps.
     #[doc(hidden)]

@@ -36,6 +36,8 @@ const ADDED_KEYS: &[&str] = &[
     "is_data_parallel",
     "concurrency",
     "heap_fragments",
+    "method",
+    "modules",
 ];
 
 #[derive(JsonSchema)]

@@ -7,7 +7,7 @@
 //! use batchfit_estimate::Estimator;
 //! use batchfit_model::Model;
 //!
-//! let estimator = Estimator::new().with_precision(Precision::Bf16).with_seq_len(1024).with_gpu("t4".parse()?);
+//! let estimator = Estimator::new().with_precision(Precision::Bf16).with_seq_len(1024).with_gpu("l4".parse()?);
 //! let estimate = estimator.run(&Model::load("gpt2")?)?;
 //! assert!(estimate.max_batch > Some(4));
 //! # Ok::<(), Box<dyn std::error::Error>>(())

@@ -94,7 +94,9 @@ fn every_backend_holds_the_gradients_of_a_run_that_accumulates_or_has_ranks() {
                 format!("find --json --backend {backend} --device cpu --memory 2GiB --seq-len 64 --no-confirm");
             let report =
                 batchfit(&format!("{search} --min 4 --max 4 {flags} --model"), &[config.to_str().unwrap()]).json(0);
-            (number(&trials(&report)[0]["peak_bytes"]), 4 * number(&report["parameters"]))
+            // How much of the libraries' code is resident differs from run to run.
+            let loaded = number(&report["memory"][0]["loaded_bytes"]);
+            (number(&trials(&report)[0]["peak_bytes"]) - loaded, 4 * number(&report["parameters"]))
         };
         let (alone, gradients) = peak("");
         for flags in ["--effective-batch 16", "--gpus 2"] {

@@ -7,7 +7,9 @@ use crate::chart::{Axis, Chart, Mark, Stroke};
 use crate::parts;
 
 pub(super) fn section(estimate: &Estimate) -> Markup {
-    let Some((length, most)) = estimate.seq_len.zip(estimate.max_batch) else { return html! {} };
+    let Some((length, most)) = estimate.seq_len.zip(estimate.max_batch).filter(|_| !estimate.curve.is_empty()) else {
+        return html! {};
+    };
     let mut limits: Vec<_> = estimate.curve.iter().map(|point| (point.seq_len, point.max_batch)).collect();
     limits.push((length, most));
     limits.sort_unstable();

@@ -24,7 +24,7 @@ pub(super) fn section(estimate: &Estimate) -> Markup {
     html! {
         section #modules {
             h2 { "Where the peak is" }
-            (parts::table("Modules", &["Module", "#Holds", "#Of the peak", "As"], rows))
+            (parts::table("Modules", &["Module", "#Holds", "#Share", "Parts"], rows))
             p .muted {
                 "Each holds its weights, their gradients and state, and the tensors that it made. "
                 @if !rest.is_empty() { (rest.len()) " more hold " (bytes(rest.iter().map(|module| module.bytes).sum())) "." }
