@@ -181,8 +181,9 @@ def test_a_module_is_estimated_as_it_is_and_not_as_its_config_says():
 
     adapted = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=["q_proj"]))
     assert batchfit.estimate(adapted).trainable_parameters == adapted.get_nb_trainable_parameters()[0]
-    with pytest.raises(batchfit.UsageError, match="rank_pattern"):
-        batchfit.estimate(peft.get_peft_model(tiny(), peft.LoraConfig(rank_pattern={"q_proj": 64})))
+    uneven = peft.get_peft_model(tiny(), peft.LoraConfig(rank_pattern={"q_proj": 64}))
+    traced = batchfit.estimate(uneven, host_memory="4GiB")
+    assert (traced.method, traced.trainable_parameters) == ("trace", uneven.get_nb_trainable_parameters()[0])
 
 
 @pytest.mark.parametrize(

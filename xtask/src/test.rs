@@ -167,6 +167,7 @@ fn oldest(shell: &Shell) -> Result<()> {
                  test_card.py::test_an_unedited_script_tells_its_allocators_peak \
                  test_too_large.py::test_what_else_the_arguments_ask_for_is_run_or_refused \
                  test_trainer.py::test_evaluation_generates_with_its_beams_and_piles_up_every_prediction \
+                 test_trace.py::test_a_shape_that_depends_on_data_is_bounded_and_a_branch_is_refused \
                  test_tasks.py";
     let paths: Vec<_> = tests.split_whitespace().map(|test| format!("python/tests/{test}")).collect();
     pytest_on_wheel(shell, &[], &python, &paths.iter().map(String::as_str).collect::<Vec<_>>())
