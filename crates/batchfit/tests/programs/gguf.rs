@@ -31,7 +31,7 @@ fn each_architecture_generates_and_forgets_its_cache() {
         };
         let first = last_logits(&trial(1, &generating(5)));
         assert_eq!(first.0, "fits", "{architecture}");
-        assert_ne!(last_logits(&trial(1, &generating(6))), first, "{architecture}");
+        assert_ne!(last_logits(&trial(1, &generating(1))), first, "{architecture}");
         match last_logits(&trial(3, &generating(5))) {
             ("size_limit", _) => assert!(["qwen3", "glm4"].contains(&architecture), "{architecture}"),
             // Equal rows give equal logits only if each has its whole prompt in the cache.

@@ -53,9 +53,11 @@ pub(crate) fn write(folder: &Path, architecture: &str) -> PathBuf {
         layer_of(architecture).iter().for_each(|(name, shape)| add(format!("blk.{layer}.{name}"), shape));
     }
 
-    let quantise = |shape: &[usize]| {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut quantise = |shape: &[usize]| {
         let dtype = if shape.len() == 2 { GgmlDType::Q8_0 } else { GgmlDType::F32 };
-        QTensor::quantize(&Tensor::rand(-0.1_f32, 0.1, shape, &Device::Cpu).unwrap(), dtype).unwrap()
+        let values: Vec<_> = (0..shape.iter().product()).map(|_: usize| random.f32() * 0.2 - 0.1).collect();
+        QTensor::quantize(&Tensor::from_vec(values, shape, &Device::Cpu).unwrap(), dtype).unwrap()
     };
     let tensors: Vec<_> = shapes.iter().map(|(name, shape)| (name, quantise(shape))).collect();
     let path = folder.join(format!("{architecture}.gguf"));
