@@ -23,6 +23,7 @@ pub fn job_line(job: &Value) -> String {
         "as_cuda",
         "devices",
         "diffusion",
+        "fused_loss",
         "guesses",
         "hollow",
         "host",

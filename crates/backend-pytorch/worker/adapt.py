@@ -30,18 +30,21 @@ def adapt(job: Job, model: torch.nn.Module) -> torch.nn.Module:
         peft = need("peft", "LoRA")
         if job.mode == "train" and getattr(model, "is_quantized", False) and not job.no_upcast:
             model = peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
+        tensors = [target for target in job.lora_targets or [] if is_experts_tensor(target)]
+        layers = [target for target in job.lora_targets or [] if target not in tensors]
         try:
             config = peft.LoraConfig(
                 r=job.lora_rank,
-                target_modules=peft_targets(job.lora_targets or []),
+                target_modules=peft_targets(layers) or ([] if tensors else None),
+                target_parameters=tensors or None,
                 lora_dropout=job.lora_dropout,
                 use_dora=job.dora,
                 modules_to_save=job.modules_to_save or None,
             )
             model = peft.get_peft_model(model, config)
         except (ValueError, re.error) as error:
-            layers = {name.rpartition(".")[2] for name, layer in model.named_modules() if is_linear(layer)}
-            raise UsageError(f"{error}\nGive LoRA targets among {', '.join(sorted(layers))}") from None
+            known = {name.rpartition(".")[2] for name, layer in model.named_modules() if is_linear(layer)}
+            raise UsageError(f"{error}\nGive LoRA targets among {', '.join(sorted(known))}") from None
     return model.train(job.mode == "train")
 
 
@@ -60,12 +63,16 @@ def enable_checkpointing(model: torch.nn.Module, every: int) -> None:
         enable_all()
 
 
+def is_regex(target: str) -> bool:
+    return any(mark in target for mark in "*+?()[]{|\\^$")
+
+
+def is_experts_tensor(target: str) -> bool:
+    return target.split(".")[-2:-1] == ["experts"] and not is_regex(target)
+
+
 def peft_targets(targets: list[str]) -> str | list[str] | None:
     """peft takes a list of names, or one text: a regex, or `all-linear`."""
-
-    def is_regex(target: str) -> bool:
-        return any(mark in target for mark in "*+?()[]{|\\^$")
-
     if targets == ["all-linear"]:
         return targets[0]
     if any(map(is_regex, targets)):

@@ -24,6 +24,7 @@ class Job:
     image_size: int | None
     images: int | None
     precision: str
+    mixed_precision: bool
     quantize_experts: bool
     no_upcast: bool
     unpadded: bool
@@ -34,6 +35,7 @@ class Job:
     checkpoint_every: int | None
     fused_loss: bool
     master_weights: bool
+    offload_optimizer: bool
     expandable_segments: bool
     keep_outputs: bool
     lora_rank: int | None

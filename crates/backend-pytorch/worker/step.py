@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .devices import Devices
+from .fused_loss import loss_for_logits
 from .inputs import arguments, tensors_in
 from .job import Job, UsageError
 
@@ -40,8 +41,13 @@ class Step:
 
     def train(self, batch: Any, args: list[Any], kwargs: dict[str, Any], optimizer: Any) -> None:
         with torch.enable_grad(), self.casting():
-            output = self.model(*args, **kwargs)
-            loss = self.loss(output, batch) if self.loss else loss_of(output)
+            if self.job.fused_loss and not self.loss:
+                with loss_for_logits(self.inner):
+                    output = self.model(*args, **{name: value for name, value in kwargs.items() if name != "labels"})
+                loss = output.logits.sum()
+            else:
+                output = self.model(*args, **kwargs)
+                loss = self.loss(output, batch) if self.loss else loss_of(output)
         self.devices.sample()
         if not self.job.keep_outputs:
             output = None
@@ -63,6 +69,8 @@ class Step:
         if callable(self.autocast):
             return self.autocast()
         dtype = self.autocast or AUTOCAST_TYPES.get(self.job.precision)
+        if self.job.mixed_precision and self.job.mode == "train" and self.job.precision != "fp32":
+            dtype = dtype or (torch.float16 if self.job.precision == "fp16" else torch.bfloat16)
         return torch.autocast(self.devices.main.type, dtype) if dtype else contextlib.nullcontext()
 
 

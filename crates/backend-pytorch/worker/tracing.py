@@ -109,12 +109,16 @@ class Tracing(Session):
 
     def facts(self) -> dict[str, Any]:
         weights = dict(self.model.named_parameters())
+        trained = [weight for weight in weights.values() if weight.requires_grad]
+        embeddings = {id(module.weight) for module in self.model.modules() if isinstance(module, torch.nn.Embedding)}
         dtypes: Counter[torch.dtype] = Counter()
         for weight in weights.values():
             dtypes[weight.dtype] += weight.numel()
         return {
             "parameters": sum(weight.numel() for name, weight in weights.items() if not is_added_by_peft(name)),
-            "trainable_parameters": sum(weight.numel() for weight in weights.values() if weight.requires_grad),
+            "trainable_parameters": sum(weight.numel() for weight in trained),
+            "trained_embeddings": sum(weight.numel() for weight in trained if id(weight) in embeddings),
+            "largest_trained": max((weight.numel() for weight in trained), default=0),
             "precision": PRECISIONS.get(max(dtypes, key=dtypes.__getitem__, default=None), "fp32"),
             "gradient_bytes": self.gradient_bytes,
             "cache_bytes": self.recorder.cache_bytes,

@@ -40,7 +40,10 @@ def image_token(config: Any) -> int | None:
 def images_for(job: Job, model: Any, device: torch.device) -> Images | None:
     """None also for a model that pairs each text with one image, as CLIP does. Its signature has the pixels."""
     if reads_images_and_text(model) and image_token(model.config) is not None and model.main_input_name == "input_ids":
-        return None if job.images == 0 else Images(job, model, device)
+        images = None if job.images == 0 else Images(job, model, device)
+        if images and not images.fit_the_text and job.images:
+            raise UsageError("the model's tower and its text differ in width, so it can take no image; drop --images")
+        return images if images and images.fit_the_text else None
     if (job.images or 0) > reads_images_and_text(model):
         raise UsageError(f"{type(model).__name__} has no place for images among its text; drop --images")
     return None
@@ -53,6 +56,8 @@ class Images:
         self.count = job.images or 1
         self.token = image_token(self.config)
         self.tokens_by_side: dict[int, int] = {}
+        # A config may join a tower to a language model of another width. Such a model can only ever be given text.
+        self.fit_the_text = True
         # Weights that are to be sharded have no values yet, and cannot be run alone once they are.
         for name, part in model.named_modules():
             if name.count(".") < 2 and any(word in name for word in ("visu", "vision", "projector", "connector")):
@@ -101,7 +106,9 @@ class Images:
         if side not in self.tokens_by_side:
             try:
                 self.tokens_by_side[side] = self.count_tokens(side)
-            except (AttributeError, TypeError, ValueError, KeyError, IndexError) as error:
+            except (AttributeError, TypeError, ValueError, KeyError, IndexError, RuntimeError) as error:
+                if isinstance(error, RuntimeError) and "memory" in str(error):
+                    raise
                 raise UsageError(
                     f"trials cannot make the images of a {self.config.model_type} ({error}); give --images 0 for text "
                     "alone, or in Python give your trainer to fit_trainer"
@@ -121,6 +128,8 @@ class Images:
         # One for each image or for the whole batch, perhaps before further outputs.
         while not isinstance(features, torch.Tensor):
             features = features[0]
+        if hasattr(self.vision, "out_hidden_size"):
+            self.fit_the_text = features.shape[-1] == self.model.get_input_embeddings().weight.shape[-1]
         return int(features.numel() // features.shape[-1])
 
     def pixels(self, rows: int, count: int, side: int) -> dict[str, torch.Tensor]:

@@ -69,7 +69,7 @@ pub use batchfit_backend_burn as burn;
 pub use batchfit_backend_candle as candle;
 #[cfg(feature = "tch")]
 pub use batchfit_backend_tch as tch;
-pub use batchfit_config::{BatchSize, ConfigError, Layout, Setting, Source, Strategy};
+pub use batchfit_config::{AccountedKey, BatchSize, ConfigError, Effect, Layout, Setting, Source, Strategy, Trainer};
 pub use batchfit_estimate::{
     Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, Method, ModuleBytes, Phase,
     Verdict,

@@ -100,6 +100,7 @@ impl From<ResolveError> for Error {
     fn from(error: ResolveError) -> Self {
         match error {
             ResolveError::Search(error) => error.into(),
+            ResolveError::Interrupted => TraceError::Interrupted.into(),
             ResolveError::Model(error) => Self::bad_input(format!("{error}\n--model overrides the config's model.")),
             other => Self::bad_input(other),
         }

@@ -38,6 +38,11 @@ const ADDED_KEYS: &[&str] = &[
     "heap_fragments",
     "method",
     "modules",
+    "mixed_precision",
+    "offload_optimizer",
+    "defaults",
+    "accounted",
+    "counted",
 ];
 
 #[derive(JsonSchema)]

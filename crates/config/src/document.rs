@@ -116,9 +116,15 @@ impl Document {
     }
 }
 
-/// A whole number as the tools' validators take it: `2048`, `2_048` or `2048.0`.
+/// A whole number as the tools and their validators take it: `2048`, `2_048`, `2048.0`, `5e8` or `0x800`.
 pub(crate) fn count(text: &str) -> Option<u64> {
-    text.strip_suffix(".0").unwrap_or(text).replace('_', "").parse().ok()
+    const EXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    let digits = text.replace('_', "");
+    let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..EXACT).contains(number);
+    match digits.strip_prefix("0x") {
+        Some(hexadecimal) => u64::from_str_radix(hexadecimal, 16).ok(),
+        None => digits.parse().ok().or_else(|| digits.parse().ok().filter(is_whole).map(|number| number as u64)),
+    }
 }
 
 /// Shortens text from a file, so that a message stays one readable line.

@@ -10,8 +10,10 @@ mod error;
 mod file;
 mod key;
 mod layout;
+mod method;
 mod node;
 mod reading;
+mod rule;
 mod syntax;
 
 pub use batch_size::{BatchSize, Strategy};
@@ -20,4 +22,6 @@ pub use error::ConfigError;
 pub use file::ConfigFile;
 pub use key::Key;
 pub use layout::{Layout, Sizes};
-pub use reading::{Reading, Setting, Source};
+pub use method::{Frozen, Generation, Method, Role, Trainer};
+pub use reading::{AccountedKey, Effect, Evaluation, ModelKind, Overrides, Program, Reading, Setting, Source};
+pub use rule::{Demand, Rule, Samples};

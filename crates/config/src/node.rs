@@ -1,5 +1,6 @@
 //! One tree for all three syntaxes, in which each value knows where it stands in the text.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -68,6 +69,17 @@ impl Node {
     pub(crate) fn names(&self) -> Vec<&str> {
         let own = self.entries().iter().map(|entry| &*entry.name).filter(|name| *name != MERGE);
         own.chain(self.merged().flat_map(Self::names)).collect()
+    }
+
+    /// The entries of a table that count: of two with one name the later, and its own before those that it merges in.
+    pub(crate) fn effective_entries(&self) -> Vec<(&str, &Self)> {
+        let own = self.entries().iter().rev().filter(|entry| &*entry.name != MERGE);
+        let merged = self.merged().flat_map(Self::effective_entries);
+        let mut seen = HashSet::new();
+        let mut entries: Vec<_> = own.map(|entry| (&*entry.name, &entry.node)).chain(merged).collect();
+        entries.retain(|(name, _)| seen.insert(*name));
+        entries.sort_by_key(|(_, node)| node.span.start);
+        entries
     }
 
     /// The nodes from this one down to the one at `key`, with any merged tables on the way.

@@ -168,7 +168,7 @@ fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: 
     setup.settings.judge(estimate, footprint, room, max_batch);
     let pool_bytes = estimate.batching_bytes.filter(|_| setup.mode == Mode::Serve);
     estimate.kv_tokens = pool_bytes.map(|bytes| serve::pool_tokens(setup, bytes as f64));
-    if estimate.seq_len.is_some() {
+    if estimate.seq_len.is_some() && setup.settings.beside.is_empty() {
         let (curve, longest) = lengths::explore(setup, footprint, estimate.batch, max_batch, room);
         (estimate.curve, estimate.max_seq_len) = (curve, Some(longest));
     }

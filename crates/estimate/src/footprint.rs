@@ -7,7 +7,6 @@ use std::rc::Rc;
 use batchfit_run::{Attention, IMAGE_SIZE, Mode, Precision, Sharding};
 
 use crate::allocator::Trace;
-use crate::cards::Kernels;
 use crate::graph::{Cache, Inventory, Net, Pass};
 use crate::setup::Setup;
 use crate::size::Size;
@@ -84,7 +83,7 @@ pub(crate) fn pass(setup: &Setup<'_>) -> Pass {
         // The CPU's fused attention has no dropout.
         eager: setup.attention == Attention::Eager
             || (training && setup.settings.on_cpu && setup.has_attention_dropout()),
-        kernels: if setup.settings.on_cpu { Kernels::Cpu } else { setup.settings.kernels },
+        kernels: setup.settings.device_kernels(),
         checkpoint_every: setup.checkpoint_every,
         // FSDP 1 reshards a frozen block from a hook on its input. Under reentrant checkpointing that input is a leaf,
         // which the hook keeps alive with its `.grad`. A run does not tell which FSDP it has, so this is counted for both.

@@ -15,6 +15,7 @@
 
 mod allocator;
 mod answer;
+mod beside;
 mod boundary;
 mod capacity;
 mod cards;
@@ -26,6 +27,7 @@ mod graph;
 mod kv_cache;
 mod lengths;
 mod lora_targets;
+mod optimizer;
 mod report;
 mod room;
 mod serve;
@@ -40,9 +42,13 @@ mod training;
 mod warnings;
 mod weights;
 
+#[doc(hidden)]
+pub use beside::Beside;
 pub use cards::Card;
 pub use compare::CardFit;
 pub use report::{Breakdown, Change, CurvePoint, Estimate, Method, ModuleBytes, Phase, Verdict};
+#[doc(hidden)]
+pub use room::{DEFAULT_HEADROOM, NCCL_BYTES};
 pub use settings::Estimator;
 #[doc(hidden)]
 pub use trace::{Recorder, Recording, TracePlan};
@@ -59,6 +65,10 @@ pub struct EstimateError {
 impl EstimateError {
     fn new(setting: &'static str, message: impl std::fmt::Display) -> Self {
         Self { setting, message: message.to_string(), suits_a_trace: false }
+    }
+
+    fn for_a_trace(setting: &'static str, message: impl std::fmt::Display) -> Self {
+        Self { suits_a_trace: true, ..Self::new(setting, message) }
     }
 
     /// The setting to change, as `batchfit estimate` names its flag, such as `seq-len`.

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use batchfit_run::is_regex;
+use batchfit_run::{is_experts_tensor, is_regex};
 use fancy_regex::{Regex, RegexBuilder};
 
 use crate::EstimateError;
@@ -94,13 +94,18 @@ pub(crate) struct Lora {
     matched: RefCell<HashMap<(usize, &'static str), bool>>,
     /// A regex has taken too long, and from then on is taken to match everything.
     gave_up: Cell<bool>,
-    /// In so many blocks a target may name experts. It is 0 where peft leaves them alone.
+    /// The experts' own tensors that are named, as in peft's `target_parameters`.
+    tensors: Vec<String>,
+    /// In so many blocks a target may name experts.
     pub blocks_with_experts: usize,
+    /// Whether peft takes the name of an MLP's layer for the experts' too.
+    pub carries_names_to_experts: bool,
 }
 
 impl Lora {
     pub(crate) fn new(rank: u64, targets: &[String], modules_to_save: &[String]) -> Result<Self, EstimateError> {
         let (regexes, names): (Vec<_>, Vec<_>) = targets.iter().cloned().partition(|target| is_regex(target));
+        let (tensors, names) = names.into_iter().partition(|target| is_experts_tensor(target));
         let compile = |text: &String| {
             let wrong =
                 |error| EstimateError::new("lora-targets", format!("`{text}` is not a regular expression: {error}"));
@@ -108,13 +113,18 @@ impl Lora {
         };
         let regexes = regexes.iter().map(compile).collect::<Result<_, _>>()?;
         let saved = modules_to_save.iter().map(|name| whole_layer(name)).collect::<Result<_, _>>()?;
-        let (dropout, dora, matched, gave_up, blocks_with_experts) = Default::default();
-        Ok(Self { rank, dropout, dora, saved, names, regexes, matched, gave_up, blocks_with_experts })
+        let (dropout, dora, matched, gave_up, blocks_with_experts, carries_names_to_experts) = Default::default();
+        #[rustfmt::skip]
+        let lora = Self {
+            rank, dropout, dora, saved, names, regexes, matched, gave_up, tensors, blocks_with_experts,
+            carries_names_to_experts,
+        };
+        Ok(lora)
     }
 
     /// Whether it adapts the layer `name` in the block of this `index`.
     pub(crate) fn adapts(&self, index: usize, name: &'static str, by_default: bool) -> bool {
-        if self.names.is_empty() && self.regexes.is_empty() {
+        if self.names.is_empty() && self.regexes.is_empty() && self.tensors.is_empty() {
             return by_default;
         }
         let by_regex = || paths(index, name).any(|path| self.matches(&path));
@@ -126,9 +136,9 @@ impl Lora {
         self.names.iter().any(|target| names(target, name)) || self.matches(name)
     }
 
-    /// Experts hold the two projections in one tensor, and peft gives that an adapter of twice the rank. 0 if it has none.
+    /// Experts hold the two projections in one tensor. Named as two layers, that gets twice the rank. 0 if it has none.
     pub(crate) fn rank_of_gate_and_up(&self) -> u64 {
-        2 * self.rank_of_experts(&[
+        let as_layers = 2 * self.rank_of_experts(&[
             "mlp.gate_proj",
             "mlp.up_proj",
             "mlp.shared_expert.up_proj",
@@ -136,17 +146,23 @@ impl Lora {
             "mlp.experts.gate_up_proj",
             "mlp.w1",
             "mlp.w3",
-        ])
+        ]);
+        as_layers.max(self.rank_of_tensor("up_proj"))
     }
 
     pub(crate) fn rank_of_down(&self) -> u64 {
-        self.rank_of_experts(&[
+        let as_layers = self.rank_of_experts(&[
             "mlp.down_proj",
             "mlp.shared_expert.down_proj",
             "mlp.shared_experts.down_proj",
             "mlp.experts.down_proj",
             "mlp.w2",
-        ])
+        ]);
+        as_layers.max(self.rank_of_tensor("down_proj"))
+    }
+
+    fn rank_of_tensor(&self, ending: &str) -> u64 {
+        if self.tensors.iter().any(|tensor| tensor.ends_with(ending)) { self.rank } else { 0 }
     }
 
     pub(crate) fn rank_of_router(&self) -> u64 {
@@ -158,7 +174,7 @@ impl Lora {
         let is_named = |index| spellings.iter().any(|name| self.adapts(index, name, false));
         // A name is the same in every block.
         let blocks = if self.regexes.is_empty() { self.blocks_with_experts.min(1) } else { self.blocks_with_experts };
-        if (0..blocks).any(is_named) { self.rank } else { 0 }
+        if self.carries_names_to_experts && (0..blocks).any(is_named) { self.rank } else { 0 }
     }
 
     fn matches(&self, path: &str) -> bool {
@@ -188,7 +204,7 @@ fn whole_layer(path: &str) -> Result<Whole, EstimateError> {
         name if EMBEDDINGS.contains(&name) => Ok(Whole::Embeddings),
         name if HEADS.contains(&name) => Ok(Whole::Head),
         name if name.to_lowercase().contains("norm") || name.starts_with("ln_") => Ok(Whole::Norms),
-        _ => Err(EstimateError::new(
+        _ => Err(EstimateError::for_a_trace(
             "modules-to-save",
             format!(
                 "training the whole of `{path}` is not counted; name only embeddings, the head and norms, or measure it \
@@ -202,8 +218,9 @@ fn whole_layer(path: &str) -> Result<Whole, EstimateError> {
 pub(crate) fn check<'a>(setup: &'a Setup<'_>, inventory: &Inventory) -> Result<Vec<&'a str>, EstimateError> {
     let Some(lora) = &setup.lora else { return Ok(Vec::new()) };
     let has_experts = inventory.in_experts > 0.0 && lora.blocks_with_experts > 0;
+    let names_experts = has_experts && lora.carries_names_to_experts;
     let of_experts = [ROUTER, "gate_proj", "up_proj", "down_proj", "gate_up_proj", "w1", "w2", "w3"];
-    let present = || inventory.linear_names.iter().chain(of_experts.iter().filter(|_| has_experts));
+    let present = || inventory.linear_names.iter().chain(of_experts.iter().filter(|_| names_experts));
     let is_counted = |target: &&str| *target == ALL_LINEAR || present().any(|name| names(target, name));
     let absent: Vec<_> = lora.names.iter().map(String::as_str).filter(|target| !is_counted(target)).collect();
     let is_block_layer =
@@ -222,10 +239,11 @@ pub(crate) fn check<'a>(setup: &'a Setup<'_>, inventory: &Inventory) -> Result<V
         "peft has neither DoRA nor dropout for experts; drop those, or give --lora-targets the attention's layers alone"
             .to_owned()
     } else if let Some(target) = uncounted {
-        format!(
+        let problem = format!(
             "LoRA on `{target}` is not counted; give --lora-targets some of {layers}, or measure it with `find \
              --backend pytorch`"
-        )
+        );
+        return Err(EstimateError::for_a_trace("lora-targets", problem));
     } else {
         return Ok(absent);
     };

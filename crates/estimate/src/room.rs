@@ -6,13 +6,14 @@ use crate::boundary::last_within;
 use crate::footprint::Footprint;
 use crate::{Estimator, serve};
 
-const DEFAULT_HEADROOM: f64 = 0.1;
+/// The share of a device that is left free.
+pub const DEFAULT_HEADROOM: f64 = 0.1;
 /// How far below the largest batch a near one may be. The last few cost the most replays.
 const NEAR_SHARE: f64 = 0.05;
 /// An allowance for the CUDA context with its kernels. It grows with the card, from a quarter of this on a T4.
 const CONTEXT_BYTES: u64 = 512 << 20;
 /// An allowance for the buffers and the kernels of one communicator of NCCL.
-const NCCL_BYTES: u64 = 1 << 30;
+pub const NCCL_BYTES: u64 = 1 << 30;
 /// On a CPU: Python with torch and transformers imported, which is up to 0.8 GiB in a build for CUDA.
 const PROCESS_BYTES: u64 = 1 << 30;
 /// glibc keeps freed blocks of up to 32 MiB on its heap, where those of other sizes cannot use the gaps.

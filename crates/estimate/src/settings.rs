@@ -2,8 +2,8 @@
 
 use batchfit_run::{Attention, Device, KvDtype, Mode, Optimizer, Precision, Run, Sharding, run_setters};
 
-use crate::Card;
 use crate::cards::Kernels;
+use crate::{Beside, Card};
 
 /// The settings of an estimate. They are checked when it is [`run`](Self::run).
 #[derive(Clone, Debug, Default)]
@@ -21,6 +21,7 @@ pub struct Estimator {
     pub(crate) headroom: Option<f64>,
     pub(crate) effective_batch: Option<u64>,
     pub(crate) base_lr: Option<(f64, u64)>,
+    pub(crate) beside: Beside,
 }
 
 impl Estimator {
@@ -81,6 +82,16 @@ impl Estimator {
     /// The share of the device to leave free: 0.1 by default.
     pub fn with_headroom(self, headroom: f64) -> Self {
         Self { headroom: Some(headroom), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_beside(self, beside: Beside) -> Self {
+        Self { beside, ..self }
+    }
+
+    /// The kernels that run on its device.
+    pub(crate) fn device_kernels(&self) -> Kernels {
+        if self.on_cpu { Kernels::Cpu } else { self.kernels }
     }
 
     /// Asks for the micro-batch and the accumulation that make this batch.

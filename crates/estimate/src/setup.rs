@@ -34,11 +34,11 @@ pub(crate) struct Setup<'a> {
     pub target_len: Option<u64>,
     pub image_size: Option<u64>,
     pub precision: Precision,
+    pub mixed_precision: bool,
     pub attention: Attention,
     pub optimizer: Optimizer,
     pub checkpoint_every: Option<u64>,
     pub fused_loss: bool,
-    pub master_weights: bool,
     pub expandable_segments: bool,
     pub keep_outputs: bool,
     pub lora: Option<Rc<Lora>>,
@@ -56,10 +56,12 @@ impl<'a> Setup<'a> {
         let Run {
             mode, seq_len, target_len, image_size, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, accumulation, gpus, sharding,
-            new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
-            modules_to_save, images,
+            new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, expandable_segments, dora,
+            modules_to_save, images, mixed_precision,
             // `Storage` reads these.
             precision: _, quantize_experts: _, no_upcast: _,
+            // The module `optimizer` reads these.
+            master_weights: _, offload_optimizer: _,
         } = settings.run.clone().or(Run::estimate_defaults());
         checks::check(settings)?;
         let mode = mode.unwrap_or_default();
@@ -71,10 +73,11 @@ impl<'a> Setup<'a> {
             lora_rank.filter(|&rank| rank > 0).map(|rank| Lora::new(rank, &targets, &modules_to_save)).transpose()?;
         let lora = lora.map(|mut lora| {
             (lora.dropout, lora.dora) = (lora_dropout.unwrap_or_default(), dora == Some(true));
-            // gpt-oss never had a linear layer for each expert, so peft has no names to carry over to its tensors.
-            if let (Body::Single(stack), false) = (&model.architecture().body, model.family() == "gpt_oss") {
+            if let Body::Single(stack) = &model.architecture().body {
                 lora.blocks_with_experts = stack.blocks.len();
             }
+            // gpt-oss never had a linear layer for each expert, so peft has no names to carry over to its tensors.
+            lora.carries_names_to_experts = model.family() != "gpt_oss";
             Rc::new(lora)
         });
         let mut setup = Self {
@@ -93,13 +96,13 @@ impl<'a> Setup<'a> {
             target_len,
             image_size,
             precision,
+            mixed_precision: mode == Mode::Train && mixed_precision == Some(true),
             attention: attention.unwrap_or_default(),
             optimizer: optimizer.unwrap_or_default(),
             checkpoint_every: checkpoint_every
                 .or(checkpointing.filter(|&on| on).map(|_| 1))
                 .filter(|_| mode == Mode::Train),
             fused_loss: mode == Mode::Train && fused_loss == Some(true),
-            master_weights: master_weights == Some(true),
             expandable_segments: expandable_segments == Some(true),
             keep_outputs: keep_outputs.unwrap_or_default(),
             lora,
@@ -128,11 +131,13 @@ impl<'a> Setup<'a> {
 
     /// Of the activations, and of the weights that are not quantised.
     pub(crate) fn width(&self) -> Width {
-        if self.precision == Precision::Fp32 || self.autocast() || self.upcast { FLOAT } else { HALF }
+        let is_fp32 = matches!(self.precision, Precision::Fp32 | Precision::AmpBf16 | Precision::AmpFp16);
+        if is_fp32 || self.upcast { FLOAT } else { HALF }
     }
 
     pub(crate) fn autocast(&self) -> bool {
         matches!(self.precision, Precision::AmpBf16 | Precision::AmpFp16)
+            || (self.mixed_precision && self.precision != Precision::Fp32)
     }
 
     /// Bytes of a cache entry, where they are not the activations'.

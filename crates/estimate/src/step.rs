@@ -19,6 +19,7 @@ impl Footprint {
             _ => Self::forward(setup, pass(setup)),
         };
         weights::add(setup, &mut footprint);
+        setup.settings.beside.add_to(&mut footprint);
         footprint.trace.expandable_segments = setup.expandable_segments;
         footprint
     }

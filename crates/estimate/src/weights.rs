@@ -11,7 +11,7 @@ use crate::size::Size;
 use crate::torch::{FLOAT, HALF, Holding};
 
 /// FSDP holds the block that runs, and lets two more be gathered ahead of it.
-const GATHERED_BLOCKS: f64 = 3.0;
+pub(crate) const GATHERED_BLOCKS: f64 = 3.0;
 /// cuBLAS takes a workspace from the allocator for each thread that multiplies, and backward has its own. This is its
 /// size on Hopper; older cards take a quarter of it.
 pub(crate) const WORKSPACE_BYTES: f64 = (32 << 20) as f64;

@@ -117,6 +117,10 @@ impl Block {
 }
 
 impl Stack {
+    pub fn has_experts(&self) -> bool {
+        self.blocks.iter().flat_map(|block| block.mlp).any(|mlp| mlp.experts.is_some())
+    }
+
     /// The self-attention of each block that has one.
     pub fn attentions(&self) -> impl Iterator<Item = &Attention> {
         self.blocks.iter().filter_map(Block::attention)

@@ -16,6 +16,7 @@ pub struct Model {
     pub(crate) architecture: Architecture,
     /// Whether its config describes something that is not known exactly, and so may hide parts of any size.
     pub(crate) is_inexact: bool,
+    pub(crate) has_vision_tower: bool,
     pub(crate) stored: Stored,
     pub(crate) warnings: Vec<String>,
 }
@@ -54,6 +55,7 @@ impl Model {
             name: config.name().to_owned(),
             family: config.family().to_owned(),
             is_inexact: architecture.approximation.is_some(),
+            has_vision_tower: config.has_vision_tower(),
             architecture,
             stored: Stored::from_fields(fields),
             warnings: Vec::new(),
@@ -105,6 +107,11 @@ impl Model {
     #[doc(hidden)]
     pub fn architecture(&self) -> &Architecture {
         &self.architecture
+    }
+
+    #[doc(hidden)]
+    pub fn has_vision_tower(&self) -> bool {
+        self.has_vision_tower
     }
 
     #[doc(hidden)]

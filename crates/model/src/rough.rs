@@ -184,6 +184,7 @@ impl Model {
             family: "llama".into(),
             architecture,
             is_inexact: false,
+            has_vision_tower: false,
             stored: Stored::default(),
             warnings: Vec::new(),
         })

@@ -13,5 +13,5 @@ pub use device::Device;
 pub use named::ParseSettingError;
 pub use optimizers::Optimizer;
 pub use run::{ESTIMATE_SEQ_LEN, IMAGE_SIZE, Run, TRIAL_SEQ_LEN};
-pub use targets::{is_regex, split_targets};
+pub use targets::{is_experts_tensor, is_regex, split_targets};
 pub use words::{Attention, KvDtype, Mode, Precision, Sharding, Task};

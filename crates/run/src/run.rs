@@ -79,6 +79,8 @@ settings! {
     images: u64, with_images, ALWAYS, None, None;
     /// The type of the weights and activations. An estimate takes the checkpoint's by default.
     precision: Precision, with_precision, ALWAYS, Some(Precision::Fp32), None;
+    /// Whether 16-bit or quantised weights run under autocast too, as they do with a Trainer's `bf16` or `fp16`.
+    mixed_precision: bool, with_mixed_precision, TRAINING, Some(false), Some(false);
     /// Whether `int4` and `int8` apply to experts too, as in transformers 4. By default they stay in 16 bits.
     quantize_experts: bool, with_quantize_experts, ALWAYS, Some(false), Some(false);
     /// Whether QLoRA goes without peft's `prepare_model_for_kbit_training`, which raises all that is not quantised to fp32.
@@ -99,6 +101,8 @@ settings! {
     fused_loss: bool, with_fused_loss, TRAINING, Some(false), Some(false);
     /// Whether the optimizer keeps fp32 copies of 16-bit weights, and its moments in fp32, as DeepSpeed does.
     master_weights: bool, with_master_weights, TRAINING, Some(false), Some(false);
+    /// Whether the optimizer's state and step are on the host, as with ZeRO-Offload or FSDP's offloading.
+    offload_optimizer: bool, with_offload_optimizer, TRAINING, Some(false), Some(false);
     /// Whether CUDA's allocator grows its segments in place, as with `expandable_segments:True`.
     expandable_segments: bool, with_expandable_segments, ALWAYS, Some(false), Some(false);
     /// Whether the loop still holds the model's output, and so the logits, during backward.
@@ -143,6 +147,16 @@ impl Run {
         self.gpus.unwrap_or(1)
     }
 
+    /// A value of [`given`](Self::given), as a flag takes it.
+    #[doc(hidden)]
+    pub fn as_flag(value: &Value) -> String {
+        match value {
+            Value::Array(items) => items.iter().map(Self::as_flag).collect::<Vec<_>>().join(","),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        }
+    }
+
     /// The settings that are set, each with its value as JSON has it.
     pub fn given(&self) -> Vec<(&'static str, Value)> {
         let fields = serde_json::to_value(self).unwrap_or_default();
@@ -156,11 +170,7 @@ impl fmt::Display for Run {
         let (in_trials, in_estimates) = (Self::trial_defaults().given(), Self::estimate_defaults().given());
         let is_usual = |setting: &(&str, Value)| in_trials.contains(setting) && in_estimates.contains(setting);
         let is_telling = |setting: &(&str, Value)| ["mode", "optimizer"].contains(&setting.0) || !is_usual(setting);
-        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let describe = |(name, value): (&str, Value)| match value.as_array() {
-            Some(items) => format!("{name}={}", items.iter().map(text).collect::<Vec<_>>().join(",")),
-            None => format!("{name}={}", text(&value)),
-        };
+        let describe = |(name, value): (&str, Value)| format!("{name}={}", Self::as_flag(&value));
         formatter.pad(&self.given().into_iter().filter(is_telling).map(describe).collect::<Vec<_>>().join(" "))
     }
 }

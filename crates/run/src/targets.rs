@@ -8,6 +8,11 @@ pub fn is_regex(target: &str) -> bool {
     target.contains(REGEX_MARKS)
 }
 
+/// Whether a target is a tensor that all experts share, such as `mlp.experts.down_proj`, and not a layer.
+pub fn is_experts_tensor(target: &str) -> bool {
+    target.rsplit('.').nth(1) == Some("experts") && !is_regex(target)
+}
+
 /// Splits a list of targets at its commas and spaces, apart from those in a regex's brackets.
 pub fn split_targets(list: &str) -> Vec<String> {
     let mut depth = 0_usize;

@@ -293,6 +293,11 @@ impl Search {
         Self { interrupt, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn interrupt(&self) -> Interrupt {
+        self.interrupt.clone()
+    }
+
     /// The effective batch, if one is asked for.
     pub fn effective_batch(&self) -> Option<u64> {
         self.effective_batch

@@ -50,17 +50,20 @@ class ResolvedConfig(Result):
 
     Attributes:
         config, written: The resolved text, and whether the file was replaced with it.
-        layout: The tool whose config it is.
+        layout, defaults: The tool whose config it is, and the release whose defaults were taken.
         batch_size, eval_batch_size: The sizes for training and for evaluation.
         accumulation, run, strategy, reason: As in `Resolution`.
         training, evaluation: How each size that was `auto` was found.
         settings: Each has a `name`, a `value`, its `source`, and the `key` that it was read from.
+        counted: What is counted beside the model's own step, and which sizes the tool accepts.
+        accounted: Each `key` of the file, with its `effect` on memory.
         edits: Each `key` that was set, with its `value`.
         warnings: What to know before relying on the sizes.
     """
 
     config: str
     layout: str
+    defaults: str | None
     batch_size: int | None
     eval_batch_size: int | None
     accumulation: dict[str, int] | None
@@ -68,6 +71,8 @@ class ResolvedConfig(Result):
     strategy: str | None
     reason: str
     settings: list[dict[str, Any]]
+    counted: list[str]
+    accounted: list[dict[str, str]]
     edits: list[dict[str, Any]]
     written: bool
     training: Resolution | None

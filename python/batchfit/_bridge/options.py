@@ -57,7 +57,9 @@ class RunOptions(LengthOptions, StepOptions, total=False):
     gpus: int
     quantize_experts: bool
     fused_loss: bool
+    mixed_precision: bool
     master_weights: bool
+    offload_optimizer: bool
     prefill_chunk: int
     kv_dtype: str
 
@@ -171,6 +173,8 @@ class ResolveFileOptions(ResolveOptions, total=False):
     model: str | os.PathLike[str]
     key: str
     accumulation_key: str
+    trainer: str
+    harmless: Sequence[str]
 
 
 class EstimateOptions(PredictOptions, total=False):

@@ -3,14 +3,16 @@
 use std::path::Path;
 
 use batchfit_backend::{Accumulation, Run};
-use batchfit_config::{BatchSize, ConfigError, ConfigFile, Document, Key, Layout, Setting, Sizes, Strategy};
+use batchfit_config::{
+    AccountedKey, BatchSize, ConfigError, ConfigFile, Document, Key, Layout, Setting, Sizes, Strategy,
+};
 use batchfit_search::Event;
 use serde::{Serialize, Serializer};
 
 use super::sizing::Sizing;
 use super::target::Target;
+use super::tools_step::ToolsFile;
 use super::{Resolution, ResolveError, Resolver, model};
-use crate::Backend;
 
 /// A config file with `auto` replaced. The file itself is as it was until [`write`](Self::write).
 #[derive(Clone, Debug, Serialize)]
@@ -20,6 +22,8 @@ pub struct ResolvedConfig {
     schema: u32,
     /// The tool that the config is for.
     pub layout: Layout,
+    /// The release whose defaults were taken, such as `TRL 1.20`, if the file was read.
+    pub defaults: Option<String>,
     /// The training batch; `None` if nothing fits, or the config only evaluates.
     pub batch_size: Option<u64>,
     /// The evaluation batch, if the config has one.
@@ -34,6 +38,10 @@ pub struct ResolvedConfig {
     pub reason: String,
     /// What was read, assumed and given.
     pub settings: Vec<Setting>,
+    /// What is counted beside the model's own step, and which sizes the tool accepts, in words.
+    pub counted: Vec<String>,
+    /// Each key that has a value, and what it does to memory.
+    pub accounted: Vec<AccountedKey>,
     /// The values that differ from the file's.
     pub edits: Vec<Edit>,
     /// What to know before relying on the sizes.
@@ -82,19 +90,25 @@ impl Resolver {
         let accumulation_key =
             accumulation_key.map(|_| document.accumulation_key(&sizes, self.accumulation_key.as_deref()));
         let places = Places { sizes: &sizes, accumulation: accumulation_key.transpose()? };
-        // What cannot be written is refused before the slow wanted.
+        // What cannot be written is refused before the slow work.
         places.fill(document, Some(1), Some(1), Some(u64::MAX))?;
 
         let mut config = ResolvedConfig::of(&file, sizes.layout);
         if let Some(size) = fixed(&sizes.batch) {
-            config.take_training(&self.left_alone(size)?);
+            // Only an effective batch needs the file's number of GPUs, and nothing else in the file has to be understood.
+            let read = self.effective_batch.and_then(|_| document.read(&sizes, &self.overrides()).ok());
+            let gpus = read.and_then(|reading| reading.data_parallel).unwrap_or(self.run.gpus());
+            config.take_training(&self.left_alone(size, gpus)?);
         }
         config.eval_batch_size = fixed(&sizes.evaluation);
         if auto(&sizes.batch).or(auto(&sizes.evaluation)).is_some() {
-            self.work_out(self.sizing(path.as_ref(), document, &sizes)?, &sizes, &mut config, &mut observe)?;
+            let mut sizing = self.sizing(path.as_ref(), document, &sizes)?;
+            let worked_out = self.work_out(&mut sizing, &sizes, &mut config, &mut observe);
+            worked_out.map_err(|error| with_its_key(error, &sizing.reading.settings))?;
         }
         if config.training.iter().chain(&config.evaluation).all(|resolution| resolution.batch_size.is_some()) {
-            let steps = config.accumulation.map(|accumulation| accumulation.steps);
+            let holds_whole_batch = sizes.layout == Layout::LlamaFactoryV1 && self.accumulation_key.is_none();
+            let steps = config.accumulation.map(|way| if holds_whole_batch { way.effective_batch } else { way.steps });
             let (resolved, edits) = places.fill(document, config.batch_size, config.eval_batch_size, steps)?;
             (config.resolved, config.edits) = (Some(resolved), edits);
         }
@@ -102,13 +116,13 @@ impl Resolver {
     }
 
     fn sizing(&self, path: &Path, document: &Document, sizes: &Sizes) -> Result<Sizing<'_>, ResolveError> {
-        let mut given = self.given();
+        let mut given = self.overrides();
         // The file's accumulation is about to be replaced, so it may be anything.
         given.run.accumulation = given.run.accumulation.or(self.effective_batch);
         Target::of(self).require_meant(self)?;
         // A program reads the config for itself, and whatever that asks for is in its trials.
         let is_probed_program = self.probe.program.is_some() && self.strategy != Some(Strategy::Static);
-        let mut reading = if is_probed_program { given } else { document.read(sizes, &given)? };
+        let mut reading = if is_probed_program { self.without_a_file() } else { document.read(sizes, &given)? };
         reading.settings.retain(|setting| match setting.name {
             "accumulation" => self.effective_batch.is_none(),
             "model" => self.rough.is_none(),
@@ -117,12 +131,14 @@ impl Resolver {
         if self.model.is_none() {
             reading.model = reading.model.map(|source| model::near(path, &source));
         }
-        Sizing::new(self, reading, (sizes.layout != Layout::Other).then_some(Backend::PyTorch))
+        let size_keys = auto(&sizes.batch).into_iter().chain(auto(&sizes.evaluation)).cloned().collect();
+        let file = ToolsFile { path: path.to_owned(), document: document.clone(), size_keys };
+        Sizing::new(self, reading, (sizes.layout != Layout::Other).then_some(file))
     }
 
     fn work_out(
         &self,
-        mut sizing: Sizing<'_>,
+        sizing: &mut Sizing<'_>,
         sizes: &Sizes,
         config: &mut ResolvedConfig,
         observe: &mut dyn FnMut(Event<'_>),
@@ -142,15 +158,25 @@ impl Resolver {
         }
         config.run = config.training.iter().chain(&config.evaluation).find_map(|resolution| resolution.run.clone());
         let found = config.training.iter().chain(&config.evaluation).flat_map(|resolution| resolution.warnings.clone());
-        for warning in sizing.reading.warnings.into_iter().chain(found) {
+        for warning in sizing.reading.warnings.iter().cloned().chain(found) {
             config.warnings.extend((!config.warnings.contains(&warning)).then_some(warning));
         }
         // A program reads the config for itself.
         if sizing.model.is_some() || self.probe.program.is_none() {
-            config.settings = sizing.reading.settings;
+            config.settings = sizing.reading.settings.clone();
         }
+        config.defaults = sizing.reading.defaults.map(str::to_owned);
+        (config.counted, config.accounted) = (sizing.counted.clone(), sizing.reading.keys.clone());
         Ok(())
     }
+}
+
+/// An estimate speaks of flags, and the reader needs to know which of the file's keys it means.
+fn with_its_key(error: ResolveError, settings: &[Setting]) -> ResolveError {
+    let (ResolveError::Estimate(refusal) | ResolveError::Untraced { refusal, .. }) = &error else { return error };
+    let name = if refusal.setting() == "approximate" { "model".into() } else { refusal.setting().replace('-', "_") };
+    let key = settings.iter().find(|setting| setting.name == name).and_then(|setting| setting.key.as_ref());
+    key.map(|key| ResolveError::Settings(format!("`{key}`: {error}"))).unwrap_or(error)
 }
 
 /// The keys that may be written.
@@ -228,6 +254,9 @@ impl ResolvedConfig {
             strategy: None,
             reason: "no batch size is auto".to_owned(),
             settings: Vec::new(),
+            defaults: None,
+            counted: Vec::new(),
+            accounted: Vec::new(),
             edits: Vec::new(),
             warnings: Vec::new(),
             training: None,

@@ -1,15 +1,18 @@
 //! Turns `batch_size: auto` into a number.
 
+mod allowed;
+mod beside;
+mod between_steps;
 mod estimated;
+mod figures;
 mod file;
-mod held;
 mod model;
 mod probe;
-
 mod resolution;
 mod resolver;
 mod sizing;
 mod target;
+mod tools_step;
 
 pub use file::{Edit, ResolvedConfig};
 pub use resolution::{Resolution, ResolveError};

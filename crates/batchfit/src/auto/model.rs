@@ -2,14 +2,22 @@
 
 use std::path::Path;
 
-use batchfit_config::Reading;
-use batchfit_model::architecture::{Body, Output, Positions, Source, Stack};
+use batchfit_backend::Run;
+use batchfit_config::{ModelKind, Reading};
+use batchfit_model::architecture::{Body, Mixer, Output, Positions, Source, Stack};
 use batchfit_model::{Model, ModelConfig, ModelError};
 
 use super::ResolveError;
 
 /// What publishers add to a name without changing the model's dimensions.
 const TUNED_ENDINGS: [&str; 4] = ["-instruct", "-base", "-instruct-v0.1", "-v0.1"];
+const FOR_SOME_MODELS: [&str; 3] = ["fused_loss", "images", "image_size"];
+/// The length is listed as the file has it, before any padding.
+const KEPT_AS_READ: [&str; 1] = ["seq_len"];
+/// Those for which LLaMA-Factory 0.9.5 applies Liger. transformers applies it to these and more.
+const LIGERS_FAMILIES: &str = "
+    gemma gemma2 gemma3 gemma3_text glm glm4 glm4v gpt_oss granite llama llava mistral mixtral mllama olmo2 paligemma phi3
+    qwen2 qwen2_vl qwen2_5_vl qwen3 qwen3_5 qwen3_moe qwen3_next";
 
 /// A relative path is from the working folder, as for the tools, or failing that from the config's own.
 pub(super) fn near(config: &Path, source: &str) -> String {
@@ -46,32 +54,70 @@ fn same_preset(source: &str) -> Option<&'static str> {
 
 /// A config's lengths are where its tool cuts the text, which may be beyond what the model takes.
 pub(super) fn fit_lengths(model: &Model, reading: &mut Reading) {
-    let (run, Some(stack)) = (&mut reading.run, last_stack(model)) else { return };
+    let (run, Some(_)) = (&mut reading.run, last_stack(model)) else { return };
     if reads_one_sequence(model) {
         // A decoder reads its source and its target as one sequence.
         let target_len = run.target_len.take().unwrap_or(0);
         run.seq_len = run.seq_len.map(|length| length.saturating_add(target_len));
     }
-    let has_table = matches!(stack.positions, Positions::Learned { .. });
-    if let Some(limit) = stack.max_positions.filter(|&limit| has_table && run.seq_len > Some(limit)) {
+    if let Some(limit) = table_of_positions(model).filter(|&limit| run.seq_len > Some(limit)) {
         reading.warnings.push(format!("{} takes {limit} tokens at most, so that is the length counted", model.name()));
         run.seq_len = Some(limit);
     }
 }
 
-/// Applies what the tool does for a model of this kind.
-pub(super) fn apply_tools_choices(model: &Model, reading: &mut Reading) {
-    let stored = model.stored();
-    let has_experts = last_stack(model)
-        .is_some_and(|stack| stack.blocks.iter().flat_map(|block| block.mlp).any(|mlp| mlp.experts.is_some()));
-    let choices = [
-        (stored.quantization.as_deref() == Some("mxfp4"), &reading.if_mxfp4),
-        (narrow_format(model).is_none(), &reading.if_fp32),
-        (has_experts, &reading.if_experts),
-    ];
-    for (_, choice) in choices.into_iter().filter(|(applies, _)| *applies) {
-        reading.run = choice.clone().or(reading.run.clone());
+/// Applies what the tool does for a model of this kind, unless the caller has `given` that setting.
+pub(super) fn apply_tools_choices(model: &Model, given: &Run, reading: &mut Reading) {
+    for (_, choice) in reading.by_model.iter().filter(|(kind, _)| is_of_kind(model, *kind)) {
+        reading.run = given.clone().or(choice.clone()).or(reading.run.clone());
     }
+    // The list of settings says what is counted for this model.
+    let counted = reading.run.given();
+    let is_counted = |name: &str| counted.iter().any(|(set, _)| *set == name);
+    reading.settings.retain(|setting| !FOR_SOME_MODELS.contains(&setting.name) || is_counted(setting.name));
+    for setting in &mut reading.settings {
+        if let Some((_, value)) = counted.iter().find(|(name, _)| *name == setting.name && !KEPT_AS_READ.contains(name))
+        {
+            setting.value = Run::as_flag(value);
+        }
+    }
+}
+
+fn is_of_kind(model: &Model, kind: ModelKind) -> bool {
+    let mlps = || last_stack(model).into_iter().flat_map(|stack| &stack.blocks).flat_map(|block| block.mlp);
+    let has_experts = last_stack(model).is_some_and(Stack::has_experts);
+    match kind {
+        ModelKind::Fp32 => narrow_format(model).is_none(),
+        ModelKind::Mxfp4 => model.stored().quantization.as_deref() == Some("mxfp4"),
+        ModelKind::Generative => generates(model) && reads_one_sequence(model),
+        ModelKind::KnownToLiger => {
+            generates(model) && LIGERS_FAMILIES.split_whitespace().any(|it| it == model.family())
+        }
+        ModelKind::VisionLanguage => model.has_vision_tower(),
+        ModelKind::Experts => has_experts,
+        ModelKind::OnlyExperts => {
+            // The description of a family that is not known may lack its shared experts.
+            has_experts && !model.is_inexact() && mlps().all(|mlp| mlp.experts.is_some_and(|it| it.shared_width == 0))
+        }
+    }
+}
+
+pub(super) fn generates(model: &Model) -> bool {
+    matches!(model.architecture().output, Output::LanguageModel { .. })
+}
+
+pub(super) fn is_recurrent(model: &Model) -> bool {
+    let blocks = last_stack(model).into_iter().flat_map(|stack| &stack.blocks);
+    model.is_inexact() || blocks.into_iter().any(|block| matches!(block.mixer, Some(Mixer::Recurrent(_))))
+}
+
+pub(super) fn blocks(model: &Model) -> u64 {
+    last_stack(model).map_or(1, |stack| stack.blocks.len().max(1) as u64)
+}
+
+/// The most tokens that the model takes, where a table of positions sets that.
+pub(super) fn table_of_positions(model: &Model) -> Option<u64> {
+    last_stack(model).filter(|stack| matches!(stack.positions, Positions::Learned { .. }))?.max_positions
 }
 
 /// What the checkpoint is stored in, unless that is fp32.
@@ -83,8 +129,10 @@ fn narrow_format(model: &Model) -> Option<&str> {
 /// Refuses a run whose length is open, unless the model's table of positions bounds it.
 pub(super) fn settle_length(model: &Model, reading: &mut Reading) -> Result<(), ResolveError> {
     let text = last_stack(model).filter(|stack| matches!(stack.source, Source::Tokens { .. }));
-    let Some(stack) = text.filter(|_| reading.run.seq_len.is_none()) else { return Ok(()) };
-    let limit = stack.max_positions.filter(|_| matches!(stack.positions, Positions::Learned { .. }));
+    if text.is_none() || reading.run.seq_len.is_some() {
+        return Ok(());
+    }
+    let limit = table_of_positions(model);
     let generated = reading.run.new_tokens.filter(|_| reads_one_sequence(model)).unwrap_or(0);
     let unknown =
         || ResolveError::Settings("the length of the examples is not known; give the longest as --seq-len".into());

@@ -2,10 +2,11 @@
 
 use batchfit_backend::{Attention, Device, Mode, Run, TrialBackend};
 use batchfit_config::Strategy;
-use batchfit_estimate::Estimator;
+use batchfit_estimate::{Breakdown, Estimator};
 use batchfit_runner::{Budget, Command, Worker};
 use batchfit_search::Search;
 
+use super::allowed::Allowed;
 use super::resolver::Program;
 use super::sizing::{Observer, Sizing, WantedBatch};
 use super::{Resolution, ResolveError, Resolver};
@@ -13,14 +14,36 @@ use crate::given::Given;
 use crate::{Backend, PyTorchSettings, Workload};
 
 impl Sizing<'_> {
-    pub(super) fn probe(&self, wanted: WantedBatch, observe: Observer<'_>) -> Result<Resolution, ResolveError> {
+    pub(super) fn probe(&self, wanted: &WantedBatch, observe: Observer<'_>) -> Result<Resolution, ResolveError> {
         let (resolver, probe) = (self.resolver, &self.resolver.probe);
-        // A program is given the config's own batch size, whatever a sample is.
-        let sequences = if probe.program.is_some() { 1 } else { self.sequences() };
+        let (tools_step, mut warnings) = (self.tools_step(wanted), Vec::new());
+        let method = &self.reading.method;
+        // What a trial does not hold, or may not meet in its first steps, is left to the estimate.
+        let is_bounded_by_estimate = match &tools_step {
+            Some(step) => !step.has_full_rows,
+            None => wanted.held.in_steps.per_sample != Breakdown::default() || method.joins_rows,
+        };
+        let mut allowed = wanted.allowed.clone();
+        if is_bounded_by_estimate {
+            let estimated = self.estimate(wanted)?;
+            let Some(size) = estimated.batch_size else { return Ok(estimated) };
+            allowed = allowed.up_to(size);
+            if tools_step.is_some() {
+                warnings
+                    .push(format!("its first rows may be short, so the tool was probed up to the estimate's {size}"));
+            }
+        }
+
+        let program = probe.program.clone().or(tools_step.map(|step| Program::Command(Box::new(step.command))));
+        // A program is given the config's own batch size, whatever a sample is, and holds all that the method does.
+        let sequences = if program.is_some() { 1 } else { self.sequences(wanted) };
+        let beside = wanted.held.at(if allowed.effective_batch.is_some() { 2 } else { allowed.accumulation });
+        let held_bytes =
+            if program.is_some() { 0 } else { beside.bytes_at(allowed.max.unwrap_or(0).saturating_mul(sequences)) };
         let search = probe.search.clone().with_confirm(true).given(probe.shapes.clone(), Search::with_shapes);
-        let search = resolver.allowing(search, wanted, sequences);
-        let (budget, mut warnings) = (resolver.budget(wanted.held_bytes), Vec::new());
-        let (mut backend, search): (Box<dyn TrialBackend>, _) = match probe.program.clone() {
+        let search = within(search, &allowed, &wanted.run, sequences).given(resolver.headroom, Search::with_headroom);
+        let budget = resolver.budget(held_bytes);
+        let (mut backend, search): (Box<dyn TrialBackend>, _) = match program {
             Some(Program::Worker(worker)) => (Box::new((*worker).given(budget, Worker::with_budget)), search),
             Some(Program::Command(command)) => (Box::new((*command).given(budget, Command::with_budget)), search),
             None => {
@@ -36,7 +59,7 @@ impl Sizing<'_> {
         };
         let report = probe.cache.run_with(&search, &mut backend, observe)?;
         warnings.extend(report.warnings.iter().cloned());
-        let batch_size = report.recommended.map(|size| size / sequences);
+        let batch_size = report.recommended.and_then(|size| allowed.largest_up_to(size / sequences));
         let resolution = Resolution {
             strategy: Some(Strategy::Probe),
             run: Some(report.run.clone()),
@@ -48,12 +71,12 @@ impl Sizing<'_> {
     }
 
     /// The step that the estimator would count, with the same defaults.
-    fn workload(&self, wanted: WantedBatch, search: Search) -> Result<(Workload, Search), ResolveError> {
-        let (resolver, probe, mut run) = (self.resolver, &self.resolver.probe, self.run_in(wanted.mode));
+    fn workload(&self, wanted: &WantedBatch, search: Search) -> Result<(Workload, Search), ResolveError> {
+        let (resolver, probe, mut run) = (self.resolver, &self.resolver.probe, wanted.run.clone());
         // Only the precision and the length are taken from it, so what it cannot count does not matter.
         let lengths = Run { mode: Some(Mode::Infer), seq_len: run.seq_len, precision: run.precision, ..Run::new() };
         let estimator = Estimator::new().with_run(lengths).with_approximate(true);
-        if let Some(estimate) = self.model.as_ref().map(|model| estimator.run(model)).transpose()? {
+        if let Some(estimate) = self.model.as_ref().map(|named| estimator.run(&named.model)).transpose()? {
             (run.precision, run.seq_len) = (Some(estimate.precision), estimate.seq_len);
         }
         if probe.shapes.is_some() {
@@ -67,14 +90,19 @@ impl Sizing<'_> {
         };
         let pytorch = PyTorchSettings { run, python: probe.python.clone(), trust_remote_code: probe.trust_remote_code };
         let workload = workload.with_device(resolver.device).with_pytorch(pytorch);
-        let workload = workload.given(probe.backend.or(self.framework), Workload::with_backend);
+        let workload = workload.given(probe.backend.or(self.framework()), Workload::with_backend);
         let search = workload.guide(search);
         Ok((workload, search))
     }
 
+    /// The framework that the run will be trained with, if that is known.
+    fn framework(&self) -> Option<Backend> {
+        self.file.as_ref().map(|_| Backend::PyTorch)
+    }
+
     /// Answers do not carry between frameworks, so this refuses the wrong one, and tells of one that nobody chose.
     fn check_framework(&self, backend: Backend) -> Result<Option<String>, ResolveError> {
-        match (self.framework, self.resolver.probe.backend) {
+        match (self.framework(), self.resolver.probe.backend) {
             (Some(own), _) if own != backend => Err(ResolveError::Settings(format!(
                 "this config trains with {own}, so a size that {backend} measured may not hold for it; drop --backend"
             ))),
@@ -86,20 +114,23 @@ impl Sizing<'_> {
     }
 }
 
-impl Resolver {
-    /// `search`, held to the sizes that are allowed. Each sample is so many of the search's `sequences`.
-    pub(super) fn allowing(&self, search: Search, wanted: WantedBatch, sequences: u64) -> Search {
-        let scaled = |count: u64| count.saturating_mul(sequences);
-        search
-            .with_mode(wanted.mode)
-            .with_min(scaled(self.min.unwrap_or(1)))
-            .given(wanted.max.map(scaled), Search::with_max)
-            .with_multiple_of(scaled(self.multiple_of.unwrap_or(1)))
-            .given(self.headroom, Search::with_headroom)
-            .given(wanted.effective_batch.map(scaled), Search::with_effective_batch)
-            .with_gpus(self.gpus())
-    }
+/// `search`, held to the sizes that are allowed. Each sample is so many of the search's `sequences`.
+fn within(search: Search, allowed: &Allowed, run: &Run, sequences: u64) -> Search {
+    let scaled = |count: u64| count.saturating_mul(sequences);
+    let on_each_gpu = allowed.total().map(|_| allowed.effective_batch.map(|batch| batch / allowed.gpus));
+    let largest = allowed.largest_up_to(u64::MAX).filter(|_| on_each_gpu.is_some()).or(allowed.max);
+    // Sizes that have to divide a number are searched as the micro-batches of the largest of them.
+    let whole = on_each_gpu.and_then(|whole| whole.or(largest));
+    search
+        .with_mode(run.mode())
+        .with_min(scaled(allowed.smallest().unwrap_or(allowed.min)))
+        .given(largest.map(scaled), Search::with_max)
+        .with_multiple_of(scaled(allowed.spacing()))
+        .given(whole.map(|whole| scaled(whole).saturating_mul(run.gpus())), Search::with_effective_batch)
+        .with_gpus(run.gpus())
+}
 
+impl Resolver {
     /// The budget, unless nothing is said of it.
     fn budget(&self, held_bytes: u64) -> Option<Budget> {
         let reserve = self.reserve.unwrap_or(0).saturating_add(held_bytes);

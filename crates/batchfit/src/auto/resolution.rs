@@ -7,6 +7,8 @@ use batchfit_model::ModelError;
 use batchfit_search::{Report, SearchError, Stopped};
 use serde::Serialize;
 
+use crate::TraceError;
+
 /// A batch size, and how it was found.
 #[derive(Clone, Debug, Default, Serialize)]
 #[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
@@ -53,6 +55,17 @@ pub enum ResolveError {
     /// The run cannot be estimated.
     #[error(transparent)]
     Estimate(#[from] EstimateError),
+    /// Only a trace could estimate the run, and that failed.
+    #[error("{refusal}.\nA trace was tried: {error}")]
+    Untraced {
+        /// Why the graph could not.
+        refusal: EstimateError,
+        /// Why the trace could not.
+        error: Box<TraceError>,
+    },
+    /// The interrupt was raised during a trace. An interrupted probe gives a [`Resolution`] with its trials.
+    #[error("the trace was interrupted")]
+    Interrupted,
     /// The probe failed, and not for lack of memory.
     #[error(transparent)]
     Search(#[from] SearchError),

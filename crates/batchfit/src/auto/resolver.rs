@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use batchfit_config::Strategy;
+use batchfit_config::{Strategy, Trainer};
 use batchfit_estimate::Card;
 use batchfit_model::RoughModel;
 use batchfit_run::{Attention, Device, Mode, Optimizer, Precision, Run, Sharding, Task, run_setters};
@@ -55,6 +55,8 @@ pub struct Resolver {
     pub(super) probe: Probe,
     pub(super) key: Option<String>,
     pub(super) accumulation_key: Option<String>,
+    pub(super) trainer: Option<Trainer>,
+    pub(super) harmless: Vec<String>,
 }
 
 /// What only a probe needs.
@@ -183,5 +185,9 @@ impl Resolver {
         with_key(path: impl Into<String>) key = Some(path.into());
         /// The path to a file's accumulation, likewise.
         with_accumulation_key(path: impl Into<String>) accumulation_key = Some(path.into());
+        /// The trainer that will read a file of TRL or LLaMA-Factory v1. By default its keys tell.
+        with_trainer(trainer: Trainer) trainer = Some(trainer);
+        /// Keys of a file that take no memory, although they are not known or would be refused.
+        with_harmless(keys: impl IntoIterator<Item: Into<String>>) harmless = keys.into_iter().map(Into::into).collect();
     }
 }

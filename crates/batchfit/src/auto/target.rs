@@ -15,7 +15,7 @@ pub(super) struct Target {
     /// All of its memory.
     total_bytes: Option<u64>,
     /// What an estimate is for, and its size less the reserve.
-    pub room: Option<(String, u64)>,
+    room: Option<(String, u64)>,
 }
 
 impl Target {
@@ -39,6 +39,17 @@ impl Target {
             .or_else(|| free_memory(device))
             .map(|(name, bytes)| (name, bytes.saturating_sub(resolver.reserve.unwrap_or(0))));
         Self { device, total_bytes: gpu.map(|gpu| gpu.total_bytes).or(host.map(|host| host.total_bytes)), room }
+    }
+
+    pub(super) fn room(&self) -> Result<(&str, u64), ResolveError> {
+        let unknown = || format!("the size of {} is not known; give a card or a memory size", self.device);
+        self.room.as_ref().map(|(name, bytes)| (name.as_str(), *bytes)).ok_or_else(|| ResolveError::Settings(unknown()))
+    }
+
+    /// The whole card, of which vLLM takes its share whatever else is on it.
+    pub(super) fn whole_bytes(&self, resolver: &Resolver) -> Result<u64, ResolveError> {
+        let named = resolver.memory.or(resolver.card.map(|card| card.usable_bytes));
+        named.or(self.total_bytes).map_or_else(|| Ok(self.room()?.1), Ok)
     }
 
     /// Whether an estimate is for this machine's CPU. A card or a size alone stands for a GPU elsewhere.

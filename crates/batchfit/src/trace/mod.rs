@@ -5,7 +5,7 @@ mod session;
 
 use std::path::PathBuf;
 
-use batchfit_backend::{BackendError, ErrorKind, Interrupt, Run};
+use batchfit_backend::{BackendError, ErrorKind, Interrupt};
 use batchfit_estimate::{CardFit, Estimate, EstimateError, Estimator};
 use batchfit_runner::Worker;
 use batchfit_search::SearchError;
@@ -127,26 +127,10 @@ impl Tracer {
         Ok((estimate, cards))
     }
 
-    /// A vision-language model trains with an image, unless its own code fails on one: some configs join parts that do not fit.
     fn estimate<'a>(&'a self, estimator: &Estimator) -> Result<(Session<'a>, Estimate), TraceError> {
-        let attempt = |estimator: Estimator| {
-            let mut session = Session::new(self, estimator)?;
-            let estimate = session.estimate();
-            Ok::<_, TraceError>((session, estimate))
-        };
-        match attempt(estimator.clone())? {
-            (session, Err(TraceError::Workload(SearchError::Backend { error, .. })))
-                if error.kind() == ErrorKind::Workload && session.has_image_by_default() =>
-            {
-                drop(session);
-                let (session, estimate) = attempt(estimator.clone().with_run(Run::new().with_images(0)))?;
-                let (mut estimate, words) = (estimate?, error.to_string());
-                let cause = words.trim_end().lines().last().unwrap_or_default();
-                estimate.warnings.push(format!("this is for text alone, because the model fails on an image: {cause}"));
-                Ok((session, estimate))
-            }
-            (session, estimate) => Ok((session, estimate?)),
-        }
+        let mut session = Session::new(self, estimator.clone())?;
+        let estimate = session.estimate()?;
+        Ok((session, estimate))
     }
 
     fn with_files(&self, worker: Worker) -> Worker {

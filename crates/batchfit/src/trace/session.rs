@@ -45,10 +45,6 @@ impl<'a> Session<'a> {
         Ok(Self { tracer, estimator, plan, smallest: 1, worker, shelf, recorded: HashMap::new() })
     }
 
-    pub(super) fn has_image_by_default(&self) -> bool {
-        self.plan.run.images.is_none() && self.tracer.workload.0.has_vision_tower()
-    }
-
     pub(super) fn estimate(&mut self) -> Result<Estimate, TraceError> {
         let (estimator, plan) = (self.estimator.clone(), self.plan.clone());
         let mut from = |smallest| {

@@ -81,9 +81,9 @@ impl Job {
             // Candle generates too.
             new_tokens: _,
             // `check` refuses these for all.
-            prefill_chunk: _, kv_dtype: _, quantize_experts: _, fused_loss: _, master_weights: _,
+            prefill_chunk: _, kv_dtype: _, quantize_experts: _, master_weights: _, offload_optimizer: _,
             attention, task, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, no_upcast, sharding,
-            checkpoint_every, expandable_segments, dora, modules_to_save, images,
+            checkpoint_every, expandable_segments, dora, modules_to_save, images, fused_loss, mixed_precision,
         } = &self.run;
         let settings = [
             (*lora_rank > Some(0) || lora_targets.as_ref().is_some_and(|targets| !targets.is_empty()), "LoRA"),
@@ -94,6 +94,8 @@ impl Job {
             (keep_outputs.is_some(), "choice of what backward holds"),
             (task.is_some_and(|task| task != Task::Auto), "choice of task"),
             (*images > Some(0), "images"),
+            (*fused_loss == Some(true), "fused loss"),
+            (*mixed_precision == Some(true), "autocast over narrow weights"),
             (attention.is_some(), "choice of attention"),
             (sharding.is_some_and(|sharding| sharding != Sharding::Ddp), "sharding"),
             (self.trust_remote_code || self.python.is_some(), "Python"),
@@ -113,8 +115,8 @@ impl Job {
             _ if run.quantize_experts == Some(true) => {
                 "trials leave experts in 16 bits, as transformers 5 does; quantize-experts can only be estimated".to_owned()
             }
-            _ if run.fused_loss == Some(true) || run.master_weights == Some(true) => {
-                "trials use the model's own loss and PyTorch's own optimizers; fused-loss and master-weights can only be \
+            _ if run.master_weights == Some(true) || run.offload_optimizer == Some(true) => {
+                "trials use PyTorch's own optimizers, on the device; master-weights and offload-optimizer can only be \
                  estimated, or measured by searching your script as a command"
                     .to_owned()
             }
@@ -204,10 +206,6 @@ impl Job {
     /// How the config says that the weights are stored, if the model is built from one.
     pub(crate) fn stored(&self) -> Option<Stored> {
         if let Model::Config(config) = &self.model { Some(config.stored()) } else { None }
-    }
-
-    pub(crate) fn has_vision_tower(&self) -> bool {
-        matches!(&self.model, Model::Config(config) if config.has_vision_tower())
     }
 
     pub(crate) fn runs_users_code(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use batchfit::{BatchSize, Card, Command, Event, Given, Resolution, Resolver, RoughModel, Search, Strategy};
+use batchfit::{BatchSize, Card, Command, Event, Given, Resolution, Resolver, RoughModel, Search, Strategy, Trainer};
 
 use crate::context::Context;
 use crate::error::{Error, Status};
@@ -12,6 +12,7 @@ use crate::flags::values::{parse_bytes, parse_count, path_parser};
 use crate::flags::workload::TrialFlags;
 use crate::output::json::{ResolvedFile, versioned};
 use crate::output::progress::Progress;
+use crate::output::waiting::Waiting;
 use crate::output::{Answer, Printed, resolve as summary};
 
 const CONFIG: &str = "The config (a flag of the run overrides it)";
@@ -46,6 +47,12 @@ pub(super) struct Args {
     /// Where --effective-batch puts the accumulation [default: under a usual name]
     #[arg(long, value_name = "PATH", requires = "effective_batch", help_heading = CONFIG)]
     accumulation_key: Option<String>,
+    /// The trainer that will read a file of TRL: sft, dpo, kto, orpo, reward, grpo, rloo or distillation [default: as its keys tell]
+    #[arg(long, value_name = "NAME", requires = "config", help_heading = CONFIG)]
+    trainer: Option<Trainer>,
+    /// Keys that take no memory, although batchfit does not know them or would refuse them
+    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "config", help_heading = CONFIG)]
+    harmless: Vec<String>,
     /// Estimate for this card, such as h100, a100-80gb or 4090; --memory stands for a device of any size
     #[arg(long, value_name = "NAME", overrides_with = "memory", conflicts_with = "command", help_heading = ESTIMATE)]
     gpu: Option<Card>,
@@ -107,10 +114,13 @@ fn of_size(resolver: &Resolver, size: BatchSize, context: &Context<'_>) -> Resul
     Ok(answer.with_aside(text).with_warnings(&resolution.warnings).with_status(status(&resolution)))
 }
 
-/// Shows nothing unless there is a probe.
+/// A trace may take a while, and a probe shows its own progress.
 fn observer(context: &Context<'_>) -> impl FnMut(Event<'_>) {
-    let mut progress = None;
-    move |event| progress.get_or_insert_with(|| Progress::start(context)).show(&event)
+    let (mut waiting, mut progress) = (Some(Waiting::begin("the estimate".to_owned(), &context.progress)), None);
+    move |event| {
+        waiting.take();
+        progress.get_or_insert_with(|| Progress::start(context)).show(&event);
+    }
 }
 
 fn status(resolution: &Resolution) -> Status {
@@ -138,6 +148,8 @@ fn resolver(args: &Args, context: &Context<'_>) -> Result<Resolver, Error> {
         .given(args.strategy, Resolver::with_strategy)
         .given(args.key.as_ref(), Resolver::with_key)
         .given(args.accumulation_key.as_ref(), Resolver::with_accumulation_key)
+        .given(args.trainer, Resolver::with_trainer)
+        .with_harmless(&args.harmless)
         .given(min, Resolver::with_min)
         .given(max, Resolver::with_max)
         .given(multiple_of, Resolver::with_multiple_of)

@@ -26,6 +26,10 @@ pub(crate) struct RunFlags {
     /// fp32, fp16, bf16, amp-bf16, amp-fp16, int8 or int4 [default: fp32 in trials, and the checkpoint's in estimates]
     #[arg(long)]
     precision: Option<Precision>,
+    /// 16-bit or quantised weights run under autocast too, as with a Trainer's bf16 or fp16
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    mixed_precision: Option<bool>,
     /// int4 and int8 apply to experts too, as in transformers 4 [default: they stay in 16 bits]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
@@ -57,7 +61,7 @@ pub(crate) struct RunFlags {
     /// Compute only every Nth block again
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>)]
     checkpoint_every: Option<u64>,
-    /// In an estimate, the full logits never exist: TRL's chunked loss, Liger, Cut Cross Entropy
+    /// The full logits never exist: TRL's chunked loss, Liger, Cut Cross Entropy
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
     fused_loss: Option<bool>,
@@ -65,6 +69,10 @@ pub(crate) struct RunFlags {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
     master_weights: Option<bool>,
+    /// In an estimate, the optimizer's state and step are on the host
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    offload_optimizer: Option<bool>,
     /// The run has PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(hide_possible_values = true)]
@@ -116,7 +124,7 @@ impl RunFlags {
             mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets: _, lora_dropout, accumulation, gpus, sharding,
             new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
-            modules_to_save: _, images,
+            modules_to_save: _, images, offload_optimizer, mixed_precision,
         } = *self;
         let (lora_targets, modules_to_save) =
             (self.lora_targets.as_deref().map(lora_targets), self.modules_to_save.clone());
@@ -125,7 +133,7 @@ impl RunFlags {
             mode, seq_len, target_len, image_size, precision, quantize_experts, no_upcast, unpadded, attention, task,
             optimizer, checkpointing, keep_outputs, lora_rank, lora_targets, lora_dropout, accumulation, gpus, sharding,
             new_tokens, prefill_chunk, kv_dtype, checkpoint_every, fused_loss, master_weights, expandable_segments, dora,
-            modules_to_save, images,
+            modules_to_save, images, offload_optimizer, mixed_precision,
         };
         run
     }

@@ -9,7 +9,7 @@ use super::values::{parse_budget, path_parser};
 use crate::context::Context;
 use crate::error::Error;
 
-const TRACE: &str = "Tracing and checking, which need PyTorch and no GPU";
+const TRACE: &str = "Tracing and checking, which need PyTorch";
 
 #[derive(clap::Args)]
 #[group(id = "tracing")]

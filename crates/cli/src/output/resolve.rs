@@ -1,6 +1,6 @@
 //! What was read, what was assumed, and how the sizes were found, for people.
 
-use batchfit::{Estimate, Layout, Resolution, ResolvedConfig, Setting, Source, Strategy};
+use batchfit::{Effect, Estimate, Layout, Resolution, ResolvedConfig, Setting, Source, Strategy, Verdict};
 use batchfit_report::units;
 
 use super::find;
@@ -11,9 +11,18 @@ pub(crate) fn of_config(config: &ResolvedConfig) -> String {
     if config.layout != Layout::Other {
         rows.push(("layout", config.layout.to_string()));
     }
+    rows.extend(config.defaults.clone().map(|release| ("defaults of", release)));
     for (label, source) in [("read", Source::Read), ("given", Source::Given), ("assumed", Source::Assumed)] {
         let settings = config.settings.iter().filter(|setting| setting.source == source && setting.name != "strategy");
         rows.extend(listed(label, settings.map(setting)));
+    }
+    rows.extend(listed("counted", config.counted.iter().cloned()));
+    for (label, effect) in [("left out", Effect::Saves), ("harmless", Effect::DeclaredHarmless)] {
+        let keys: Vec<_> =
+            config.accounted.iter().filter(|key| key.effect == effect).map(|key| key.key.as_str()).collect();
+        if !keys.is_empty() {
+            rows.push((label, keys.join(", ")));
+        }
     }
     rows.extend(config.run.as_ref().map(|run| ("run", run.to_string())));
     rows.push(strategy(config.strategy, &config.reason));
@@ -88,7 +97,9 @@ fn no_answer(resolution: &Resolution) -> String {
             } else {
                 format!("Each of these would fit:\n{changes}")
             };
-            format!("Nothing fits: a batch of {} takes {}. {advice}", estimate.batch, need(estimate))
+            let spare =
+                if estimate.verdict == Some(Verdict::Tight) { ", which leaves less than --headroom" } else { "" };
+            format!("Nothing fits: a batch of {} takes {}{spare}. {advice}", estimate.batch, need(estimate))
         }
         (_, Some(report)) if report.largest.is_none() => find::no_answer(report).unwrap_or_default(),
         (None, None) => format!("Nothing fits: {}.", resolution.reason),

@@ -91,5 +91,5 @@ fn without_pytorch_only_what_needs_a_trace_is_refused() {
     run("").failed_saying(2, "--approximate");
     run("").failed_saying(2, "no-such-python");
     assert!(run("--approximate").json(0)["approximation"].is_string());
-    run("--trace --fused-loss").failed_saying(2, "drop --fused-loss");
+    run("--trace --mode generate --kv-dtype fp8").failed_saying(2, "drop --kv-dtype");
 }

@@ -11,6 +11,7 @@ mod models;
 mod plans;
 mod reports;
 mod resolve;
+mod resolve_methods;
 mod serve;
 mod support;
 mod too_large;

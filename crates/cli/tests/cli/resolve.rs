@@ -16,7 +16,7 @@ const OWN: &str = "[fit]\nsize = \"auto\"  # keep\n\n[trainer]\naccumulate_grad_
 
 pub(crate) struct Config {
     _folder: TempDir,
-    path: PathBuf,
+    pub(crate) path: PathBuf,
 }
 
 impl Config {
@@ -51,17 +51,17 @@ fn each_tools_config_gets_the_estimate_of_the_run_that_it_describes() {
     let cases = [
         (
             SOUP,
-            "llama-3.1-8b --seq-len 1024 --lora-rank 16 --lora-dropout 0.05 --precision int4 --checkpointing --accumulation 4",
+            "llama-3.1-8b --seq-len 1024 --lora-rank 16 --lora-dropout 0.05 --precision int4 --mixed-precision --checkpointing --accumulation 4",
         ),
         (
             TRL,
-            "mistral-7b --seq-len 512 --lora-rank 32 --lora-targets q_proj,k_proj --lora-dropout 0.05 --optimizer adamw-8bit --accumulation 2",
+            "mistral-7b --seq-len 512 --lora-rank 32 --lora-targets q_proj,k_proj --lora-dropout 0.05 --optimizer adamw-8bit --accumulation 2 --mixed-precision --checkpointing --fused-loss",
         ),
         (
             LLAMA_FACTORY,
-            "qwen2.5-7b --seq-len 768 --lora-rank 8 --lora-targets all-linear --precision int4 --no-upcast --checkpointing",
+            "qwen2.5-7b --seq-len 768 --lora-rank 8 --lora-targets all-linear --precision int4 --no-upcast --mixed-precision --checkpointing --optimizer adamw-fused",
         ),
-        (&with_flash, "smollm2-135m --seq-len 256 --precision bf16 --checkpointing"),
+        (&with_flash, "smollm2-135m --seq-len 256 --precision bf16 --mixed-precision --checkpointing"),
     ];
     for (text, flags) in cases {
         let report = resolved(text, "--gpu a100-40gb");
@@ -132,7 +132,7 @@ fn sizes_keep_to_what_is_allowed() {
 
 #[test]
 fn evaluation_lies_between_training_and_bare_inference() {
-    let report = resolved(TRL, "--gpu a100-40gb");
+    let report = resolved(TRL, "--gpu a100-40gb --checkpointing=false");
     let bare = estimated("mistral-7b --mode infer --seq-len 512 --gpu a100-40gb");
     assert!((number(&report["batch_size"]) + 1..bare).contains(&number(&report["eval_batch_size"])), "{report}");
 }

@@ -1,13 +1,16 @@
 //! Typed values of a config, each with the key that it was read from.
 
+use std::cell::RefCell;
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use crate::document::{count, excerpt};
 use crate::node::{Node, Value};
-use crate::{ConfigError, Document, Key};
+use crate::{AccountedKey, ConfigError, ConfigFile, Document, Key, Trainer};
 
 const ON: [&str; 4] = ["true", "yes", "on", "1"];
 const OFF: [&str; 6] = ["false", "no", "off", "0", "none", ""];
+const LARGEST_FACTOR: u64 = 1 << 20;
 pub(super) const WRITTEN_OUT: &str = "written out, since interpolations are not expanded";
 
 /// A setting's value, and its key unless it is a default.
@@ -29,27 +32,74 @@ impl<T> Stated<T> {
         Self { value, key: Some(key) }
     }
 
+    /// The key's path, or else `default`.
+    pub(super) fn key_or(&self, default: &str) -> String {
+        self.key.as_ref().map_or(default.to_owned(), Key::to_string)
+    }
+
     /// Another value, on the word of the same key.
     pub(super) fn means<U>(self, value: U) -> Stated<U> {
         Stated { value, key: self.key }
     }
 }
 
+/// What holds for a config and for the files that it names.
+#[derive(Default)]
+pub(super) struct Context {
+    pub trainer: Option<Trainer>,
+    pub harmless: Vec<String>,
+    /// The next step where no flag can describe the run.
+    pub how_to_probe: String,
+    pub accounted: RefCell<Vec<AccountedKey>>,
+}
+
 /// Looks names up in some tables of a config. The first name that any of them has is read.
 pub(super) struct Keys<'a> {
-    document: &'a Document,
-    tables: Vec<Key>,
-    /// The batch size's key, which a refusal needs for the command that it suggests.
-    size: Key,
+    pub document: &'a Document,
+    pub tables: Vec<Key>,
+    pub context: &'a Context,
+    /// The key that names this file, unless it is the config itself.
+    pub named_by: Key,
 }
 
 impl<'a> Keys<'a> {
-    pub(super) fn new(document: &'a Document, tables: Vec<Key>) -> Self {
-        Self { document, tables, size: Key::default() }
+    pub(super) fn new(document: &'a Document, tables: Vec<Key>, context: &'a Context) -> Self {
+        Self { document, tables, context, named_by: Key::default() }
     }
 
-    pub(super) fn with_size(self, size: Key) -> Self {
-        Self { size, ..self }
+    /// Calls `read` on the table at `key`, or on the file that its text names.
+    pub(super) fn within<T>(
+        &self,
+        key: &Key,
+        read: impl FnOnce(&Keys<'_>) -> Result<T, ConfigError>,
+    ) -> Result<T, ConfigError> {
+        let Some(name) = self.document.get(key).and_then(Node::scalar) else {
+            return read(&Keys { tables: vec![key.clone()], named_by: self.named_by.clone(), ..*self });
+        };
+        if is_unexpanded(name) {
+            return Err(self.error(key, format!("must be {WRITTEN_OUT}")));
+        }
+        let missing = || self.error(key, format!("names {}, which is not there; correct the path", excerpt(name)));
+        let file = ConfigFile::read(&self.file_named(name).ok_or_else(missing)?)?;
+        let named_by = self.whole_path(key);
+        read(&Keys { named_by, ..Keys::new(file.document(), vec![Key::default()], self.context) })
+    }
+
+    /// The tools read a path from the working folder, which is often a folder above the config's.
+    pub(super) fn file_named(&self, name: &str) -> Option<PathBuf> {
+        let config = std::path::absolute(&self.document.name).unwrap_or_default();
+        let above = config.ancestors().skip(1).map(|folder| folder.join(name));
+        [batchfit_files::expand_home(name)].into_iter().chain(above).find(|path| path.is_file())
+    }
+
+    /// From the top of the config, through the files that lead to this one.
+    pub(super) fn whole_path(&self, key: &Key) -> Key {
+        Key([self.named_by.0.as_slice(), &key.0].concat())
+    }
+
+    pub(super) fn is_declared_harmless(&self, key: &Key) -> bool {
+        let path = self.whole_path(key).to_string();
+        self.context.harmless.iter().any(|name| *name == path || name == key.name())
     }
 
     pub(super) fn any(&self, names: &[&str]) -> bool {
@@ -74,6 +124,12 @@ impl<'a> Keys<'a> {
 
     pub(super) fn count(&self, names: &[&str]) -> Found<u64> {
         self.parsed(names, "a whole number", count)
+    }
+
+    /// A count that something is divided by, or made of.
+    pub(super) fn positive(&self, names: &[&str]) -> Found<u64> {
+        let expected = format!("a whole number from 1 to {LARGEST_FACTOR}");
+        self.parsed(names, &expected, |text| count(text).filter(|count| (1..=LARGEST_FACTOR).contains(count)))
     }
 
     /// The largest of all these lengths, since it is not known which of them a script reads.
@@ -169,18 +225,6 @@ impl<'a> Keys<'a> {
         })
     }
 
-    /// Refuses a key, anywhere in the file, whose name and value `look_like` a setting that would otherwise get a default.
-    pub(super) fn refuse_other_name(
-        &self,
-        own: &str,
-        look_like: impl Fn(&str, &str) -> bool,
-    ) -> Result<(), ConfigError> {
-        let found = self.document.search(|name, node| node.scalar().is_some_and(|text| look_like(name, text)));
-        found
-            .first()
-            .map_or(Ok(()), |key| Err(self.error(key, format!("is not read, but may stand for `{own}`; add that"))))
-    }
-
     /// `problem` follows the key's name.
     pub(super) fn error(&self, key: &Key, problem: impl Display) -> ConfigError {
         let name: Vec<_> = key.0.iter().map(|name| excerpt(name)).collect();
@@ -191,10 +235,8 @@ impl<'a> Keys<'a> {
         }
     }
 
-    /// The next step where no flag can describe the run.
-    pub(super) fn how_to_probe(&self) -> String {
-        let (file, size) = (&self.document.name, &self.size);
-        format!("probe the training command itself: batchfit resolve {file} --key {size} -- COMMAND {{config}}")
+    pub(super) fn how_to_probe(&self) -> &str {
+        &self.context.how_to_probe
     }
 
     fn find(&self, names: &[&str]) -> Option<(Key, &'a Node)> {

@@ -1,17 +1,20 @@
 //! Recognises which tool a config is for, and where it keeps its sizes.
 
+mod accounting;
 mod axolotl;
+mod generation;
 mod inheritance;
 mod keys;
 mod llama_factory;
 mod optimizer;
+mod parallel;
 mod read;
 mod soup;
 mod targets;
 mod task;
 mod tool;
+mod training_arguments;
 mod transformers;
-mod trl;
 mod uncounted;
 
 use std::fmt;
@@ -19,8 +22,8 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::document::excerpt;
-use crate::{BatchSize, ConfigError, Document, Key, Reading};
-use keys::Keys;
+use crate::{BatchSize, ConfigError, Document, Key, Overrides, Reading};
+use keys::{Context, Keys};
 use tool::Tool;
 
 const ACCUMULATION: &str = "gradient_accumulation_steps";
@@ -40,6 +43,8 @@ pub enum Layout {
     Transformers,
     /// LLaMA-Factory.
     LlamaFactory,
+    /// LLaMA-Factory's v1 trainers.
+    LlamaFactoryV1,
     /// Axolotl.
     Axolotl,
     /// None of these.
@@ -84,7 +89,7 @@ impl Document {
         Ok(Sizes { layout, batch, evaluation, home })
     }
 
-    /// Where the accumulation goes. `key` names it, instead of the layout's own.
+    /// Where the accumulation goes, or for LLaMA-Factory v1 the effective batch. `key` names it, instead of the layout's own.
     pub fn accumulation_key(&self, sizes: &Sizes, key: Option<&str>) -> Result<Key, ConfigError> {
         let total = Key::new("batch_size");
         match (key, sizes.layout) {
@@ -92,6 +97,7 @@ impl Document {
             (None, Layout::Axolotl) if self.get(&total).is_some() => Err(self.error(format!(
                 "Axolotl takes `{total}` or `{ACCUMULATION}`, not both; remove `{total}` to set an effective batch"
             ))),
+            (None, Layout::LlamaFactoryV1) => Ok(Key::new(llama_factory::v1::TOTAL_BATCH)),
             (None, Layout::Other) => {
                 let keys = self.search(|name, _| ACCUMULATION_NAMES.contains(&name));
                 let is_beside =
@@ -107,22 +113,33 @@ impl Document {
     /// The run that the config describes. What is set in `given` overrides it, and is not read at all.
     ///
     /// A value that cannot be understood is an error, and so is a setting that takes memory and is not counted.
-    pub fn read(&self, sizes: &Sizes, given: &Reading) -> Result<Reading, ConfigError> {
+    pub fn read(&self, sizes: &Sizes, given: &Overrides) -> Result<Reading, ConfigError> {
         let tables = match sizes.layout {
             Layout::Transformers => transformers::tables(self, &sizes.home)?,
             _ => vec![Key::default()],
         };
         let size = sizes.batch.as_ref().or(sizes.evaluation.as_ref()).map(|(key, _)| key.clone());
-        let keys = Keys::new(self, tables).with_size(size.unwrap_or_default());
+        let (file, size) = (&self.name, size.unwrap_or_default());
+        let command = sizes.layout.tool().unwrap_or(&tool::Unknown).command();
+        let context = Context {
+            trainer: given.trainer,
+            harmless: given.harmless.clone(),
+            how_to_probe: format!(
+                "probe the training command itself: batchfit resolve {file} --key {size} -- {command}"
+            ),
+            ..Context::default()
+        };
+        let keys = Keys::new(self, tables, &context);
         let Some(tool) = sizes.layout.tool() else { return read::read(&tool::Unknown, &keys, given, false) };
         inheritance::check(self, &keys)?;
         self.check_tool(sizes.layout, tool, &keys)?;
         let sizes_evaluation = match &sizes.evaluation {
             Some((_, size)) => *size == BatchSize::Auto,
-            // Axolotl then evaluates at the training batch.
-            None => sizes.layout == Layout::Axolotl,
+            None => sizes.layout == Layout::Axolotl && axolotl::evaluates(&keys),
         };
-        read::read(tool, &keys, given, sizes_evaluation)
+        let mut reading = read::read(tool, &keys, given, sizes_evaluation)?;
+        reading.evaluation.takes_training_batch = sizes_evaluation && sizes.evaluation.is_none();
+        Ok(reading)
     }
 
     /// A tool's defaults hold only for a file that is surely that tool's.
@@ -143,23 +160,25 @@ impl Document {
     }
 
     fn recognise(&self, chosen: Option<&Key>) -> Result<(Layout, Key), ConfigError> {
-        let root = Keys::new(self, vec![Key::default()]);
+        let context = Context::default();
+        let root = Keys::new(self, vec![Key::default()], &context);
         let is_text = |name| self.get(&Key::new(name)).is_some_and(|node| node.scalar().is_some());
-        let mut homes = self.search(|name, _| name == transformers::BATCH);
+        let mut homes = self.search(|name, _| name == training_arguments::BATCH);
         if homes.is_empty() {
-            homes = self.search(|name, _| name == transformers::EVALUATION);
+            homes = self.search(|name, _| name == training_arguments::EVALUATION);
         }
         let homes: Vec<_> = homes.iter().map(Key::parent).collect();
         let is_llama_factory = root.any(&llama_factory::OWN_KEYS)
             && (is_text("model_name_or_path") || (homes == [Key::default()] && root.any(&["finetuning_type"])));
+        let is_v1s_key = chosen.is_none_or(|key| *key == Key::new("micro_batch_size"));
         let layout = match homes.as_slice() {
             [] if is_text("base") && root.any(&["training", "data.train", "data.max_length"]) => Layout::Soup,
-            [] if chosen.is_none()
-                && root.any(&["micro_batch_size"])
+            [] if is_text("model")
                 && !is_text("base_model")
-                && root.any(&llama_factory::V1_KEYS) =>
+                && root.any(&llama_factory::v1::OWN_KEYS)
+                && is_v1s_key =>
             {
-                return Err(self.no_size("this looks like LLaMA-Factory's v1 layout, whose settings are not read"));
+                Layout::LlamaFactoryV1
             }
             _ if root.any(&["micro_batch_size"])
                 && (is_text("base_model") || (chosen.is_none() && homes.is_empty())) =>
@@ -196,6 +215,7 @@ impl Layout {
             Self::Soup => Some(&soup::Soup),
             Self::Transformers => Some(&transformers::Transformers),
             Self::LlamaFactory => Some(&llama_factory::LlamaFactory),
+            Self::LlamaFactoryV1 => Some(&llama_factory::v1::V1),
             Self::Axolotl => Some(&axolotl::Axolotl),
             Self::Other => None,
         }
@@ -208,6 +228,7 @@ impl fmt::Display for Layout {
             Self::Soup => "Soup",
             Self::Transformers => "transformers",
             Self::LlamaFactory => "LLaMA-Factory",
+            Self::LlamaFactoryV1 => "LLaMA-Factory v1",
             Self::Axolotl => "Axolotl",
             Self::Other => "other",
         })

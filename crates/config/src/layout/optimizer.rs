@@ -25,9 +25,16 @@ const WITHOUT_STATE: [&str; 15] = [
     "weight_decay",
 ];
 
+/// These keep no more than AdamW does: one moment, or two of a lower rank.
+const WITHIN_ADAMW: [&str; 7] =
+    ["muon", "dion", "adopt_adamw", "galore_adamw", "galore_adafactor", "apollo_adamw", "lion"];
+
 pub(super) fn read(keys: &Keys<'_>, names: &[&str], default: Option<Optimizer>) -> Found<Optimizer> {
     let expected = "an optimizer whose state is known, such as adamw_torch, adamw_8bit, adafactor or sgd";
-    let named = keys.parsed(names, expected, |text| text.parse().ok())?.or(default.map(Stated::assumed));
+    let bounded = |text: &str| WITHIN_ADAMW.contains(&text.trim_end_matches("_layerwise")).then_some(Optimizer::AdamW);
+    let named = keys
+        .parsed(names, expected, |text| text.parse().ok().or_else(|| bounded(text)))?
+        .or(default.map(Stated::assumed));
     let Some((key, node)) = keys.all(&["optim_args"]).next() else { return Ok(named) };
     let optimizer = named.as_ref().map_or(Optimizer::AdamW, |named| named.value);
     let mut with_arguments = None;

@@ -3,15 +3,24 @@
 use batchfit_run::{Attention, Optimizer, Precision, Run};
 
 use super::ACCUMULATION;
+use super::accounting::Table;
 use super::keys::{Found, Keys, Stated};
-use super::uncounted::{self, Uncounted};
-use crate::{ConfigError, Key, Reading, Strategy};
+use super::parallel::Parallel;
+use super::{task, uncounted};
+use crate::{ConfigError, Key, ModelKind, Reading, Strategy, Trainer};
 
 const KERNEL: &str = "attn_implementation";
-pub(super) const FSDP: [&str; 3] = ["fsdp", "fsdp_config", "fsdp_version"];
 
 /// A tool's names and defaults. A method that gives `None` leaves the setting open.
 pub(super) trait Tool {
+    /// The release whose defaults hold.
+    fn release(&self, _keys: &Keys<'_>) -> Option<&'static str> {
+        None
+    }
+    /// What trains from `{config}`.
+    fn command(&self) -> &'static str {
+        "COMMAND {config}"
+    }
     /// The batch's name, in the table that holds the sizes.
     fn batch(&self) -> &'static str;
     fn evaluation(&self) -> Option<&'static str> {
@@ -21,18 +30,25 @@ pub(super) trait Tool {
     fn foreign_keys(&self) -> &'static [&'static str] {
         &[]
     }
-    /// Keys that take memory in ways that are not counted.
-    fn uncounted(&self) -> &'static [Uncounted] {
+    /// What each of its keys does to memory. Without any, no key is read.
+    fn tables(&self) -> &'static [&'static Table] {
         &[]
     }
-    /// Keys that save memory in ways that are not counted.
-    fn savings(&self) -> &'static [&'static str] {
-        &[]
+    /// Those whose memory is counted.
+    fn trainers(&self) -> &'static [Trainer] {
+        &task::OFFLINE
+    }
+    /// Whether its command chooses the trainer, and not the file.
+    fn takes_trainer(&self) -> bool {
+        false
+    }
+    fn parallel(&self, _keys: &Keys<'_>, _given: &Run) -> Result<Parallel, ConfigError> {
+        Ok(Parallel::default())
     }
     fn model(&self, _keys: &Keys<'_>) -> Found<String> {
         Ok(None)
     }
-    fn seq_len(&self, _keys: &Keys<'_>) -> Found<u64> {
+    fn seq_len(&self, _keys: &Keys<'_>, _trainer: Trainer) -> Found<u64> {
         Ok(None)
     }
     fn target_len(&self, _keys: &Keys<'_>) -> Found<u64> {
@@ -56,9 +72,9 @@ pub(super) trait Tool {
     fn lora_dropout(&self, _keys: &Keys<'_>) -> Found<f64> {
         Ok(None)
     }
-    /// The names of the switch for DoRA, and of the layers that are trained whole beside the adapters.
-    fn peft_keys(&self) -> [&'static [&'static str]; 2] {
-        [&[], &[]]
+    /// The names of the switch for DoRA, of the layers that are trained whole, and of the bare tensors that are adapted.
+    fn peft_keys(&self) -> [&'static [&'static str]; 3] {
+        [&[], &[], &[]]
     }
     /// Left open by a known tool, it is the checkpoint's.
     fn precision(&self, _keys: &Keys<'_>, _has_adapters: bool) -> Found<Precision> {
@@ -66,6 +82,10 @@ pub(super) trait Tool {
     }
     /// Where the tool loads the weights in the checkpoint's type: the precision if that type is fp32.
     fn precision_if_fp32(&self, _keys: &Keys<'_>) -> Found<Precision> {
+        Ok(None)
+    }
+    /// Whether weights that are not in fp32 run under autocast too.
+    fn mixed_precision(&self, _keys: &Keys<'_>) -> Found<bool> {
         Ok(None)
     }
     fn quantize_experts(&self, _keys: &Keys<'_>) -> Found<bool> {
@@ -89,6 +109,20 @@ pub(super) trait Tool {
     fn partial_checkpointing(&self, _keys: &Keys<'_>) -> Result<Option<Key>, ConfigError> {
         Ok(None)
     }
+    fn checkpoint_every(&self, _keys: &Keys<'_>) -> Found<u64> {
+        Ok(None)
+    }
+    /// The models for which the full logits are never made.
+    fn fused_loss(&self, _keys: &Keys<'_>, _trainer: Trainer) -> Found<ModelKind> {
+        Ok(None)
+    }
+    /// How many a sample has, if the model reads any.
+    fn images(&self, _keys: &Keys<'_>) -> Found<u64> {
+        Ok(None)
+    }
+    fn image_size(&self, _keys: &Keys<'_>) -> Found<u64> {
+        Ok(None)
+    }
     fn attention(&self, _keys: &Keys<'_>) -> Found<Attention> {
         Ok(None)
     }
@@ -102,8 +136,8 @@ pub(super) trait Tool {
     fn task(&self, _keys: &Keys<'_>) -> Found<String> {
         Ok(None)
     }
-    /// Anything else to know or to refuse, once the run is read.
-    fn finish(&self, _keys: &Keys<'_>, _given: &Run, _reading: &mut Reading) -> Result<(), ConfigError> {
+    /// The method, and anything else to know or to refuse, once the run is read.
+    fn finish(&self, _: &Keys<'_>, _: Trainer, _given: &Run, _: &mut Reading) -> Result<(), ConfigError> {
         Ok(())
     }
 }
@@ -120,7 +154,7 @@ impl Tool for Unknown {
         Ok(None)
     }
 
-    fn finish(&self, _keys: &Keys<'_>, _given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
+    fn finish(&self, _: &Keys<'_>, _: Trainer, _given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
         // Nothing says that this tool keeps the checkpoint's type.
         let has_precision = reading.run.precision.is_some();
         reading.settings.retain(|setting| has_precision || setting.name != "precision");
@@ -174,10 +208,15 @@ pub(super) fn autocast(keys: &Keys<'_>) -> Result<Stated<Precision>, ConfigError
     Ok(bf16.or(fp16).unwrap_or(Stated::assumed(Precision::Fp32)))
 }
 
-/// `TrainingArguments` can checkpoint every so many layers.
-pub(super) fn skips_layers(keys: &Keys<'_>) -> Result<Option<Key>, ConfigError> {
-    let names = ["activation_checkpointing_kwargs.every_n_layers", "gradient_checkpointing_kwargs.every_n_layers"];
-    Ok(keys.count(&names)?.filter(|step| step.value != 1).and_then(|step| step.key))
+/// The side of a square image with as many pixels as the first of `names` allows.
+pub(super) fn side_of(keys: &Keys<'_>, names: &[&str]) -> Found<u64> {
+    let side = |pixels: u64| (pixels - 1).isqrt() + 1;
+    Ok(keys.longest(names)?.map(|pixels| Stated { value: side(pixels.value), ..pixels }))
+}
+
+/// The `bf16` or `fp16` flag of `TrainingArguments` that is on.
+pub(super) fn autocast_flag(keys: &Keys<'_>) -> Found<bool> {
+    keys.if_on(&["bf16", "fp16"], true)
 }
 
 /// Every kernel but the eager one keeps no scores. If sections disagree, eager counts.
@@ -208,12 +247,6 @@ fn is_varlen(kernel: &str) -> bool {
     ];
     let from_hub = kernel.split_once('/').map_or("", |(_, name)| name);
     BUILT_IN.contains(&kernel) || from_hub.contains("flash-attn") || from_hub.contains("sage-attention")
-}
-
-/// The mask of such a row grows with the square of the batch, which no length describes.
-pub(super) fn one_row_refusal(keys: &Keys<'_>, key: &Key, flash_attention: &str) -> ConfigError {
-    let problem = "joins a batch into one row, whose attention mask is not counted";
-    keys.error(key, format!("{problem}; set `{flash_attention}`, or {}", keys.how_to_probe()))
 }
 
 /// The value at the first of `names`, or else the tool's default.

@@ -37,7 +37,11 @@ pub(super) fn check(
             When::Unless(harmless) => is_in_use(node) && !parts(node).iter().all(|part| is_among(part, harmless)),
             When::Mentions(words) => parts(node).iter().any(|part| mentions(part, words)),
         };
-        let Some((key, node)) = keys.all(names).find(|(_, node)| takes_memory(node)) else { continue };
+        let Some((key, node)) =
+            keys.all(names).find(|(key, node)| takes_memory(node) && !keys.is_declared_harmless(key))
+        else {
+            continue;
+        };
         if node.scalar().is_some_and(is_unexpanded) {
             return Err(keys.error(&key, format!("may ask for {what}; it must be {WRITTEN_OUT}")));
         }
@@ -89,3 +93,6 @@ pub(super) const SAME_MODEL: When = When::Unless(&[
     "use_cache",
     "use_kernels",
 ]);
+
+/// Modes of `torch.compile` without CUDA graphs, whose pools keep what a step has freed.
+pub(super) const NO_CUDA_GRAPHS: When = When::Unless(&["default", "max-autotune-no-cudagraphs"]);

@@ -1,37 +1,51 @@
-//! YAML. An alias becomes a marked copy of what it refers to.
+//! YAML, as leniently as PyYAML reads it, since the tools use that. An alias becomes a marked copy of what it refers to.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use saphyr_parser::{Event, Parser, ScalarStyle};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StrInput, StructureStyle};
 
 use super::{Problem, Tree, check_depth};
 use crate::node::{Entry, Node, Value};
 
 /// Aliases of aliases make a short text into any number of values.
 const MAX_COPIED_VALUES: usize = 100_000;
+/// The text is parsed again for each of these.
+const MAX_CLOSE_COMMENTS: usize = 32;
 
 struct Reader<'a> {
     text: &'a str,
-    parser: Parser<'a, saphyr_parser::StrInput<'a>>,
-    /// The parser counts characters. This holds the byte at which each starts.
-    offsets: Vec<usize>,
+    parser: Parser<'a, StrInput<'a>>,
     anchored: HashMap<usize, Node>,
     aliased: HashSet<usize>,
     copied: usize,
     include: Option<usize>,
+    /// Where a comment follows a quote or a bracket with no space, if that has stopped the parser.
+    close_comment: Option<usize>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
-    let offsets = text.char_indices().map(|(offset, _)| offset).collect();
-    let (anchored, aliased) = Default::default();
-    let mut reader =
-        Reader { text, parser: Parser::new_from_str(text), offsets, anchored, aliased, copied: 0, include: None };
+    let (mut text, mut blanked) = (text.to_owned(), 0);
+    loop {
+        let (anchored, aliased, copied, include, close_comment) = Default::default();
+        let parser = Parser::new_from_str(&text);
+        let mut reader = Reader { text: &text, parser, anchored, aliased, copied, include, close_comment };
+        let tree = read(&mut reader);
+        let Some(start) = reader.close_comment.filter(|_| blanked < MAX_CLOSE_COMMENTS) else { return tree };
+        drop(reader);
+        // PyYAML takes such a comment. Spaces in its place leave every value where it is.
+        let length = text[start..].find(['\r', '\n']).unwrap_or(text.len() - start);
+        text.replace_range(start..start + length, &" ".repeat(length));
+        blanked += 1;
+    }
+}
+
+fn read(reader: &mut Reader<'_>) -> Result<Tree, Problem> {
     let mut root = Node::new(Value::Null, 0..0);
     loop {
-        match reader.next()?.0 {
-            Event::StreamEnd => return Ok(Tree { root, aliased: reader.aliased, include: reader.include }),
-            Event::DocumentStart(_) => match reader.node(0)? {
+        match reader.next()? {
+            None => return Ok(Tree { root, aliased: std::mem::take(&mut reader.aliased), include: reader.include }),
+            Some((Event::DocumentStart { .. }, _)) => match reader.node(0)? {
                 None | Some(Node { value: Value::Null, .. }) => {}
                 Some(document) if matches!(root.value, Value::Null) => root = document,
                 Some(_) => return Err("holds several YAML documents; keep the config in a file of its own".into()),
@@ -42,33 +56,40 @@ pub(super) fn parse(text: &str) -> Result<Tree, Problem> {
 }
 
 impl<'a> Reader<'a> {
-    fn next(&mut self) -> Result<(Event<'a>, Range<usize>), Problem> {
-        let Some(next) = self.parser.next_event() else { return Ok((Event::StreamEnd, 0..0)) };
-        let (event, span) =
-            next.map_err(|error| format!("is not valid YAML: line {}: {}", error.marker().line(), error.info()))?;
-        let byte = |character: usize| self.offsets.get(character).copied().unwrap_or(self.text.len());
-        Ok((event, byte(span.start.index())..byte(span.end.index().max(span.start.index()))))
+    fn next(&mut self) -> Result<Option<(Event<'a>, Range<usize>)>, Problem> {
+        match self.parser.next().transpose() {
+            Ok(next) => Ok(next.map(|(event, span)| (event, span.byte_range().unwrap_or_default()))),
+            Err(error) => {
+                let is_comment = |&start: &usize| self.text.get(start..).is_some_and(|rest| rest.starts_with('#'));
+                if matches!(error.kind(), ErrorKind::CommentNotSeparated) {
+                    self.close_comment = error.marker().byte_offset().filter(is_comment);
+                }
+                Err(format!("is not valid YAML: line {}: {}", error.marker().line(), error.info()))
+            }
+        }
     }
 
     /// The next value, or `None` at the end of a list or a table.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Problem> {
-        let (event, mut span) = self.next()?;
+        let Some((event, mut span)) = self.next()? else { return Ok(None) };
         if self.include.is_none() && includes_a_file(&event) {
             self.include = Some(span.start);
         }
-        if let Event::Scalar(_, style, _, tag) = &event {
-            let written = after_properties(&self.text[span.clone()]);
+        if let Event::Scalar { style, tag, .. } = &event {
+            let written = after_properties(self.text.get(span.clone()).unwrap_or_default());
             span.start = span.end - written.len();
             span.end = span.start + if tag.is_some() { 0 } else { written_length(written, *style) };
         }
         let (value, anchor) = match event {
-            Event::Alias(anchor) => return self.alias(anchor, span, depth).map(Some),
-            Event::Scalar(text, ScalarStyle::Plain, anchor, _) if is_null(&text) => (Value::Null, anchor),
-            Event::Scalar(text, _, anchor, _) => (Value::Scalar(text.as_ref().into()), anchor),
-            Event::SequenceStart(anchor, _) => (Value::List(self.items(depth + 1)?), anchor),
-            Event::MappingStart(anchor, _) => {
-                let in_braces = after_properties(&self.text[span.start..]).starts_with('{');
-                (Value::Table { entries: pair_up(self.items(depth + 1)?), in_braces }, anchor)
+            Event::Alias { anchor_id, .. } => return self.alias(anchor_id, span, depth).map(Some),
+            Event::Scalar { value, style: ScalarStyle::Plain { .. }, anchor_id, .. } if is_null(&value) => {
+                (Value::Null, anchor_id)
+            }
+            Event::Scalar { value, anchor_id, .. } => (Value::Scalar(value.as_ref().into()), anchor_id),
+            Event::SequenceStart { anchor_id, .. } => (Value::List(self.items(depth + 1)?), anchor_id),
+            Event::MappingStart { anchor_id, style, .. } => {
+                let in_braces = style == StructureStyle::Flow;
+                (Value::Table { entries: pair_up(self.items(depth + 1)?), in_braces }, anchor_id)
             }
             _ => return Ok(None),
         };
@@ -107,10 +128,7 @@ impl<'a> Reader<'a> {
 }
 
 fn includes_a_file(event: &Event<'_>) -> bool {
-    let (Event::Scalar(.., tag) | Event::SequenceStart(_, tag) | Event::MappingStart(_, tag)) = event else {
-        return false;
-    };
-    tag.as_ref().is_some_and(|tag| ["inc", "import"].iter().any(|start| tag.suffix.starts_with(start)))
+    event.tag().is_some_and(|tag| ["inc", "import"].iter().any(|start| tag.suffix().starts_with(start)))
 }
 
 /// The parser's span of a value starts at its anchor or tag.
@@ -127,10 +145,10 @@ fn after_properties(mut written: &str) -> &str {
 /// length, as no number can take its place.
 fn written_length(written: &str, style: ScalarStyle) -> usize {
     let (quote, escape) = match style {
-        ScalarStyle::Plain => return written.len(),
-        ScalarStyle::SingleQuoted => (b'\'', b'\''),
-        ScalarStyle::DoubleQuoted => (b'"', b'\\'),
-        ScalarStyle::Literal | ScalarStyle::Folded => return 0,
+        ScalarStyle::Plain { .. } => return written.len(),
+        ScalarStyle::SingleQuoted { .. } => (b'\'', b'\''),
+        ScalarStyle::DoubleQuoted { .. } => (b'"', b'\\'),
+        _ => return 0,
     };
     let mut rest = written.as_bytes().get(1..).unwrap_or_default();
     loop {

@@ -2,7 +2,7 @@
 
 use batchfit_run::{Attention, Optimizer, Precision, Run};
 
-use crate::{AXOLOTL, LLAMA_FACTORY, SCRIPT, SOUP, TRL, read_with};
+use crate::{AXOLOTL, LLAMA_FACTORY, SCRIPT, SOUP, TRL, V1, read_with};
 
 #[track_caller]
 fn check(text: &str, words: &[&str]) {
@@ -53,7 +53,7 @@ fn a_word_that_the_tool_does_not_have_is_not_on() {
         (TRL, "gradient_checkpointing: offload", "--checkpointing"),
         (TRL, "gradient_checkpointing: {enabled: false}", "--checkpointing"),
         (TRL, "attn_implementation: mine", "--attention"),
-        (TRL, "optim: muon", "--optimizer"),
+        (TRL, "optim: adamw_anyprecision", "--optimizer"),
         (TRL, "optim: adafactor\noptim_args: beta1=0.9", "--optimizer"),
         (AXOLOTL, "gradient_checkpointing: flase", "--checkpointing"),
         (AXOLOTL, "adapter: lora\nload_in_4bit: true", "--precision"),
@@ -90,9 +90,6 @@ fn a_length_or_a_rank_that_the_file_does_not_settle_is_asked_for() {
         (TRL, "max_length: null", "--seq-len"),
         (TRL, "max_length: 0", "--seq-len"),
         (TRL, "dataset_kwargs: {skip_prepare_dataset: true}", "--seq-len"),
-        (AXOLOTL, "eval_sequence_len: 513", "--seq-len"),
-        (AXOLOTL, "eval_sequence_len: 513\neval_batch_size: auto", "--seq-len"),
-        (SCRIPT, "per_device_eval_batch_size: auto\nmax_target_length: 8\nval_max_target_length: 9", "--target-len"),
         (SCRIPT, "lora_rank: 8", "--lora-rank"),
         (SCRIPT, "use_lora: true", "--lora-rank"),
         (AXOLOTL, "adapter: lora\nlora_model_dir: earlier", "--lora-rank"),
@@ -109,7 +106,7 @@ fn what_is_trained_beside_lora_is_refused() {
     check_probe(
         TRL,
         &[
-            "lora_target_parameters: [experts.up]",
+            "lora_target_parameters: [mlp.router.weight]",
             "peft_config:\n  trainable_token_indices: [0]",
             "model:\n  lora:\n    rank_pattern: {q_proj: 512}",
             "peft_config:\n  peft_type: VERA",
@@ -119,69 +116,51 @@ fn what_is_trained_beside_lora_is_refused() {
     let lora = format!("{AXOLOTL}adapter: lora\n");
     check_probe(&lora, &["unfrozen_parameters: [lm_head]", "peft_layer_replication: [[0, 4]]"]);
     check_probe(AXOLOTL, &["adapter: llama-adapter"]);
-    check_probe(LLAMA_FACTORY, &["resize_vocab: true", "finetuning_type: oft"]);
+    check_probe(LLAMA_FACTORY, &["finetuning_type: oft\noft_rank: 4"]);
     check_probe(SOUP, &["lora:\n  use_vera: true", "training:\n  moe_lora: true"]);
 }
 
 #[test]
-fn generation_and_further_models_are_refused() {
+fn other_ways_to_generate_and_to_distil_are_refused() {
     check_probe(
         TRL,
         &[
-            "num_generations: 8",
-            "use_vllm: false",
-            "vllm_mode: colocate",
-            "reward_funcs: [accuracy]",
-            "max_completion_length: 64",
-            "loss_type: dr_grpo",
             "beta: 0.1\nmax_length: 64\nmax_new_tokens: 64",
-            "teacher_model_name_or_path: large",
+            "teacher_model_name_or_path: large\nlmbda: 0.5",
+            "num_generations: 8\nuse_transformers_paged: true",
             "use_ema: true",
             "per_device_eval_batch_size: auto\npredict_with_generate: true",
         ],
     );
-    check_probe(AXOLOTL, &["rl: grpo", "kd_trainer: true", "plugins: [a.b.GrokfastPlugin]"]);
-    check_probe(LLAMA_FACTORY, &["pref_loss: orpo\nstage: ppo", "stage: dpo\nref_model: large", "use_asft_loss: true"]);
-    check_probe(SOUP, &["task: distill", "task: embedding", "backend: mlx"]);
+    check_probe(AXOLOTL, &["rl: ebft", "plugins: [a.b.GrokfastPlugin]", "val_set_size: 0.1\ndo_causal_lm_eval: true"]);
+    check_probe(LLAMA_FACTORY, &["pref_loss: orpo\nstage: ppo"]);
+    check_probe(SOUP, &["task: distill", "task: grpo", "task: embedding", "backend: mlx"]);
 }
 
 #[test]
 fn other_memory_that_is_not_counted_is_refused() {
-    check_probe(
-        TRL,
-        &[
-            "deepspeed: zero2.json",
-            "image_size: 448",
-            "label_smoothing_factor: 0.1",
-            "model_init_kwargs: {num_hidden_layers: 99}",
-            "padding_free: true",
-        ],
-    );
+    check_probe(TRL, &["model_init_kwargs: {num_hidden_layers: 99}", "torch_compile_mode: reduce-overhead"]);
     check_probe(
         AXOLOTL,
         &[
-            "deepspeed: {zero_optimization: {stage: 2}}",
-            "processor_type: AutoProcessor",
-            "qat: {weight_dtype: int4}",
+            "processor_type: VoxtralProcessor",
             "overrides_of_model_config: {vocab_size: 500000}",
             "experts_implementation: batched_mm",
-            "sample_packing: true\nmultipack_real_batches: false",
-            "pretraining_dataset: web\nsample_packing: true",
         ],
     );
-    check_probe(LLAMA_FACTORY, &["image_max_pixels: 1024", "template: qwen2_vl", "fp8: true", "use_mca: true"]);
-    check_probe(SOUP, &["modality: vision", "training:\n  packing: true", "training:\n  quantization_aware: fp8"]);
-    check(&format!("{AXOLOTL}sample_packing: true\ncontext_parallel_size: 2"), &["no batch but 1"]);
+    check_probe(LLAMA_FACTORY, &["dataset: mllm_video_demo", "crop_to_patches: true", "use_mca: true"]);
+    check_probe(SOUP, &["modality: audio", "training:\n  multipack: true"]);
 }
 
 #[test]
 fn a_file_that_may_be_another_tools_is_refused() {
-    check("model: m\nmicro_batch_size: auto\ncutoff_len: 8192", &["v1 layout", "--key, such as micro_batch_size"]);
     check("micro_batch_size: auto\nseq_length: 8192", &["`base_model` is missing", "--key"]);
     check_probe(AXOLOTL, &["cutoff_len: 8192", "per_device_train_batch_size: 4"]);
+    check_probe(V1, &["sequence_len: 8192"]);
     check_probe(LLAMA_FACTORY, &["lora_r: 8"]);
     check_probe("model_name_or_path: m\nper_device_train_batch_size: auto\nstage: sft\n", &["max_length: 8192"]);
     check_probe(TRL, &["cutoff_len: 8192"]);
+    check(&format!("{SCRIPT}temperature: 0.7"), &["`max_length` is no key of TRL's grpo", "--trainer"]);
 }
 
 #[test]
@@ -192,13 +171,9 @@ fn endless_sections_are_refused() {
 
 #[test]
 fn trls_defaults_do_not_stand_in_for_a_scripts_own_names() {
-    for (line, flag) in [
-        ("max_len: 8192", "--seq-len"),
-        ("tokenizer_args: {max_length: 8192}", "--seq-len"),
-        ("lora: {rank: 256}", "--lora-rank"),
-        ("optimizer_type: ademamix", "--optimizer"),
-    ] {
-        check(&format!("{TRL}{line}\n"), &["is not read", flag]);
+    for line in ["max_len: 8192", "tokenizer_args: {max_length: 8192}", "lora: {rank: 256}", "optimizer_type: ademamix"]
+    {
+        check(&format!("{TRL}{line}\n"), &["is not a key that batchfit knows"]);
     }
     check("per_device_train_batch_size: auto\nlora_r: 8\nload_in_4bit: true\n", &["`use_peft`"]);
 }

@@ -1,9 +1,9 @@
 //! What is read from each tool's configs, and what is assumed.
 
-use batchfit_config::{BatchSize, Layout, Reading, Source};
-use batchfit_run::{Precision, Run, Sharding};
+use batchfit_config::{BatchSize, Layout, ModelKind, Overrides, Reading, Source};
+use batchfit_run::{Precision, Run};
 
-use crate::{AXOLOTL, LLAMA_FACTORY, SCRIPT, SOUP, TRL, document, read, read_with, summary};
+use crate::{AXOLOTL, LLAMA_FACTORY, SCRIPT, SOUP, TRL, V1, document, for_model, read, read_with, summary};
 
 #[track_caller]
 fn check(text: &str, layout: Layout, expected: &str) -> Reading {
@@ -46,12 +46,12 @@ fn soups_precision_depends_on_what_is_trained() {
 #[test]
 fn transformers_and_trl() {
     let expected = "model=mistral-7b seq_len=512 lora_rank=32 lora_targets=q_proj,k_proj lora_dropout=0.05? \
-                    precision=bf16 optimizer=adamw-8bit checkpointing=false? attention=sdpa accumulation=2";
+                    precision=bf16 optimizer=adamw-8bit checkpointing=true? fused_loss=true? attention=sdpa accumulation=2";
     check(include_str!("fixtures/trl.yaml"), Layout::Transformers, expected);
     let json = r#"{"model_name_or_path": "o/m", "model_revision": "v2", "max_source_length": "2_048",
         "max_target_length": 64.0, "fp16": true, "per_device_train_batch_size": "auto", "lora_r": 8, "use_peft": false}"#;
     check(json, Layout::Transformers, "model=o/m@v2 seq_len=2048 target_len=64 lora_rank=0 precision=amp-fp16 ");
-    let sections = "[model_args]\nmodel_name = 'm'\nload_in_4bit = true\n[generation]\nmax_length = 9\n[lora]\nr = 4\n\
+    let sections = "[model_args]\nmodel_name = 'm'\nload_in_4bit = true\n[lora]\nr = 4\n\
                     [args]\nper_device_train_batch_size = 'auto'\n";
     check(
         sections,
@@ -63,14 +63,14 @@ fn transformers_and_trl() {
 #[test]
 fn llama_factory_defaults_to_lora_with_checkpointing() {
     let expected = "model=qwen2.5-7b seq_len=768 lora_rank=8? lora_targets=all-linear lora_dropout=0? \
-                    precision=int4 no_upcast=true? optimizer=adamw? checkpointing=true? attention=sdpa? accumulation=1?";
+                    precision=int4 no_upcast=true? optimizer=adamw-fused? checkpointing=true? attention=sdpa? accumulation=1?";
     check(include_str!("fixtures/llama_factory.yaml"), Layout::LlamaFactory, expected);
     let full = "model_name_or_path: m\nfinetuning_type: full\nbf16: True\nflash_attn: disabled\n\
                 disable_gradient_checkpointing: yes\nper_device_train_batch_size: auto\n";
     check(
         full,
         Layout::LlamaFactory,
-        "lora_rank=0 precision=amp-bf16 optimizer=adamw? checkpointing=false attention=eager",
+        "lora_rank=0 precision=amp-bf16 optimizer=adamw-fused? checkpointing=false attention=eager",
     );
 }
 
@@ -103,28 +103,42 @@ fn values_are_read_through_aliases() {
 }
 
 #[test]
-fn preference_training_counts_pairs_and_a_reference_where_the_tool_loads_one() {
-    for (start, more, expected) in [
-        (AXOLOTL, "rl: dpo", (true, true)),
-        (AXOLOTL, "rl: dpo\nadapter: lora", (true, false)),
-        (AXOLOTL, "rl: dpo\nadapter: lora\nrl_adapter_ref_model: true", (true, true)),
-        (AXOLOTL, "rl: orpo", (true, false)),
-        (AXOLOTL, "rl: simpo", (true, true)),
-        (AXOLOTL, "rl: false", (false, false)),
-        (LLAMA_FACTORY, "stage: dpo\nfinetuning_type: full\npref_loss: simpo", (true, false)),
-        (SCRIPT, "beta: 0", (true, true)),
-        (SCRIPT, "loss_type: sigmoid", (true, true)),
-        (SCRIPT, "loss_type: [sft, hinge]", (true, true)),
-        (SCRIPT, "precompute_ref_log_probs: false", (true, true)),
-        (SCRIPT, "undesirable_weight: 1.3", (true, true)),
-        (SCRIPT, "max_prompt_length: 64\nuse_peft: true", (true, false)),
-        (SCRIPT, "center_rewards_coefficient: 0.01", (true, false)),
-        (SCRIPT, "output_dir: runs/small-dpo", (true, true)),
-        (SCRIPT, "dataset_name: ours/answers_binarized\npacking: false", (false, false)),
-        (SCRIPT, "loss_type: dft", (false, false)),
+fn llama_factorys_v1_trains_all_weights_in_fp32() {
+    let expected = "model=m seq_len=256 lora_rank=0? precision=fp32? optimizer=adamw? checkpointing=true? ";
+    assert_eq!(check(V1, Layout::LlamaFactoryV1, expected).method.logit_copies, 2);
+    let lora = "lora_rank=16 lora_targets=all-linear lora_dropout=0.05? precision=the checkpoint's? ";
+    check_each(
+        V1,
+        &[
+            ("peft_config: {name: lora, r: 16, target_modules: all}", lora),
+            (
+                "peft_config: {name: lora}\nquant_config: {name: bnb, quantization_bit: 4}",
+                "precision=int4 no_upcast=true? ",
+            ),
+            ("dist_config: {name: fsdp2}\ndp_size: 4", "precision=amp-bf16? "),
+        ],
+    );
+    assert_eq!(read(&format!("{V1}global_batch_size: 24")).total_batch, Some(24));
+}
+
+#[test]
+fn narrow_weights_run_under_autocast_where_the_trainer_has_it() {
+    let is_mixed = |start: &str, more: &str| read(&format!("{start}{more}")).run.mixed_precision == Some(true);
+    assert!(is_mixed(TRL, "dtype: bfloat16") && is_mixed(AXOLOTL, "") && is_mixed(LLAMA_FACTORY, "bf16: true"));
+    assert!(!is_mixed(TRL, "dtype: bfloat16\nbf16: false") && !is_mixed(LLAMA_FACTORY, "pure_bf16: true"));
+    assert!(!is_mixed(V1, "peft_config: {name: lora}"));
+}
+
+#[test]
+fn what_pyyaml_reads_is_read() {
+    for more in [
+        "lora_target_modules: [\n  \"q_proj\",\n  \"v_proj\",\n]\n",
+        "lora_target_modules: 'q_proj,\nv_proj'\n",
+        "lora_target_modules: [q_proj,v_proj]# no space\n",
+        "lora_target_modules: >-\n  q_proj v_proj",
     ] {
-        let reading = read(&format!("{start}{more}"));
-        assert_eq!((reading.in_pairs, reading.has_reference_model), expected, "{more}");
+        let run = read(&format!("{AXOLOTL}sequence_len: 0x800\nadapter: lora\n{more}")).run;
+        assert!(run.seq_len == Some(2048) && run.lora_targets.unwrap() == ["q_proj", "v_proj"], "{more}");
     }
 }
 
@@ -168,7 +182,7 @@ fn trls_defaults_are_not_a_scripts() {
 #[test]
 fn of_a_layout_that_is_not_known_nothing_is_assumed() {
     let document = document("a.toml", "defaults = ['x']\n[fit]\nsize = 'auto'\ndtype = 'float32'\n");
-    let reading = document.read(&document.sizes(Some("fit.size")).unwrap(), &Reading::default()).unwrap();
+    let reading = document.read(&document.sizes(Some("fit.size")).unwrap(), &Overrides::default()).unwrap();
     assert_eq!(reading.run, Run::new());
     assert!(!reading.settings.iter().any(|setting| ["model", "seq_len", "precision"].contains(&setting.name)));
 }
@@ -194,7 +208,7 @@ fn checkpointing_counts_only_where_it_covers_every_layer() {
         &[
             ("activation_checkpointing: true", on),
             ("activation_checkpointing: false\ngradient_checkpointing: true", off),
-            ("gradient_checkpointing: true\ngradient_checkpointing_kwargs: {every_n_layers: 2}", off),
+            ("gradient_checkpointing: true\ngradient_checkpointing_kwargs: {every_n_layers: 2}", "checkpoint_every=2"),
         ],
     );
     check_each(
@@ -202,7 +216,6 @@ fn checkpointing_counts_only_where_it_covers_every_layer() {
         &[
             ("gradient_checkpointing: offload_disk", on),
             ("fsdp_config: {fsdp_activation_checkpointing: true}", on),
-            ("activation_checkpointing: true", off),
             ("gradient_checkpointing: true\nselective_checkpointing: true", off),
         ],
     );
@@ -264,27 +277,71 @@ fn padding_lengthens_the_rows() {
 
 #[test]
 fn what_depends_on_the_checkpoint_is_left_to_the_caller() {
-    let auto = read(&format!("{TRL}dtype: auto"));
-    assert_eq!((auto.if_mxfp4.precision, auto.if_fp32.precision), (Some(Precision::Bf16), Some(Precision::AmpBf16)));
-    assert_eq!(read(&format!("{LLAMA_FACTORY}fp16: true")).if_fp32.precision, Some(Precision::AmpFp16));
-    assert_eq!(read(&format!("{LLAMA_FACTORY}quantization_bit: 4")).if_fp32, Run::new().with_no_upcast(false));
-    assert!(read(SOUP).if_experts.lora_targets.unwrap().contains(&"o_proj".to_owned()));
-    let given = read_with(&format!("{TRL}dtype: auto"), Run::new().with_precision(Precision::Fp16)).unwrap();
-    assert_eq!([given.if_fp32, given.if_mxfp4], [Run::new(), Run::new()]);
+    let [in_fp32, in_mxfp4] =
+        [ModelKind::Fp32, ModelKind::Mxfp4].map(|kind| move |text: &str| for_model(&read(text), kind));
+    let auto = format!("{TRL}dtype: auto");
+    assert_eq!([in_mxfp4(&auto).precision, in_fp32(&auto).precision], [Precision::Bf16, Precision::AmpBf16].map(Some));
+    assert_eq!(in_fp32(&format!("{LLAMA_FACTORY}fp16: true")).precision, Some(Precision::AmpFp16));
+    assert_eq!(in_fp32(&format!("{LLAMA_FACTORY}quantization_bit: 4")), Run::new().with_no_upcast(false));
+    assert!(for_model(&read(SOUP), ModelKind::Experts).lora_targets.unwrap().contains(&"o_proj".to_owned()));
+    let given = read_with(&auto, Run::new().with_precision(Precision::Fp16)).unwrap();
+    assert_eq!([ModelKind::Fp32, ModelKind::Mxfp4].map(|kind| for_model(&given, kind)), [Run::new(), Run::new()]);
+
+    let linear = read(&format!("{AXOLOTL}adapter: lora\nlora_target_linear: true\nlora_dropout: 0.1"));
+    assert_eq!(for_model(&linear, ModelKind::Experts).lora_dropout, Some(0.0));
+    assert!(!for_model(&linear, ModelKind::OnlyExperts).lora_targets.unwrap().contains(&"all-linear".to_owned()));
+}
+
+#[test]
+fn a_loss_is_fused_only_for_the_models_and_trainers_that_have_it() {
+    let (cce, liger) = ("plugins: [a.CutCrossEntropyPlugin]", "liger_fused_linear_cross_entropy: true");
+    let (any, ligers) = (Some(ModelKind::Generative), Some(ModelKind::KnownToLiger));
+    for (start, more, expected) in [
+        (TRL, "", any),
+        (TRL, "loss_type: sigmoid", any),
+        (TRL, "beta: 0.1", None),
+        (TRL, "label_smoothing_factor: 0.1", None),
+        (TRL, "torch_dtype: bfloat16", None),
+        (TRL, "torch_dtype: bfloat16\nuse_liger_kernel: true", ligers),
+        (SCRIPT, "use_liger_kernel: true\nliger_kernel_config: {fused_linear_cross_entropy: false}", None),
+        (AXOLOTL, cce, any),
+        (AXOLOTL, &format!("{cce}\ncut_cross_entropy: false"), None),
+        (AXOLOTL, &format!("{cce}\nrl: dpo"), None),
+        (AXOLOTL, liger, None),
+        (AXOLOTL, &format!("{liger}\nplugins: [a.LigerPlugin]"), ligers),
+        (LLAMA_FACTORY, "enable_liger_kernel: true", ligers),
+        (LLAMA_FACTORY, "enable_liger_kernel: true\nstage: dpo", None),
+    ] {
+        let choices = read(&format!("{start}{more}")).by_model;
+        let fused_for = choices.into_iter().find(|(_, run)| run.fused_loss == Some(true)).map(|(kind, _)| kind);
+        assert_eq!(fused_for, expected, "{start}{more}");
+    }
+}
+
+#[test]
+fn a_model_that_reads_images_gets_one_unless_the_file_is_for_text() {
+    for (start, more, expected) in [
+        (LLAMA_FACTORY, "", (1, Some(768))),
+        (LLAMA_FACTORY, "image_max_pixels: 262144", (1, Some(512))),
+        (AXOLOTL, "", (0, None)),
+        (AXOLOTL, "processor_type: AutoProcessor\nimage_size: [300, 400]", (1, Some(400))),
+        (TRL, "", (1, None)),
+        (TRL, "packing: true", (0, None)),
+        (SOUP, "modality: vision", (1, None)),
+    ] {
+        let run = for_model(&read(&format!("{start}{more}")), ModelKind::VisionLanguage);
+        assert_eq!((run.images.unwrap(), run.image_size), expected, "{start}{more}");
+    }
 }
 
 #[test]
 fn weights_that_a_tool_raises_to_fp32_count_so() {
-    assert!(read(AXOLOTL).has_fp32_embeddings);
+    assert!(read(AXOLOTL).method.has_fp32_embeddings);
     for more in ["adapter: lora", "flash_attention: true", "plugins: [a.b.CutCrossEntropyPlugin]"] {
-        assert!(!read(&format!("{AXOLOTL}{more}")).has_fp32_embeddings, "{more}");
+        assert!(!read(&format!("{AXOLOTL}{more}")).method.has_fp32_embeddings, "{more}");
     }
     check_each(AXOLOTL, &[("bf16:", "precision=fp32 ")]);
     check_each(LLAMA_FACTORY, &[("bf16: true\nupcast_layernorm: true", "precision=amp-bf16 ")]);
-
-    let fsdp = format!("{SCRIPT}dtype: bfloat16\nbf16: true\nfsdp: full_shard");
-    let split = read_with(&fsdp, Run::new().with_gpus(8).with_sharding(Sharding::Zero3)).unwrap();
-    assert_eq!([read(&fsdp).run.precision, split.run.precision], [Precision::Bf16, Precision::AmpBf16].map(Some));
 }
 
 #[test]
@@ -294,11 +351,10 @@ fn ordinary_keys_and_those_that_are_off_pass() {
     read(&format!("{LLAMA_FACTORY}{trainer}packing: true\ntemplate: mistral\nenable_liger_kernel: true"));
     read(&format!(
         "defaults: [_self_, override hydra/job_logging: disabled]\n{TRL}{trainer}packing: true\n\
-         lora_modules_to_save: []\ndataset_name: ${{data}}\nmodel_init_kwargs: {{use_cache: false}}\n\
-         generation: {{temperature: 0.5}}"
+         lora_modules_to_save: []\ndataset_name: ${{data}}\nmodel_init_kwargs: {{use_cache: false}}"
     ));
     read(&format!(
-        "defaults: &usual {{seed: 1}}\n{AXOLOTL}adapter: qlora\nload_in_4bit: true\nsample_packing: true\n\
+        "defaults: &usual {{seed: 1}}\n<<: *usual\n{AXOLOTL}adapter: qlora\nload_in_4bit: true\nsample_packing: true\n\
          lora_model_dir:\nplugins: [a.b.LigerPlugin]\nactivation_offloading: legacy\nbatch_flattening: auto\n\
          eval_sequence_len: 9000\neval_batch_size: 1\nmodel_config: {{rope_theta: 1}}"
     ));

@@ -1,13 +1,13 @@
 //! What is refused, and in which words.
 
-use batchfit_config::{ConfigError, Document, Key, Reading};
+use batchfit_config::{ConfigError, Document, Key, Overrides};
 
 #[track_caller]
 fn check(name: &str, text: &str, words: &str) {
     let attempt = || -> Result<Document, ConfigError> {
         let document = Document::parse(name, text.as_bytes())?;
         let sizes = document.sizes(None)?;
-        document.read(&sizes, &Reading::default())?;
+        document.read(&sizes, &Overrides { harmless: vec!["x".into()], ..Overrides::default() })?;
         document.with_number(&sizes.batch.unwrap().0, 8, &Key::default())
     };
     let error = attempt().unwrap_err().to_string();

@@ -8,7 +8,9 @@ use crate::lora_targets::Whole;
 use crate::size::Size;
 use crate::torch::{FLOAT, Keeps, LONG, Tensor};
 
+/// TRL's chunk has so many tokens up to its release 1.9, and is a tile of fixed size in 1.20.
 const TRL_CHUNK_TOKENS: u64 = 256;
+pub(crate) const TRL_TILE_LOGITS: u64 = 4096 * 32768;
 
 impl Net {
     pub(super) fn head(
@@ -87,7 +89,8 @@ impl Net {
         self.input(hidden.elements / width, LONG);
         let ligers = hidden.elements * 2 * (hidden.width + FLOAT);
         // The logits, their fp32 copy, the log-softmax, and its gradient.
-        let trls = Size::fixed(TRL_CHUNK_TOKENS) * vocabulary * (hidden.width + 3 * FLOAT);
+        let chunk = TRL_CHUNK_TOKENS * vocabulary * (hidden.width + 3 * FLOAT);
+        let trls = Size::fixed(chunk.max(TRL_TILE_LOGITS * hidden.width));
         hidden.fused_loss(weight, ligers + trls)
     }
 

@@ -66,6 +66,9 @@ impl Net {
         if !self.pass.autocast {
             return x.matmul(weight, elements);
         }
+        if weight.width == HALF {
+            return self.operand(x).matmul(weight, elements);
+        }
         // Autocast caches the copies of weights that can be trained, until the forward pass ends.
         let cached = !self.tape.is_recomputing() && (self.pass.lora.is_none() || weight.needs_gradient());
         let weight = weight.cast_weight(HALF);
@@ -88,10 +91,11 @@ impl Net {
             }
             _ => self.quantizable_weight(1, to, from),
         };
-        let mut result = self.apply(x.clone(), weight, rows * to);
-        if let Some(expanded) = expanded {
-            result = result.with_scratch(expanded.bytes());
-        }
+        let result = match expanded {
+            // bitsandbytes answers in its input's type, whatever autocast says, and keeps no copy of the weight.
+            Some(expanded) => x.clone().matmul(weight, rows * to).with_scratch(expanded.bytes()),
+            None => self.apply(x.clone(), weight, rows * to),
+        };
         let result = self.with_bias(result, to, layer.bias);
         let Some(lora) = &self.pass.lora else { return result };
         self.inventory.borrow_mut().linear_names.insert(layer.name);
@@ -123,9 +127,11 @@ impl Net {
     pub(super) fn norm(&self, x: &Tensor, norm: Norm, length: u64) -> Tensor {
         let inverse_root = |x: Tensor| x.pow().reduce(length).map(Keeps::Output);
         let normalized = |x: Tensor| x.clone().times(inverse_root(x));
+        // Autocast runs a layer norm in fp32.
+        let raised = || if self.pass.autocast { x.clone().cast(FLOAT) } else { x.clone() };
         match norm.kind {
-            NormKind::Layer => x.clone().normalize(x.elements / length, &self.norm_weight(2 * length)),
-            NormKind::LayerWithoutBias => x.clone().normalize(x.elements / length, &self.norm_weight(length)),
+            NormKind::Layer => raised().normalize(x.elements / length, &self.norm_weight(2 * length)),
+            NormKind::LayerWithoutBias => raised().normalize(x.elements / length, &self.norm_weight(length)),
             NormKind::Rms => {
                 let in_fp32 = normalized(x.clone().cast(FLOAT));
                 self.norm_weight(length).times(in_fp32.clone().cast(x.width))

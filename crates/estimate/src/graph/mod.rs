@@ -20,6 +20,7 @@ use batchfit_model::architecture::{Architecture, Body};
 
 pub(crate) use self::attention::cached_tokens;
 use self::block::Encoded;
+pub(crate) use self::head::TRL_TILE_LOGITS;
 pub(crate) use self::recurrent::state_bytes;
 use crate::cards::Kernels;
 use crate::lora_targets::Lora;

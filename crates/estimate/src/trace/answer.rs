@@ -77,7 +77,7 @@ impl Estimator {
     }
 
     fn cards_with_traced_kernels(&self) -> impl DoubleEndedIterator<Item = &'static Card> {
-        Card::all().iter().filter(|card| card.kernels == self.traced_kernels())
+        Card::all().iter().filter(|card| card.kernels == self.device_kernels())
     }
 
     /// The accumulation, the batch, and on a device the largest batch.

@@ -1,5 +1,6 @@
 //! Estimates from what a model's own code was seen to allocate. Whoever calls this runs that code.
 
+mod adjust;
 mod answer;
 mod batches;
 mod modules;

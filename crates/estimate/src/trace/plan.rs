@@ -1,9 +1,10 @@
 //! What a trace runs for an estimate's settings.
 
 use batchfit_model::Stored;
-use batchfit_run::{KvDtype, Mode, Optimizer, Precision, Run, Sharding};
+use batchfit_run::{KvDtype, Mode, Optimizer, Precision, Run};
 use serde::Serialize;
 
+use super::adjust::has_computed_state;
 use crate::cards::Kernels;
 use crate::storage::Storage;
 use crate::{EstimateError, Estimator, checks};
@@ -54,6 +55,10 @@ impl Estimator {
             images: asked.images.or((!trains).then_some(0)),
             // What these add is counted here, from the recording.
             gpus: None,
+            sharding: None,
+            master_weights: None,
+            offload_optimizer: None,
+            optimizer: if has_computed_state(&asked) { Some(Optimizer::Sgd) } else { asked.optimizer },
             accumulation: None,
             quantize_experts: None,
             expandable_segments: None,
@@ -64,14 +69,10 @@ impl Estimator {
             asked,
             run,
             further_tokens,
-            kernels: self.traced_kernels(),
+            kernels: self.device_kernels(),
             linear_bits: bits.filter(|_| !has_only_experts),
             expert_bits: bits.map(|bits| if storage.experts_quantized { bits } else { 16.0 }),
         })
-    }
-
-    pub(super) fn traced_kernels(&self) -> Kernels {
-        if self.on_cpu { Kernels::Cpu } else { self.kernels }
     }
 }
 
@@ -79,18 +80,14 @@ fn require_traceable(run: &Run) -> Result<(), EstimateError> {
     // Every field is named, so that a new setting does not compile until it is traced or refused here.
     #[rustfmt::skip]
     let Run {
-        mode, optimizer, fused_loss, master_weights, sharding, gpus, prefill_chunk, kv_dtype,
+        mode, gpus, prefill_chunk, kv_dtype,
+        mixed_precision: _, optimizer: _, fused_loss: _, master_weights: _, offload_optimizer: _, sharding: _,
         seq_len: _, target_len: _, image_size: _, images: _, precision: _, quantize_experts: _, no_upcast: _, unpadded: _,
         attention: _, task: _, checkpointing: _, checkpoint_every: _, expandable_segments: _, keep_outputs: _,
         lora_rank: _, lora_targets: _, lora_dropout: _, dora: _, modules_to_save: _, accumulation: _, new_tokens: _,
     } = run.clone().as_used();
-    let is_bitsandbytes = matches!(optimizer, Some(Optimizer::AdamW8Bit | Optimizer::AdamW32Bit | Optimizer::AdEMAMix));
     let untraced = [
         (mode == Some(Mode::Serve), "mode", "a server; use the mode generate"),
-        (is_bitsandbytes, "optimizer", "the optimizers of bitsandbytes; give adamw-fused"),
-        (fused_loss == Some(true), "fused-loss", "a fused loss; drop --fused-loss"),
-        (master_weights == Some(true), "master-weights", "master weights; give --precision amp-bf16 in their place"),
-        (sharding.unwrap_or_default() != Sharding::Ddp, "sharding", "sharding; drop --sharding"),
         (gpus > Some(1) && mode != Some(Mode::Train), "gpus", "tensors that are split among GPUs; drop --gpus"),
         (prefill_chunk.is_some(), "prefill-chunk", "a prompt in chunks; drop --prefill-chunk"),
         (kv_dtype.unwrap_or_default() != KvDtype::Auto, "kv-dtype", "a cache of another type; drop --kv-dtype"),

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use crate::allocator::{Event, Trace};
 use crate::footprint::Footprint;
+use crate::optimizer::gradient_share;
 use crate::size::Size;
 use crate::torch::{Holding, Tape};
 use crate::weights::WORKSPACE_BYTES;
@@ -24,6 +25,9 @@ pub struct Recording {
     pub(super) modules: Vec<String>,
     pub(super) parameters: u64,
     pub(super) trainable_parameters: u64,
+    /// Of those, the ones in embeddings and the ones in the largest tensor.
+    pub(super) trained_embeddings: u64,
+    pub(super) largest_trained: u64,
     pub(super) gradient_bytes: u64,
     /// What a transformers model has cached when it last returns.
     pub(super) cache_bytes: u64,
@@ -71,6 +75,10 @@ pub(super) fn lines((own, batch): At<'_>, (other, other_batch): At<'_>) -> (Vec<
 }
 
 impl Allocation {
+    pub(super) fn scale(&mut self, share: f64) {
+        self.bytes = (self.bytes as f64 * share).ceil() as u64;
+    }
+
     fn line(&self, batch: u64, is_fixed: bool) -> Size {
         if is_fixed { Size::fixed(self.bytes) } else { Size::per_sample(self.bytes) / batch }
     }
@@ -85,7 +93,7 @@ impl Recording {
 
     /// What DDP adds: buckets as large as the gradients.
     pub(super) fn bucket_bytes(&self, settings: &Estimator) -> u64 {
-        if settings.run.gpus() > 1 { self.gradient_bytes } else { 0 }
+        if settings.run.gpus() > 1 && gradient_share(&settings.run) == 1.0 { self.gradient_bytes } else { 0 }
     }
 
     /// `sizes` are those of what it makes.
@@ -131,6 +139,7 @@ impl Recording {
         let mut footprint = Footprint { moments: tape.take_peaks(), trace, inventory, replayed };
         self.held.iter().for_each(|held| footprint.hold_throughout(held.holding, Size::fixed(held.bytes)));
         footprint.hold_throughout(Holding::Gradients, buckets);
+        settings.beside.add_to(&mut footprint);
         footprint
     }
 

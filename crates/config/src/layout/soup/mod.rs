@@ -1,54 +1,32 @@
 //! Soup CLI, with the defaults of 0.77: QLoRA of rank 64, at 2048 tokens.
 
+mod table;
+
 use batchfit_run::{Optimizer, Precision, Run};
 
+use super::accounting::Table;
 use super::keys::{Found, Keys, Stated};
-use super::tool::{self, Tool, count_or, fraction_or, length_or};
-use super::uncounted::Uncounted;
-use super::uncounted::When::{InUse, Mentions, Unless, WithAdapters};
-use super::{optimizer, targets};
-use crate::{ConfigError, Key, Reading, Strategy};
+use super::tool::{Tool, count_or, fraction_or, length_or};
+use super::{optimizer, targets, task};
+use crate::{ConfigError, Key, ModelKind, Program, Reading, Strategy, Trainer};
 
 const CHECKPOINTING: &str = "training.gradient_checkpointing";
 /// All but `full` recompute only some of the model, or choose for themselves.
 const CHECKPOINTING_TIERS: [&str; 4] = ["full", "selective", "medium", "auto"];
 /// Tasks that load the model unquantised, and train all of it unless `classifier_lora` is on.
 const CLASSIFIERS: [&str; 3] = ["classifier", "reranker", "cross_encoder"];
-/// What `target_modules: auto` adapts in a mixture of experts: all of attention, whether plain or latent.
-const ATTENTION: [&str; 8] =
-    ["q_proj", "k_proj", "v_proj", "o_proj", "q_a_proj", "q_b_proj", "kv_a_proj_with_mqa", "kv_b_proj"];
-
-#[rustfmt::skip]
-const UNCOUNTED: &[Uncounted] = &[
-    Uncounted("a backend other than transformers", Unless(&["transformers"]), &["backend"]),
-    Uncounted("VeRA", WithAdapters, &["training.lora.use_vera", "lora.use_vera"]),
-    Uncounted("training whole layers beside the adapters", WithAdapters, &["training.train_router_only"]),
-    Uncounted("LoRA on experts or bare parameters", WithAdapters, &[
-        "training.lora.target_parameters", "lora.target_parameters", "training.moe_lora",
-    ]),
-    Uncounted("a rank for each layer", WithAdapters, &["training.lora.rank_pattern", "lora.rank_pattern"]),
-    Uncounted("DeepSpeed", InUse, &["deepspeed", "training.deepspeed"]),
-    Uncounted("a second model", InUse, &[
-        "training.teacher_model", "training.reward_model", "training.ref_model_ema_alpha",
-    ]),
-    Uncounted("images, video or audio", Unless(&["text"]), &["modality"]),
-    Uncounted("images, video or audio", InUse, &["data.image_dir", "data.video_dir", "data.audio_dir"]),
-    Uncounted("images, video or audio", Mentions(&["llava", "sharegpt4v", "multimodal", "video", "audio", "asr"]), &[
-        "data.format",
-    ]),
-    Uncounted("simulated quantisation or fp8", InUse, &[
-        "training.quantization_aware", "training.fp8_attention", "training.nvfp4",
-    ]),
-    Uncounted("a changed model", InUse, &[
-        "training.expand_layers", "training.use_mod", "training.use_longlora", "training.grace_codebook",
-    ]),
-    Uncounted("filling batches by their tokens", InUse, &["training.multipack"]),
-    Uncounted("a loss that copies the logits", InUse, &["training.ebft_variant", "training.preference_loss_weights"]),
-];
 
 pub(super) struct Soup;
 
 impl Tool for Soup {
+    fn release(&self, _keys: &Keys<'_>) -> Option<&'static str> {
+        Some("Soup 0.77")
+    }
+
+    fn command(&self) -> &'static str {
+        "soup train --yes --config {config}"
+    }
+
     fn batch(&self) -> &'static str {
         "batch_size"
     }
@@ -57,27 +35,15 @@ impl Tool for Soup {
         &["model_name_or_path", "base_model", "micro_batch_size", "sequence_len", "cutoff_len", "training.max_length"]
     }
 
-    fn uncounted(&self) -> &'static [Uncounted] {
-        UNCOUNTED
-    }
-
-    fn savings(&self) -> &'static [&'static str] {
-        &[
-            "training.use_liger",
-            "training.use_cut_ce",
-            "training.use_galore",
-            "training.activation_offloading",
-            "training.stream_layers",
-            "training.unfrozen_parameters",
-            "training.lisa_enabled",
-        ]
+    fn tables(&self) -> &'static [&'static Table] {
+        &[&table::TABLE]
     }
 
     fn model(&self, keys: &Keys<'_>) -> Found<String> {
         keys.text(&["base"])
     }
 
-    fn seq_len(&self, keys: &Keys<'_>) -> Found<u64> {
+    fn seq_len(&self, keys: &Keys<'_>, _trainer: Trainer) -> Found<u64> {
         length_or(keys, &["data.max_length"], Some(2048))
     }
 
@@ -101,8 +67,12 @@ impl Tool for Soup {
         Ok(stated.filter(|stated| !is_left_to_peft(&stated.value)))
     }
 
-    fn peft_keys(&self) -> [&'static [&'static str]; 2] {
-        [&["training.lora.use_dora", "lora.use_dora"], &["training.lora.modules_to_save", "lora.modules_to_save"]]
+    fn peft_keys(&self) -> [&'static [&'static str]; 3] {
+        [
+            &["training.lora.use_dora", "lora.use_dora"],
+            &["training.lora.modules_to_save", "lora.modules_to_save"],
+            &["training.lora.target_parameters", "lora.target_parameters"],
+        ]
     }
 
     fn lora_dropout(&self, keys: &Keys<'_>) -> Found<f64> {
@@ -136,6 +106,10 @@ impl Tool for Soup {
         Ok(Some(Stated::assumed(Precision::AmpBf16)))
     }
 
+    fn mixed_precision(&self, _keys: &Keys<'_>) -> Found<bool> {
+        Ok(Some(Stated::assumed(true)))
+    }
+
     fn optimizer(&self, keys: &Keys<'_>) -> Found<Optimizer> {
         match keys.if_on(&["training.use_galore"], Optimizer::AdamW)? {
             None => optimizer::read(keys, &["training.optimizer"], None),
@@ -152,6 +126,21 @@ impl Tool for Soup {
         Ok(tier.filter(|tier| CHECKPOINTING_TIERS[1..].contains(&tier.value.as_str())).and_then(|tier| tier.key))
     }
 
+    fn fused_loss(&self, keys: &Keys<'_>, trainer: Trainer) -> Found<ModelKind> {
+        // Where Liger lacks a model's family, it goes on without it.
+        let fused = keys.if_on(&["training.use_liger"], ModelKind::KnownToLiger)?;
+        Ok(fused.filter(|_| trainer == Trainer::Sft))
+    }
+
+    fn images(&self, keys: &Keys<'_>) -> Found<u64> {
+        let vision = keys.word(&["modality"])?.filter(|modality| modality.value == "vision");
+        Ok(Some(vision.map_or(Stated::assumed(0), |modality| modality.means(1))))
+    }
+
+    fn image_size(&self, keys: &Keys<'_>) -> Found<u64> {
+        super::tool::side_of(keys, &["data.image_max_pixels"])
+    }
+
     fn accumulation(&self, keys: &Keys<'_>) -> Found<u64> {
         count_or(keys, &["training.gradient_accumulation_steps"], 4)
     }
@@ -164,17 +153,26 @@ impl Tool for Soup {
         keys.word(&["task"])
     }
 
-    fn finish(&self, keys: &Keys<'_>, given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
+    fn finish(&self, keys: &Keys<'_>, trainer: Trainer, given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
+        let has_adapters = reading.run.lora_rank > Some(0);
+        reading.method = task::with_full_logits(trainer, has_adapters);
+        reading.method.logit_copies += u64::from(trainer == Trainer::Orpo);
+        reading.method.rounds_layers = keys.in_use(&["training.quantization_aware"]).is_some();
         // It trains with TRL 0.29, which flattens every packed batch.
-        if let Some(key) = keys.in_use(&["training.packing"])
-            && keys.if_on(&["training.use_flash_attn"], ())?.is_none()
-        {
-            return Err(tool::one_row_refusal(keys, &key, "training.use_flash_attn: true"));
-        }
+        let is_packed = keys.in_use(&["training.packing"]).is_some();
+        reading.method.joins_rows = is_packed && keys.if_on(&["training.use_flash_attn"], ())?.is_none();
         reading.precision_needs_gpu = given.precision.is_none();
-        if reading.run.lora_rank > Some(0) && reading.run.lora_targets.is_none() {
-            reading.if_experts.lora_targets = Some(ATTENTION.map(str::to_owned).to_vec());
+        if has_adapters && reading.run.lora_targets.is_none() {
+            // This is what `target_modules: auto` adapts there.
+            reading.by_model.push((ModelKind::Experts, Run::new().with_lora_targets(targets::attention())));
         }
+        reading.program = Some(Program::Module {
+            name: "soup_cli",
+            arguments: &["train", "--yes", "--config", "{config}"],
+            environment: &[],
+            output_key: "output",
+            has_full_rows: is_packed,
+        });
         Ok(())
     }
 }

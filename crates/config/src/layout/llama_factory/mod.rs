@@ -1,44 +1,25 @@
 //! LLaMA-Factory, with the defaults of 0.9: LoRA of rank 8 on every linear layer, and checkpointing.
 
+mod table;
+pub(super) mod v1;
+
 use batchfit_run::{Attention, Optimizer, Precision, Run};
 
+use super::accounting::Table;
 use super::keys::{Found, Keys, Stated};
-use super::optimizer;
+use super::parallel::{self, Parallel, accelerate};
 use super::targets::{self, ALL_LINEAR};
 use super::tool::{self, Tool, autocast, count_or, fraction_or, length_or, model_at_revision};
-use super::transformers::{BATCH, EVALUATION};
-use super::uncounted::Uncounted;
-use super::uncounted::When::{Evaluating, InUse, Mentions, Present, WithAdapters};
-use crate::{ConfigError, Key, Reading};
+use super::training_arguments::{self, BATCH, EVALUATION};
+use super::{optimizer, task};
+use crate::{ConfigError, ModelKind, Program, Reading, Role, Trainer};
 
 /// What tells its configs from those of transformers, whose names it shares.
 pub(super) const OWN_KEYS: [&str; 4] = ["finetuning_type", "stage", "cutoff_len", "lora_target"];
-/// What tells its v1 layout from Axolotl's, with which it shares `micro_batch_size`.
-pub(super) const V1_KEYS: [&str; 6] =
-    ["model_class", "cutoff_len", "train_dataset", "dist_config", "kernel_config", "batching_strategy"];
-
-/// Words in the names of its templates and data sets for images, video and audio.
-const MEDIA: [&str; 14] =
-    ["mllm", "vl", "v", "o", "glm4v", "5v", "llava", "mllama", "paligemma", "pixtral", "ocr", "video", "audio", "omni"];
-
-#[rustfmt::skip]
-const UNCOUNTED: &[Uncounted] = &[
-    Uncounted("training whole layers beside the adapters", WithAdapters, &[
-        "resize_vocab", "add_tokens", "add_special_tokens", "new_special_tokens_config",
-    ]),
-    Uncounted("DeepSpeed", InUse, &["deepspeed"]),
-    Uncounted("a second model", InUse, &["ref_model", "reward_model", "use_asft_loss"]),
-    Uncounted("another training engine", InUse, &["use_mca", "use_kt", "use_hyper_parallel"]),
-    Uncounted("images, video or audio", Present, &[
-        "image_*", "video_*", "audio_*", "media_dir", "freeze_vision_tower", "freeze_multi_modal_projector",
-    ]),
-    Uncounted("images, video or audio", Mentions(&MEDIA), &["template"]),
-    Uncounted("images, video or audio", Mentions(&["mllm", "llava"]), &["dataset"]),
-    Uncounted("fp8", InUse, &["fp8"]),
-    Uncounted("a changed model", InUse, &["mixture_of_depths", "shift_attn"]),
-    Uncounted("a loss that copies the logits", InUse, &["label_smoothing_factor", "use_dft_loss", "use_eaft_loss"]),
-    Uncounted("generation during evaluation", Evaluating, &["predict_with_generate"]),
-];
+const RELEASE: &str = "LLaMA-Factory 0.9.5";
+const IMAGE_SIDE: u64 = 768;
+/// Each of these resizes the vocabulary.
+const NEW_TOKENS: [&str; 4] = ["resize_vocab", "add_tokens", "add_special_tokens", "new_special_tokens_config"];
 
 /// Each replaces `optim`, with an optimizer that holds no more than AdamW.
 const OWN_OPTIMIZERS: [&str; 5] = ["use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_muon"];
@@ -46,6 +27,14 @@ const OWN_OPTIMIZERS: [&str; 5] = ["use_galore", "use_apollo", "use_badam", "use
 pub(super) struct LlamaFactory;
 
 impl Tool for LlamaFactory {
+    fn release(&self, _keys: &Keys<'_>) -> Option<&'static str> {
+        Some(RELEASE)
+    }
+
+    fn command(&self) -> &'static str {
+        "llamafactory-cli train {config}"
+    }
+
     fn batch(&self) -> &'static str {
         BATCH
     }
@@ -77,19 +66,19 @@ impl Tool for LlamaFactory {
         ]
     }
 
-    fn uncounted(&self) -> &'static [Uncounted] {
-        UNCOUNTED
+    fn tables(&self) -> &'static [&'static Table] {
+        &[&table::TABLE, &training_arguments::TABLE]
     }
 
-    fn savings(&self) -> &'static [&'static str] {
-        &["fsdp", "enable_liger_kernel", "use_unsloth", "use_galore", "use_apollo", "use_badam", "use_adam_mini"]
+    fn parallel(&self, keys: &Keys<'_>, given: &Run) -> Result<Parallel, ConfigError> {
+        Ok(parallel::of_trainer(keys, given)?.or(accelerate::sizes(keys)?))
     }
 
     fn model(&self, keys: &Keys<'_>) -> Found<String> {
         model_at_revision(keys, &["model_name_or_path"], "model_revision")
     }
 
-    fn seq_len(&self, keys: &Keys<'_>) -> Found<u64> {
+    fn seq_len(&self, keys: &Keys<'_>, _trainer: Trainer) -> Found<u64> {
         length_or(keys, &["cutoff_len"], Some(2048))
     }
 
@@ -100,6 +89,8 @@ impl Tool for LlamaFactory {
     fn lora_rank(&self, keys: &Keys<'_>) -> Found<u64> {
         match keys.word(&["finetuning_type"])? {
             Some(kind) if kind.value == "full" || kind.value == "freeze" => return Ok(Some(kind.means(0))),
+            // A block of OFT's rotation has fewer parameters for each input than LoRA of that rank.
+            Some(_) if is_oft(keys) => return count_or(keys, &["oft_block_size"], 32),
             Some(kind) => tool::check_is_lora(keys, &kind)?,
             None => {}
         }
@@ -114,18 +105,19 @@ impl Tool for LlamaFactory {
         if let Some(key) = keys.in_use(&["adapter_name_or_path"]) {
             return Ok(Some(Stated::at(key, all)));
         }
-        Ok(Some(match targets::read(keys, &["lora_target"])? {
+        Ok(Some(match targets::read(keys, &[if is_oft(keys) { "oft_target" } else { "lora_target" }])? {
             Some(stated) if stated.value.iter().all(|target| target.eq_ignore_ascii_case("all")) => stated.means(all),
             stated => stated.unwrap_or(Stated::assumed(all)),
         }))
     }
 
-    fn peft_keys(&self) -> [&'static [&'static str]; 2] {
-        [&["use_dora"], &["additional_target"]]
+    fn peft_keys(&self) -> [&'static [&'static str]; 3] {
+        [&["use_dora"], &["additional_target"], &[]]
     }
 
     fn lora_dropout(&self, keys: &Keys<'_>) -> Found<f64> {
-        fraction_or(keys, &["lora_dropout"], 0.0)
+        // OFT keeps a rotated copy of each input, as dropout does.
+        fraction_or(keys, &["lora_dropout"], if is_oft(keys) { 0.1 } else { 0.0 })
     }
 
     fn precision(&self, keys: &Keys<'_>, has_adapters: bool) -> Found<Precision> {
@@ -149,6 +141,10 @@ impl Tool for LlamaFactory {
         autocast(keys).map(Some)
     }
 
+    fn mixed_precision(&self, keys: &Keys<'_>) -> Found<bool> {
+        tool::autocast_flag(keys)
+    }
+
     /// It prepares a quantised model itself, without peft.
     fn no_upcast(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
         Some(keys.in_use(&["upcast_layernorm"]).map_or(Stated::assumed(true), |key| Stated::at(key, false)))
@@ -156,7 +152,7 @@ impl Tool for LlamaFactory {
 
     fn optimizer(&self, keys: &Keys<'_>) -> Found<Optimizer> {
         match keys.if_on(&OWN_OPTIMIZERS, Optimizer::AdamW)? {
-            None => optimizer::read(keys, &["optim"], None),
+            None => optimizer::read(keys, &["optim"], Some(Optimizer::AdamWFused)),
             own => Ok(own),
         }
     }
@@ -166,8 +162,23 @@ impl Tool for LlamaFactory {
         Ok(disabled.or(keys.if_on(&["gradient_checkpointing"], true)?).or(Some(Stated::assumed(true))))
     }
 
-    fn partial_checkpointing(&self, keys: &Keys<'_>) -> Result<Option<Key>, ConfigError> {
-        tool::skips_layers(keys)
+    fn checkpoint_every(&self, keys: &Keys<'_>) -> Found<u64> {
+        training_arguments::checkpoint_every(keys)
+    }
+
+    fn fused_loss(&self, keys: &Keys<'_>, trainer: Trainer) -> Found<ModelKind> {
+        let by_liger = keys.if_on(&["enable_liger_kernel"], true)?.or(training_arguments::fuses_with_liger(keys)?);
+        let is_models_own = trainer == Trainer::Sft && logit_copies(keys) == 0;
+        Ok(by_liger.filter(|_| is_models_own).map(|flag| flag.means(ModelKind::KnownToLiger)))
+    }
+
+    fn images(&self, keys: &Keys<'_>) -> Found<u64> {
+        let pretrains = keys.word(&["stage"])?.filter(|stage| stage.value == "pt");
+        Ok(Some(pretrains.map_or(Stated::assumed(1), |stage| stage.means(0))))
+    }
+
+    fn image_size(&self, keys: &Keys<'_>) -> Found<u64> {
+        Ok(tool::side_of(keys, &["image_max_pixels"])?.or(Some(Stated::assumed(IMAGE_SIDE))))
     }
 
     fn attention(&self, keys: &Keys<'_>) -> Found<Attention> {
@@ -186,12 +197,62 @@ impl Tool for LlamaFactory {
         Ok(keys.word(&["pref_loss"])?.filter(|loss| loss.value == "orpo" || loss.value == "simpo").or(stage))
     }
 
-    fn finish(&self, keys: &Keys<'_>, given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
+    fn finish(&self, keys: &Keys<'_>, trainer: Trainer, given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
+        let has_adapters = reading.run.lora_rank > Some(0);
+        reading.method = task::with_full_logits(trainer, has_adapters);
+        reading.method.logit_copies += logit_copies(keys);
+        reading.method.rounds_layers = keys.in_use(&["fp8"]).is_some();
+        // It raises only the weights that it trains to fp32.
+        reading.method.frozen_precision = tool::autocast_flag(keys)?.map(|_| Precision::Bf16);
+        if keys.in_use(&["use_asft_loss"]).is_some() && !has_adapters {
+            reading.method.frozen = vec![task::reference()];
+        }
+        if let Some(reference) = task::named(keys, &["ref_model"], Role::Reference)? {
+            reading.method.frozen = vec![reference];
+        }
+        if has_adapters {
+            if keys.in_use(&NEW_TOKENS).is_some() && reading.run.modules_to_save.is_none() {
+                reading.run.modules_to_save = Some(vec!["embed_tokens".into(), "lm_head".into()]);
+            }
+            adapt_only_linear_layers(reading);
+        }
         if given.lora_rank.is_none() && keys.word(&["finetuning_type"])?.is_some_and(|kind| kind.value == "freeze") {
             reading.warnings.push("frozen layers are counted as trained, so a larger batch may fit".into());
         }
+        let is_packed = keys.if_on(&["packing", "neat_packing"], ())?.is_some() && trainer == Trainer::Sft;
+        reading.program = Some(program(&["train", "{config}"], &[], is_packed));
         Ok(())
     }
+}
+
+fn program(
+    arguments: &'static [&'static str],
+    environment: &'static [(&'static str, &'static str)],
+    has_full_rows: bool,
+) -> Program {
+    Program::Module { name: "llamafactory.cli", arguments, environment, output_key: "output_dir", has_full_rows }
+}
+
+/// Its `all` collects the names of the linear layers, which experts are not.
+fn adapt_only_linear_layers(reading: &mut Reading) {
+    if reading.run.lora_targets.as_ref().is_some_and(|targets| targets == &[ALL_LINEAR]) {
+        reading.by_model.push((ModelKind::OnlyExperts, Run::new().with_lora_targets(targets::attention())));
+    }
+}
+
+fn is_oft(keys: &Keys<'_>) -> bool {
+    matches!(keys.word(&["finetuning_type"]), Ok(Some(kind)) if kind.value == "oft")
+}
+
+/// These losses are made outside the model, which leaves its logits alive. EAFT also copies them to rank them.
+///
+/// ASFT holds ten: both models' logits and their shifted copies, two log-softmaxes, a softmax, and the divergence's three.
+fn logit_copies(keys: &Keys<'_>) -> u64 {
+    let copies = |name, count| if keys.in_use(&[name]).is_some() { count } else { 0 };
+    copies("use_dft_loss", 1)
+        + copies("use_asft_loss", 7)
+        + copies("use_eaft_loss", 2)
+        + training_arguments::smoothing_copies(keys)
 }
 
 fn quantised(keys: &Keys<'_>) -> Found<Precision> {

@@ -1,19 +1,21 @@
 //! transformers' `TrainingArguments`, with the names that its example scripts and TRL add. TRL's defaults are taken only
 //! for a file with keys of TRL's own, because any script may read these arguments.
 
+mod table;
+mod trl;
+
 use batchfit_run::{Attention, Optimizer, Precision, Run};
 
+use super::accounting::Table;
 use super::keys::{Found, Keys, Stated, WRITTEN_OUT, is_off, is_unexpanded};
+use super::parallel::{self, Parallel, accelerate};
 use super::targets::{self, ALL_LINEAR};
 use super::tool::{self, Tool, count_or, fraction_or, length_or, model_at_revision};
-use super::uncounted::When::{Evaluating, InUse, Mentions, Present, Unless, WithAdapters};
-use super::uncounted::{GROUPED_EXPERTS, SAME_MODEL, Uncounted};
-use super::{optimizer, trl};
+use super::training_arguments::{self, BATCH, CHECKPOINTING, EVALUATION};
+use super::{generation, optimizer};
 use crate::document::count;
-use crate::{ConfigError, Document, Key, Reading};
+use crate::{ConfigError, Document, Key, ModelKind, Reading, Trainer};
 
-pub(super) const BATCH: &str = "per_device_train_batch_size";
-pub(super) const EVALUATION: &str = "per_device_eval_batch_size";
 const LENGTHS: [&str; 9] = [
     "max_source_length",
     "max_seq_length",
@@ -32,38 +34,6 @@ const RANK: [&str; 5] = ["lora_r", "lora_rank", "lora.r", "lora_config.r", "peft
 /// What scripts have in place of TRL's `use_peft`.
 const SCRIPT_SWITCHES: [&str; 6] =
     ["use_lora", "lora_enable", "lora.enable", "lora.enabled", "peft.enable", "peft.enabled"];
-
-#[rustfmt::skip]
-const UNCOUNTED: &[Uncounted] = &[
-    Uncounted("distillation", InUse, &["teacher*", "lmbda", "seq_kd", "distill*"]),
-    Uncounted("training on generated text, as in GRPO or PPO", Present, &trl::ONLINE_KEYS),
-    Uncounted("a second model", InUse, &[
-        "ref_model", "ref_model_name*", "ref_model_path", "reward_model*", "sft_model_path", "force_use_ref_model",
-        "rlhf_type",
-    ]),
-    Uncounted("a moving average of the weights", InUse, &["use_ema", "ema", "ema_decay"]),
-    Uncounted("a method other than LoRA", Unless(&["lora", "qlora", "full"]), &[
-        "peft_type", "peft_method", "train_type", "tuner_type",
-    ]),
-    Uncounted("training whole layers beside the adapters", WithAdapters, &["trainable_params"]),
-    // TRL trains the embeddings of the tokens that a template adds, and the whole head with them.
-    Uncounted("training tokens beside the adapters", WithAdapters, &["*trainable_token_indices", "chat_template_path"]),
-    Uncounted("LoRA on bare parameters", WithAdapters, &["*target_parameters"]),
-    Uncounted("a rank for each layer", WithAdapters, &["*rank_pattern"]),
-    Uncounted("repeating layers", WithAdapters, &["*layer_replication"]),
-    Uncounted("leaving layers unquantised", WithAdapters, &["llm_int8_skip_modules", "llm_int8_has_fp16_weight"]),
-    Uncounted("DeepSpeed", InUse, &["deepspeed", "deepspeed_config*"]),
-    Uncounted("images, video or audio", Present, &[
-        "image_*", "video_*", "audio_*", "vision_tower", "max_pixels", "freeze_vision*", "freeze_vit",
-    ]),
-    Uncounted("simulated quantisation or fp8", InUse, &["qat", "qat_*", "use_qat", "fp8", "use_fp8"]),
-    Uncounted("fp8", Mentions(&["fp8"]), &["mixed_precision"]),
-    Uncounted("a changed model", InUse, &["config_overrides"]),
-    Uncounted("a changed model", SAME_MODEL, &["model_init_kwargs", "model_kwargs"]),
-    Uncounted("a copy of an expert for each token", GROUPED_EXPERTS, &["experts_implementation"]),
-    Uncounted("a loss that copies the logits", InUse, &["label_smoothing_factor", "use_weighting"]),
-    Uncounted("generation during evaluation", Evaluating, &["predict_with_generate", "generate_during_eval"]),
-];
 
 pub(super) struct Transformers;
 
@@ -102,6 +72,14 @@ fn is_surely_section(name: &str) -> bool {
 }
 
 impl Tool for Transformers {
+    fn release(&self, keys: &Keys<'_>) -> Option<&'static str> {
+        Some(match (trl::is_current(keys), trl::is_trl(keys)) {
+            (true, _) => "TRL 1.20",
+            (_, true) => "an earlier TRL",
+            _ => "transformers 5.27",
+        })
+    }
+
     fn batch(&self) -> &'static str {
         BATCH
     }
@@ -114,12 +92,21 @@ impl Tool for Transformers {
         &["cutoff_len", "finetuning_type", "lora_target", "micro_batch_size", "sequence_len"]
     }
 
-    fn uncounted(&self) -> &'static [Uncounted] {
-        UNCOUNTED
+    fn tables(&self) -> &'static [&'static Table] {
+        &[&table::TRL, &table::SCRIPTS, &training_arguments::TABLE]
     }
 
-    fn savings(&self) -> &'static [&'static str] {
-        &["fsdp", "use_liger_kernel", "activation_offloading"]
+    fn trainers(&self) -> &'static [Trainer] {
+        use Trainer::*;
+        &[Sft, Dpo, Kto, Orpo, Reward, Grpo, Rloo, Distillation]
+    }
+
+    fn takes_trainer(&self) -> bool {
+        true
+    }
+
+    fn parallel(&self, keys: &Keys<'_>, given: &Run) -> Result<Parallel, ConfigError> {
+        Ok(accelerate::of_launcher(keys, given)?.or(parallel::of_trainer(keys, given)?).or(accelerate::sizes(keys)?))
     }
 
     fn model(&self, keys: &Keys<'_>) -> Found<String> {
@@ -136,12 +123,19 @@ impl Tool for Transformers {
         Ok(model_at_revision(keys, &names, "model_revision")?.or_else(|| keys.text(&["model"]).ok()?))
     }
 
-    fn seq_len(&self, keys: &Keys<'_>) -> Found<u64> {
-        tool::check_rows_are_cut(keys, "dataset_kwargs.skip_prepare_dataset")?;
-        if trl::is_trl(keys) && !keys.any(&LENGTHS) {
-            let is_length = |name: &str| has_word(name, &["len", "length", "seqlen", "tokens", "context"]);
-            keys.refuse_other_name("max_length", |name, text| is_length(name) && count(text) > Some(TRL_LENGTH))?;
+    fn seq_len(&self, keys: &Keys<'_>, trainer: Trainer) -> Found<u64> {
+        if trl::generates(trainer) {
+            if let Some(key) = keys.present(&LENGTHS) {
+                let problem = format!("is no key of TRL's {trainer}, which the file is otherwise for; give --trainer");
+                return Err(keys.error(&key, problem));
+            }
+            let prompt = length_or(keys, &["max_prompt_length"], None)?.map_or(generation::USUAL_PROMPT, |it| it.value);
+            let new_tokens = generation::new_tokens(keys)?;
+            let usual = Stated { value: prompt.saturating_add(new_tokens.value), ..new_tokens };
+            // vLLM takes no longer sequence than this.
+            return Ok(keys.longest(&["vllm_max_model_length"])?.or(Some(usual)));
         }
+        tool::check_rows_are_cut(keys, "dataset_kwargs.skip_prepare_dataset")?;
         length_or(keys, &LENGTHS, trl::is_trl(keys).then_some(TRL_LENGTH))
     }
 
@@ -172,10 +166,6 @@ impl Tool for Transformers {
             return Ok(Some(off.clone().means(0)));
         }
         if by_trl.is_some() {
-            if !keys.any(&RANK) {
-                let is_rank = |name: &str| has_word(name, &["rank", "r"]) || name == "lora_dim";
-                keys.refuse_other_name("lora_r", |name, text| is_rank(name) && count(text) > Some(TRL_RANK))?;
-            }
             return count_or(keys, &RANK, TRL_RANK);
         }
         match (by_script.and_then(|switch| switch.key), keys.present(&RANK)) {
@@ -197,8 +187,8 @@ impl Tool for Transformers {
         Ok(named.or(is_scripts.then(|| Stated::assumed(vec![ALL_LINEAR.to_owned()]))))
     }
 
-    fn peft_keys(&self) -> [&'static [&'static str]; 2] {
-        [&["*dora"], &["*modules_to_save", "additional_target"]]
+    fn peft_keys(&self) -> [&'static [&'static str]; 3] {
+        [&["*dora"], &["*modules_to_save", "additional_target"], &["*target_parameters"]]
     }
 
     fn lora_dropout(&self, keys: &Keys<'_>) -> Found<f64> {
@@ -224,32 +214,51 @@ impl Tool for Transformers {
         if is_auto { autocast(keys).map(Some) } else { Ok(None) }
     }
 
-    /// TRL's SFT leaves the type that it loaded. Its ORPO and CPO upcast, as its earlier releases and most scripts do.
+    fn mixed_precision(&self, keys: &Keys<'_>) -> Found<bool> {
+        let stated = autocast(keys)?;
+        Ok((stated.value != Precision::Fp32).then(|| stated.means(true)))
+    }
+
+    /// TRL leaves the type that it loaded. Its ORPO and CPO upcast, as its earlier releases and most scripts do.
     fn no_upcast(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
         let half = dtype(keys).ok()?.filter(|dtype| matches!(dtype.value, Some(Precision::Bf16 | Precision::Fp16)))?;
-        (trl::is_current(keys) && matches!(trl::task(keys), Ok(None))).then(|| half.means(true))
+        trl::sure_trainer(keys).map(|_| half.means(true))
     }
 
     fn unpadded(&self, keys: &Keys<'_>) -> Option<Stated<bool>> {
-        let is_sure = tool::has_varlen_kernel(keys) && matches!(trl::task(keys), Ok(None));
-        keys.if_on(&["padding_free"], true).ok()?.filter(|_| is_sure)
+        let is_sure = tool::has_varlen_kernel(keys) && trl::is_supervised(keys);
+        keys.if_on(&["padding_free", "packing"], true).ok()?.filter(|_| is_sure)
     }
 
     fn optimizer(&self, keys: &Keys<'_>) -> Found<Optimizer> {
-        if !keys.any(&["optim", "optimizer"]) {
-            let is_choice =
-                |name: &str| has_word(name, &["optim", "optimizer"]) && has_word(name, &["type", "name", "class"]);
-            keys.refuse_other_name("optim", |name, _| is_choice(name))?;
-        }
-        optimizer::read(keys, &["optim", "optimizer"], None)
+        optimizer::read(keys, &["optim", "optimizer"], trl::is_current(keys).then_some(Optimizer::AdamWFused))
     }
 
     fn checkpointing(&self, keys: &Keys<'_>) -> Found<bool> {
-        keys.flag(&["activation_checkpointing", "gradient_checkpointing"])
+        Ok(keys.flag(&CHECKPOINTING)?.or(trl::is_current(keys).then(|| Stated::assumed(true))))
     }
 
-    fn partial_checkpointing(&self, keys: &Keys<'_>) -> Result<Option<Key>, ConfigError> {
-        tool::skips_layers(keys)
+    fn checkpoint_every(&self, keys: &Keys<'_>) -> Found<u64> {
+        training_arguments::checkpoint_every(keys)
+    }
+
+    /// A reward model makes no logits over the vocabulary at all.
+    fn fused_loss(&self, keys: &Keys<'_>, trainer: Trainer) -> Found<ModelKind> {
+        let is_trls = trl::sure_trainer(keys).is_some() && training_arguments::smoothing_copies(keys) == 0;
+        if is_trls || trainer == Trainer::Reward {
+            return Ok(Some(Stated::assumed(ModelKind::Generative)));
+        }
+        let by_liger = training_arguments::fuses_with_liger(keys)?.filter(|_| trainer == Trainer::Sft);
+        Ok(by_liger.map(|flag| flag.means(ModelKind::KnownToLiger)))
+    }
+
+    /// The data decides, unless the file has a key that TRL refuses with images.
+    fn images(&self, keys: &Keys<'_>) -> Found<u64> {
+        Ok(keys.if_on(&["packing", "padding_free", "assistant_only_loss"], 0)?.or(Some(Stated::assumed(1))))
+    }
+
+    fn image_size(&self, keys: &Keys<'_>) -> Found<u64> {
+        Ok(tool::side_of(keys, &["max_pixels", "image_max_pixels"])?.or(keys.longest(&["image_size"])?))
     }
 
     fn attention(&self, keys: &Keys<'_>) -> Found<Attention> {
@@ -260,10 +269,8 @@ impl Tool for Transformers {
         trl::task(keys)
     }
 
-    fn finish(&self, keys: &Keys<'_>, given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
-        if let Some(key) = keys.in_use(&["padding_free"]).filter(|_| !tool::has_varlen_kernel(keys)) {
-            return Err(tool::one_row_refusal(keys, &key, "attn_implementation: flash_attention_2"));
-        }
+    fn finish(&self, keys: &Keys<'_>, trainer: Trainer, given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
+        trl::read_method(keys, trainer, given, reading)?;
         if given.lora_rank.is_none() && reading.run.lora_rank.is_none() && keys.any(&["lora_r"]) {
             let warning = "without `use_peft`, `lora_r` is unused and all the weights are trained; if a script does \
                            use it, give --lora-rank";
@@ -275,10 +282,6 @@ impl Tool for Transformers {
         }
         Ok(())
     }
-}
-
-fn has_word(name: &str, words: &[&str]) -> bool {
-    name.split(['_', '-']).any(|word| words.contains(&word))
 }
 
 /// The type that the weights are loaded in, which for `auto` is `None`. Of several, the one that takes most.

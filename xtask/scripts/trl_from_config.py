@@ -1,0 +1,82 @@
+"""Resolves a config of TRL for the CPU, runs `trl` on it, and prints the peak of that run over the budget.
+
+    python xtask/scripts/trl_from_config.py BATCHFIT sft|dpo|kto|reward|grpo static|probe
+
+The model is a small Llama with random weights. Every row has the full length, and the run makes 20 steps.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+BUDGET_MIB = 3072
+LENGTH = 256
+STEPS = 20
+TOKENIZER = "distilbert/distilgpt2"
+OWN_KEYS = {
+    "sft": {"max_length": LENGTH, "packing": False},
+    "dpo": {"max_length": LENGTH, "loss_type": "sigmoid"},
+    "kto": {"max_length": LENGTH, "loss_type": "kto"},
+    "reward": {"max_length": LENGTH, "center_rewards_coefficient": 0.01},
+    "grpo": {"max_completion_length": 16, "num_generations": 2, "reward_funcs": ["rewards.by_length"]},
+}
+
+
+def row_for(trainer: str, place: int) -> dict[str, Any]:
+    text = " a" * (LENGTH - 17 if trainer in ("reward", "grpo") else LENGTH)
+    return {
+        "sft": {"text": text},
+        "dpo": {"prompt": "a", "chosen": text, "rejected": text},
+        "kto": {"prompt": "a", "completion": text, "label": place % 2 == 0},
+        "reward": {"chosen": text + " b" * 16, "rejected": text + " c" * 16},
+        "grpo": {"prompt": text},
+    }[trainer]  # type: ignore[return-value]
+
+
+def prepare(trainer: str, folder: Path) -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
+    tokenizer.pad_token = tokenizer.eos_token
+    sizes = {"hidden_size": 128, "intermediate_size": 448, "num_hidden_layers": 4, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id, **sizes)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder / "model")
+    tokenizer.save_pretrained(folder / "model")
+    (folder / "data").mkdir()
+    (folder / "data/train.jsonl").write_text("".join(f"{json.dumps(row_for(trainer, at))}\n" for at in range(512)))
+    (folder / "rewards.py").write_text("def by_length(completions, **_):\n    return list(map(len, completions))\n")
+    keys = {"model_name_or_path": "model", "dataset_name": "data", "output_dir": "out", "max_steps": STEPS}
+    keys |= {"per_device_train_batch_size": "auto", "use_cpu": True, "bf16": False, **OWN_KEYS[trainer]}  # type: ignore[dict-item]
+    (folder / "run.yaml").write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("batchfit")
+    parser.add_argument("trainer", choices=list(OWN_KEYS))
+    parser.add_argument("strategy", choices=["static", "probe"])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        prepare(arguments.trainer, Path(folder))
+        flags = ["--device", "cpu", "--memory", f"{BUDGET_MIB}MiB", "--strategy", arguments.strategy, "--no-cache"]
+        flags += ["--python", sys.executable, "--seq-len", str(LENGTH)]
+        subprocess.run([arguments.batchfit, "resolve", "run.yaml", "--write", *flags], cwd=folder, check=True)
+
+        # The command starts the script as a child, whose peak its own usage includes.
+        command = [str(Path(sys.executable).with_name("trl")), arguments.trainer, "--config", "run.yaml"]
+        with open(Path(folder, "log"), "w+") as log:
+            run = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+            _, status, usage = os.wait4(run.pid, 0)
+            if status != 0:
+                log.seek(0)
+                sys.exit(log.read()[-2000:])
+    print(f"trl {arguments.trainer}, {arguments.strategy}: peak {usage.ru_maxrss / 1024 / BUDGET_MIB:.0%} of the budget")
+
+
+if __name__ == "__main__":
+    main()
