@@ -1,8 +1,12 @@
 """`resolve` and `resolve_file`, with real probes in PyTorch."""
 
+import json
+import os
+
 import pytest
 import torch
 import transformers
+from small import TEXT
 
 import batchfit
 
@@ -65,3 +69,38 @@ def test_a_factory_is_probed_to_its_limit_and_remembered(tmp_path):
     assert resolution.strategy == "probe" and resolution.report.limited_by == "memory"
     assert resolution.batch_size < resolution.report.largest < 64
     assert len(list((tmp_path / "cache" / "results").iterdir())) == 1
+
+
+def test_a_config_with_images_is_traced_with_them(tmp_path):
+    layers = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+    parts = {"text_config": {"model_type": "llama", **layers}, "vision_config": {**layers, "image_size": 448}}
+    (tmp_path / "llava.json").write_text(json.dumps({"model_type": "llava", "image_token_index": 5, **parts}))
+    keys = "model_name_or_path: llava.json\nper_device_train_batch_size: auto\nstage: sft\ncutoff_len: 64\n"
+    (tmp_path / "run.yaml").write_text(keys)
+    estimate = batchfit.resolve_file("run.yaml", gpu="t4", max=2, host_memory="4GiB").training.estimate
+    # The image's 196 tokens have logits too: in fp32, and three times over.
+    assert estimate.method == "trace" and estimate.bytes_per_sample > (64 + 196) * 32000 * 4 * 3
+
+
+TOOL = """\
+import sys, torch, yaml
+config = yaml.safe_load(open(sys.argv[2]))
+open(config["output_dir"] + "/checkpoint", "x").close()
+model = torch.nn.Linear(1, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+torch.empty(1 << 50 if config["micro_batch_size"] > 1 else 1)
+for _ in range(8):
+    model(torch.ones(config["micro_batch_size"], 1)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_tool_that_is_installed_is_probed_through_its_own_command(tmp_path, monkeypatch):
+    (tmp_path / "site/axolotl/cli").mkdir(parents=True)
+    (tmp_path / "site/axolotl/cli/main.py").write_text(TOOL)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(**TEXT)).save_pretrained("model")
+    (tmp_path / "run.yml").write_text("base_model: model\nmicro_batch_size: auto\noutput_dir: out\n")
+    resolved = batchfit.resolve_file("run.yml", strategy="probe", memory="3GiB", start=2, max=2)
+    assert resolved.batch_size == 1 and "the tool's own step" in resolved.reason
+    assert not (tmp_path / "out").exists()

@@ -93,8 +93,10 @@ def test_a_trace_for_the_cpu_has_the_tensors_of_a_real_step(build, make_batch):
         {"precision": "amp-bf16", "effective_batch": 512, "gpus": 2},
         {"precision": "int4", "lora_rank": 8, "checkpointing": True, "keep_outputs": True},
         {"precision": "bf16", "mode": "generate", "new_tokens": 20},
+        {"precision": "bf16", "mixed_precision": True, "fused_loss": True, "optimizer": "adamw-8bit"}
+        | {"master_weights": True, "gpus": 2, "sharding": "zero3", "batch": 64},
     ],
-    ids=["accumulating", "qlora", "generating"],
+    ids=["accumulating", "qlora", "generating", "sharded"],
 )
 def test_the_graph_and_the_trace_agree(run):
     graph, traced = (
@@ -199,3 +201,13 @@ def test_an_unknown_family_is_traced_by_itself(tmp_path):
     transformers = pytest.importorskip("transformers")
     model = transformers.Mamba2ForCausalLM(transformers.Mamba2Config(**small))
     assert (answer["method"], answer["family"], answer["parameters"]) == ("trace", "mamba2", model.num_parameters())
+
+
+def test_a_model_that_fails_on_an_image_is_not_answered_for_text_alone(tmp_path):
+    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    # Its projection is not as wide as its text.
+    parts = {"text_config": {**tower, "model_type": "gemma", "num_key_value_heads": 2}, "projection_dim": 8}
+    config = {"model_type": "paligemma", "vision_config": {**tower, "projection_dim": 8}, **parts}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(batchfit.UsageError, match="images 0"):
+        batchfit.estimate("config.json", seq_len=8, **SMALL)

@@ -58,3 +58,15 @@ def test_grpo_generates_to_the_end_in_whole_groups(keep, evaluated, expected):
     )
     assert (*(getattr(args, name) for name in names), args.per_device_eval_batch_size) == expected
     assert trainer.train().global_step == 2
+
+
+def test_a_config_is_probed_through_trls_own_script_on_pairs_of_the_full_length(tmp_path):
+    llama().save_pretrained("model")
+    tokenizer().save_pretrained("model")
+    keys = {"model_name_or_path": "model", "dataset_name": "not/here", "output_dir": "out", "max_length": 16}
+    keys |= {"per_device_train_batch_size": "auto", "loss_type": "sigmoid", "use_cpu": True, "bf16": False}
+    (tmp_path / "dpo.yaml").write_text("".join(f"{key}: {value}\n" for key, value in keys.items()))
+    resolved = batchfit.resolve_file("dpo.yaml", strategy="probe", memory="3GiB", min=3, max=3)
+    report = resolved.training.report
+    assert resolved.batch_size == 3 and report.confirmed and report.trials[-1]["batch_seen"] == 2 * 3
+    assert not (tmp_path / "out").exists()

@@ -6,11 +6,15 @@ The model is a small Llama with random weights. Every row has the full length, a
 """
 
 import argparse
+import contextlib
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -67,15 +71,28 @@ def main() -> None:
         flags += ["--python", sys.executable, "--seq-len", str(LENGTH)]
         subprocess.run([arguments.batchfit, "resolve", "run.yaml", "--write", *flags], cwd=folder, check=True)
 
-        # The command starts the script as a child, whose peak its own usage includes.
-        command = [str(Path(sys.executable).with_name("trl")), arguments.trainer, "--config", "run.yaml"]
-        with open(Path(folder, "log"), "w+") as log:
-            run = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-            _, status, usage = os.wait4(run.pid, 0)
-            if status != 0:
-                log.seek(0)
-                sys.exit(log.read()[-2000:])
-    print(f"trl {arguments.trainer}, {arguments.strategy}: peak {usage.ru_maxrss / 1024 / BUDGET_MIB:.0%} of the budget")
+        peak = train(arguments.trainer, Path(folder))
+    print(f"trl {arguments.trainer}, {arguments.strategy}: peak {peak / BUDGET_MIB:.0%} of the budget")
+
+
+def train(trainer: str, folder: Path) -> float:
+    """The largest resident size of the training process, in MiB. One that goes far over the budget is ended."""
+    command = [str(Path(sys.executable).with_name("trl")), trainer, "--config", "run.yaml"]
+    peak = 0.0
+    with open(folder / "log", "w") as log:
+        run = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, start_new_session=True)
+    while run.poll() is None:
+        time.sleep(0.05)
+        # The command starts the script as its child.
+        with contextlib.suppress(OSError, IndexError):
+            child = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()[-1]
+            peak = max(peak, int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{child}/status").read_text())[0]) / 1024)
+        if peak > 1.25 * BUDGET_MIB:
+            os.killpg(run.pid, signal.SIGKILL)
+            return peak
+    if run.returncode != 0:
+        sys.exit((folder / "log").read_text()[-2000:])
+    return peak
 
 
 if __name__ == "__main__":

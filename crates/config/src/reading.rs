@@ -68,6 +68,8 @@ pub enum ModelKind {
     Generative,
     /// Liger has kernels for its family. For any other it does nothing.
     KnownToLiger,
+    /// It is of this family.
+    Family(&'static str),
     /// It reads images beside text.
     VisionLanguage,
     /// It is a mixture of experts.

@@ -142,3 +142,15 @@ proptest! {
         }
     }
 }
+
+/// A real step of TRL 1.20 on a CPU took 250 MiB more for each sequence of 256 tokens, where a GPU's takes next to nothing.
+#[test]
+fn without_triton_trls_tile_grows_with_the_batch() {
+    let model = batchfit_model::Model::load("smollm2-135m").unwrap();
+    let run = batchfit_run::Run::new().with_seq_len(256).with_checkpointing(true).with_fused_loss(true);
+    let each = |device| {
+        let estimator = batchfit_estimate::Estimator::new().with_run(run.clone()).with_device(device);
+        estimator.run(&model).unwrap().bytes_per_sample >> 20
+    };
+    assert!((250..300).contains(&each(batchfit_run::Device::Cpu)) && each(batchfit_run::Device::Auto) < 50);
+}

@@ -109,7 +109,7 @@ impl Sizing<'_> {
     /// Further copies of the logits, the embeddings or the linear layers.
     fn hold_copies(&self, named: &Named, held: &mut Held) -> Result<(), ResolveError> {
         let (method, run) = (&self.reading.method, self.run_in(Mode::Train));
-        let logits = model::logits_per_token(&named.model) * run.target_len.or(run.seq_len).unwrap_or(0);
+        let logits = model::logits_per_sequence(&named.model, &run);
         held.in_steps.per_sample.logits = logits.saturating_mul(FLOAT_BYTES * method.logit_copies);
         held.describe("further copies of the logits", held.in_steps.per_sample.logits, " a sequence");
 

@@ -29,7 +29,7 @@ impl Sizing<'_> {
         // The loss takes the logits' log-softmax in fp32, and first a copy in fp32 unless they are that already.
         let run = &wanted.run;
         let copies = if run.precision == Some(Precision::Fp32) { 1 } else { 2 } + self.reading.method.logit_copies;
-        let logits = model::logits_per_token(&named.model) * run.target_len.or(run.seq_len).unwrap_or(0);
+        let logits = model::logits_per_sequence(&named.model, run);
         wanted.held.in_steps.per_sample.logits = logits.saturating_mul(FLOAT_BYTES * copies);
         Ok(wanted)
     }

@@ -93,6 +93,7 @@ fn is_of_kind(model: &Model, kind: ModelKind) -> bool {
         ModelKind::KnownToLiger => {
             generates(model) && LIGERS_FAMILIES.split_whitespace().any(|it| it == model.family())
         }
+        ModelKind::Family(name) => model.family() == name,
         ModelKind::VisionLanguage => model.has_vision_tower(),
         ModelKind::Experts => has_experts,
         ModelKind::OnlyExperts => {
@@ -162,10 +163,12 @@ pub(super) fn embedding_parameters(model: &Model) -> u64 {
     vocabulary * width * if has_own_head { 2 } else { 1 }
 }
 
-/// How many logits the model makes for each token, if it predicts tokens.
-pub(super) fn logits_per_token(model: &Model) -> u64 {
+/// How many logits the model makes for a sequence, if it predicts tokens.
+pub(super) fn logits_per_sequence(model: &Model, run: &Run) -> u64 {
     match (&model.architecture().output, last_stack(model).map(|stack| stack.source)) {
-        (Output::LanguageModel { .. } | Output::MaskedLm { .. }, Some(Source::Tokens { vocabulary, .. })) => vocabulary,
+        (Output::LanguageModel { .. } | Output::MaskedLm { .. }, Some(Source::Tokens { vocabulary, .. })) => {
+            vocabulary.saturating_mul(run.target_len.or(run.seq_len).unwrap_or(0))
+        }
         _ => 0,
     }
 }

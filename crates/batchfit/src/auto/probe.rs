@@ -34,6 +34,7 @@ impl Sizing<'_> {
             }
         }
 
+        let is_tools_own = tools_step.is_some();
         let program = probe.program.clone().or(tools_step.map(|step| Program::Command(Box::new(step.command))));
         // A program is given the config's own batch size, whatever a sample is, and holds all that the method does.
         let sequences = if program.is_some() { 1 } else { self.sequences(wanted) };
@@ -62,7 +63,9 @@ impl Sizing<'_> {
         let batch_size = report.recommended.and_then(|size| allowed.largest_up_to(size / sequences));
         let resolution = Resolution {
             strategy: Some(Strategy::Probe),
-            run: Some(report.run.clone()),
+            // A command's report knows nothing of its run.
+            run: Some(if is_tools_own { wanted.run.clone() } else { report.run.clone() }),
+            reason: if is_tools_own { ", and the tool's own step was run" } else { "" }.to_owned(),
             report: Some(report),
             warnings,
             ..Resolution::default()

@@ -316,7 +316,7 @@ impl<'a> Sizing<'a> {
                 Err(ResolveError::Search(error)) if may_estimate && self.resolver.cannot_probe(&error) => {
                     (self.strategy, self.reason) = (Strategy::Static, format!("auto could not probe: {error}"));
                 }
-                probed => return Ok(Resolution { reason: self.reason.clone(), ..probed? }),
+                probed => return probed.map(|it| Resolution { reason: self.reason.clone() + &it.reason, ..it }),
             }
         }
         Ok(Resolution { reason: self.reason.clone(), ..self.estimate(wanted)? })

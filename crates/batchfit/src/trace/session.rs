@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use batchfit_backend::{BackendError, Deadlines, Device, Outcome, Run, Trial, TrialBackend};
+use batchfit_backend::{BackendError, Deadlines, Device, ErrorKind, Outcome, Run, Trial, TrialBackend};
 use batchfit_estimate::{Estimate, Estimator, Recording, TracePlan};
 use batchfit_runner::{Budget, Worker};
 use batchfit_search::{Search, SearchError};
@@ -47,6 +47,7 @@ impl<'a> Session<'a> {
 
     pub(super) fn estimate(&mut self) -> Result<Estimate, TraceError> {
         let (estimator, plan) = (self.estimator.clone(), self.plan.clone());
+        let has_image_by_default = plan.run.images.is_none() && self.tracer.workload.0.has_vision_tower();
         let mut from = |smallest| {
             self.smallest = smallest;
             estimator.run_traced(&plan, smallest, &mut |batch, accumulates| self.record(batch, accumulates))
@@ -54,6 +55,15 @@ impl<'a> Session<'a> {
         let mut estimate = match from(1) {
             // Batch norm needs two. Where 1 was asked for, this fails in the same way.
             Err(TraceError::TooSmall { batch: 1, .. }) => from(2)?,
+            Err(TraceError::Workload(SearchError::Backend { error, .. }))
+                if error.kind() == ErrorKind::Workload && has_image_by_default =>
+            {
+                let words = error.to_string();
+                let cause = words.trim_end().lines().last().unwrap_or_default();
+                let problem =
+                    format!("the model fails with an image in each sample ({cause}); give --images 0 for text alone");
+                return Err(BackendError::usage(problem).into());
+            }
             estimate => estimate?,
         };
         if let Some((subject, _)) = self.recorded.values().next() {

@@ -208,6 +208,10 @@ impl Job {
         if let Model::Config(config) = &self.model { Some(config.stored()) } else { None }
     }
 
+    pub(crate) fn has_vision_tower(&self) -> bool {
+        matches!(&self.model, Model::Config(config) if config.has_vision_tower())
+    }
+
     pub(crate) fn runs_users_code(&self) -> bool {
         !matches!(self.model, Model::Config(_)) || self.trust_remote_code || self.from_python.is_some()
     }

@@ -69,7 +69,7 @@ fn evidence(resolution: &Resolution) -> Option<String> {
         (_, Some(report)) => format!(
             "{} by {}{}",
             if report.confirmed { "measured and confirmed" } else { "measured" },
-            report.framework.as_deref().unwrap_or("your program"),
+            report.framework.as_deref().unwrap_or("the training command"),
             report.device.as_ref().map(|device| format!(" on {device}")).unwrap_or_default(),
         ),
         _ => resolution.reason.clone(),

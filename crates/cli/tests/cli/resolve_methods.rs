@@ -146,3 +146,20 @@ fn a_batch_that_is_joined_into_one_row_has_that_rows_mask() {
     assert!(joined < apart / 2, "{joined} of {apart}");
     assert_eq!([status(joined), status(joined + joined / 8)], [Some(0), Some(1)]);
 }
+
+#[test]
+fn a_number_of_any_size_gets_an_answer_or_a_message() {
+    let lengths =
+        ["max_length", "pad_to_multiple_of", "max_completion_length", "lora_r", "gradient_accumulation_steps"];
+    let others = [
+        "use_peft: true\nbeta: 1\neval_max_length",
+        "deepspeed:\n zero_optimization:\n  stage: 3\n  reduce_bucket_size",
+    ];
+    for key in lengths.iter().chain(&others) {
+        for value in [0, 1 << 50, u64::MAX] {
+            let text = format!("{SMALL}per_device_eval_batch_size: auto\ndataset_num_proc: 1\n{key}: {value}\n");
+            let ran = Config::new(&text).resolve("--gpu t4 --gpus 2");
+            assert!(matches!(ran.code, Some(0..=2)), "{text}{}", ran.stderr);
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! What TRL's trainers that generate hold and accept. Axolotl has the same keys in a table of their own.
 
-use super::keys::{Keys, Stated};
+use super::keys::{Found, Keys, Stated};
 use super::task;
 use crate::{ConfigError, Demand, Frozen, Generation, Reading, Role, Rule, Samples, Trainer};
 
@@ -12,6 +12,16 @@ pub(super) fn new_tokens(keys: &Keys<'_>) -> Result<Stated<u64>, ConfigError> {
     const DEFAULT: u64 = 512;
     let names = ["max_completion_length", "generation_kwargs.max_new_tokens", "generation_kwargs.max_tokens"];
     Ok(super::tool::length_or(keys, &names, None)?.unwrap_or(Stated::assumed(DEFAULT)))
+}
+
+/// The longest sequence that a vLLM on the same card takes. No other generator heeds the key.
+pub(super) fn vllms_limit(keys: &Keys<'_>) -> Found<u64> {
+    if has_vllm_beside(keys)? { keys.longest(&["vllm_max_model_length"]) } else { Ok(None) }
+}
+
+fn has_vllm_beside(keys: &Keys<'_>) -> Result<bool, ConfigError> {
+    let is_elsewhere = keys.one_of(&["vllm_mode"], &["colocate", "server"])?.is_some_and(|mode| mode.value == "server");
+    Ok(keys.if_on(&["use_vllm"], ())?.is_some() && !is_elsewhere)
 }
 
 /// `keys` are the trainer's own. `vllm_share` is the tool's, where it has a key for that elsewhere.
@@ -42,13 +52,12 @@ pub(super) fn read(
     }
 
     let by_vllm = keys.if_on(&["use_vllm"], ())?.is_some();
-    let is_elsewhere = keys.one_of(&["vllm_mode"], &["colocate", "server"])?.is_some_and(|mode| mode.value == "server");
     let share = keys.fraction(&["vllm_gpu_memory_utilization"])?.map(|share| share.value).or(vllm_share);
     reading.method.generation = Some(Generation {
         new_tokens: new_tokens(keys)?.value,
         samples,
         by_vllm,
-        vllm_share: if by_vllm && !is_elsewhere { share.unwrap_or(VLLM_SHARE) } else { 0.0 },
+        vllm_share: if has_vllm_beside(keys)? { share.unwrap_or(VLLM_SHARE) } else { 0.0 },
         vllm_gpus: keys.positive(&["vllm_tensor_parallel_size"])?.map_or(1, |gpus| gpus.value),
     });
 

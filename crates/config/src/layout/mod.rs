@@ -139,6 +139,9 @@ impl Document {
         };
         let mut reading = read::read(tool, &keys, given, sizes_evaluation)?;
         reading.evaluation.takes_training_batch = sizes_evaluation && sizes.evaluation.is_none();
+        if reading.evaluation.takes_training_batch {
+            reading.rules.extend(reading.evaluation.rules.clone());
+        }
         Ok(reading)
     }
 

@@ -39,7 +39,8 @@ pub(super) fn read(
     }
 
     let reading = Reading { defaults: tool.release(keys), run: given.clone(), ..Reading::default() };
-    let mut reader = Reader { tool, keys, given, trainer, parallel: tool.parallel(keys, given)?, reading };
+    let parallel = tool.parallel(keys, given)?.on_gpus(given.gpus);
+    let mut reader = Reader { tool, keys, given, trainer, parallel, reading };
     reader.reading.model = reader.settle("model", caller.model.clone(), || tool.model(keys), "")?;
     reader.lengths(sizes_evaluation)?;
     reader.adapters()?;

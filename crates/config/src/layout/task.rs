@@ -3,7 +3,7 @@
 use super::keys::{Keys, Stated};
 use super::uncounted;
 use crate::document::excerpt;
-use crate::{ConfigError, Frozen, Method, Role, Trainer};
+use crate::{ConfigError, Demand, Frozen, Method, Role, Rule, Trainer};
 
 /// Any other task generates in its own way, or holds further models or sequences, and is refused.
 pub(super) fn trainer(
@@ -44,6 +44,11 @@ pub(super) fn with_full_logits(trainer: Trainer, has_adapters: bool) -> Method {
         frozen: Vec::from_iter(has_reference.then(reference)),
         ..Method::default()
     }
+}
+
+/// KTO estimates its divergence from the other samples of a batch. `key` is the one that chooses it.
+pub(super) fn kto_rule(trainer: Trainer, key: &str) -> Option<Rule> {
+    (trainer == Trainer::Kto).then(|| Rule { key: key.to_owned(), demand: Demand::AtLeast(2) })
 }
 
 pub(super) fn reference() -> Frozen {

@@ -1,7 +1,7 @@
 //! What is read from each tool's configs, and what is assumed.
 
 use batchfit_config::{BatchSize, Layout, ModelKind, Overrides, Reading, Source};
-use batchfit_run::{Precision, Run};
+use batchfit_run::{Attention, Precision, Run};
 
 use crate::{AXOLOTL, LLAMA_FACTORY, SCRIPT, SOUP, TRL, V1, document, for_model, read, read_with, summary};
 
@@ -286,6 +286,8 @@ fn what_depends_on_the_checkpoint_is_left_to_the_caller() {
     assert!(for_model(&read(SOUP), ModelKind::Experts).lora_targets.unwrap().contains(&"o_proj".to_owned()));
     let given = read_with(&auto, Run::new().with_precision(Precision::Fp16)).unwrap();
     assert_eq!([ModelKind::Fp32, ModelKind::Mxfp4].map(|kind| for_model(&given, kind)), [Run::new(), Run::new()]);
+
+    assert_eq!(for_model(&read(LLAMA_FACTORY), ModelKind::Family("gemma2")).attention, Some(Attention::Eager));
 
     let linear = read(&format!("{AXOLOTL}adapter: lora\nlora_target_linear: true\nlora_dropout: 0.1"));
     assert_eq!(for_model(&linear, ModelKind::Experts).lora_dropout, Some(0.0));

@@ -1,6 +1,7 @@
 //! What each tool's trainers hold beside a supervised step, and which sizes they accept.
 
 use batchfit_config::{Demand, Overrides, Program, Reading, Role, Samples, Trainer};
+use batchfit_run::Precision;
 
 use crate::{AXOLOTL, LLAMA_FACTORY, SCRIPT, SOUP, TRL, V1, read, read_given};
 
@@ -35,6 +36,8 @@ fn preference_training_counts_pairs_logits_and_a_reference_where_the_tool_has_th
         (SCRIPT, "center_rewards_coefficient: 0.01", (true, 0, 0)),
         (SCRIPT, "output_dir: runs/small-dpo", (true, 1, 1)),
         (SCRIPT, "dataset_name: ours/answers_binarized\npacking: false", (false, 0, 0)),
+        (SCRIPT, "datasets: [{path: ours/answers_binarized}]", (true, 2, 1)),
+        (AXOLOTL, "rl: grpo\nrl_beta: 0.04", (false, 1, 1)),
         (SCRIPT, "loss_type: dft", (false, 0, 0)),
     ] {
         let method = read(&format!("{start}{more}")).method;
@@ -91,6 +94,10 @@ fn some_settings_allow_only_some_batches() {
     );
     assert_eq!(demands(&read(&format!("{AXOLOTL}context_parallel_size: 2"))), []);
     assert_eq!(demands(&read(&format!("{SCRIPT}loss_type: kto"))), [Demand::AtLeast(2)]);
+    assert_eq!(demands(&read(&format!("{SOUP}task: kto"))), [Demand::AtLeast(2)]);
+    assert_eq!(demands(&read(&format!("{LLAMA_FACTORY}neat_packing: true\nflash_attn: fa2"))), [Demand::Exactly(1)]);
+    let evaluated = demands(&read(&format!("{AXOLOTL}rl: grpo\nval_set_size: 0.1")));
+    assert_eq!(evaluated[1], Demand::Groups(Samples::Batches(1), 8));
 }
 
 #[test]
@@ -118,4 +125,19 @@ fn evaluation_has_its_own_length_where_its_size_is_worked_out() {
     assert_eq!([evaluation(""), evaluation("eval_batch_size: auto")].map(|it| it.seq_len), [None, Some(1024)]);
     assert!(evaluation("val_set_size: 0.1").takes_training_batch);
     assert!(!evaluation("val_set_size: 0.1\neval_batch_size: 1").takes_training_batch);
+}
+
+#[test]
+fn only_a_vllm_on_the_same_card_limits_the_length() {
+    let length =
+        |more: &str| read(&format!("{BARE}num_generations: 2\nvllm_max_model_length: 640\n{more}")).run.seq_len;
+    assert_eq!(["", "use_vllm: true", "use_vllm: true\nvllm_mode: server"].map(length), [1536, 640, 1536].map(Some));
+}
+
+#[test]
+fn a_further_model_is_loaded_in_the_files_type_and_never_quantised() {
+    let precision = |more: &str| read(&format!("{TRL}teacher_model_name_or_path: t\n{more}")).method.frozen_precision;
+    let cases =
+        ["load_in_4bit: true", "dtype: bfloat16", "dtype: bfloat16\nteacher_model_init_kwargs: {dtype: float32}"];
+    assert_eq!(cases.map(precision), [Precision::Fp32, Precision::Bf16, Precision::Fp32].map(Some));
 }

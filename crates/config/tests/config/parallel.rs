@@ -104,10 +104,24 @@ fn fsdp_is_counted_on_the_gpus_that_share_its_state() {
 
 #[test]
 fn fsdp_trains_in_fp32_and_holds_whole_gradients_unless_it_syncs_each_batch() {
-    let fsdp = format!("{SCRIPT}dtype: bfloat16\nbf16: true\nfsdp_config: {{activation_checkpointing: true}}\n");
+    let fsdp =
+        format!("{SCRIPT}dtype: bfloat16\nbf16: true\nfsdp: true\nfsdp_config: {{activation_checkpointing: true}}\n");
     let reading = read(&fsdp);
     assert_eq!((reading.run.precision, reading.run.checkpointing), (Some(Precision::AmpBf16), Some(true)));
     let syncing =
         read(&format!("{fsdp}accelerator_config: {{gradient_accumulation_kwargs: {{sync_each_batch: true}}}}"));
     assert!(reading.method.accumulates_unsharded && !syncing.method.accumulates_unsharded);
+}
+
+#[test]
+fn fsdp_saves_only_where_the_tool_applies_it() {
+    let offloads = |start: &str, more: &str, gpus| {
+        read_with(&format!("{start}{more}"), Run::new().with_gpus(gpus)).unwrap().run.offload_optimizer == Some(true)
+    };
+    assert!(offloads(SCRIPT, "fsdp: true\nfsdp_config: {cpu_offload: true}", 2));
+    assert!(offloads(AXOLOTL, "fsdp_config: {offload_params: true}", 2));
+    assert!(!offloads(SCRIPT, "fsdp: true\nfsdp_config: {cpu_offload: true}", 1));
+    assert!(!offloads(SCRIPT, "fsdp: true\nfsdp_config: {offload_params: true}", 2));
+    let unswitched = read_with(&format!("{SCRIPT}fsdp_config: {{version: 2}}"), Run::new().with_gpus(8)).unwrap();
+    assert_eq!(unswitched.run.sharding, None);
 }

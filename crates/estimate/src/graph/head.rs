@@ -3,14 +3,11 @@
 use batchfit_model::architecture::{Linear, Logits, Output, Source, Stack};
 
 use super::Net;
+use super::fused_loss::chunk_bytes;
 use super::layers::{Place, activate};
 use crate::lora_targets::Whole;
 use crate::size::Size;
 use crate::torch::{FLOAT, Keeps, LONG, Tensor};
-
-/// TRL's chunk has so many tokens up to its release 1.9, and is a tile of fixed size in 1.20.
-const TRL_CHUNK_TOKENS: u64 = 256;
-pub(crate) const TRL_TILE_LOGITS: u64 = 4096 * 32768;
 
 impl Net {
     pub(super) fn head(
@@ -83,15 +80,11 @@ impl Net {
         }
     }
 
-    /// Counts the chunks of both kinds. Liger's has up to twice as many logits as the hidden states have values.
     fn fused_loss(&self, hidden: Tensor, weight: Tensor, vocabulary: u64, width: u64) -> Tensor {
         self.tape.enter_head();
         self.input(hidden.elements / width, LONG);
-        let ligers = hidden.elements * 2 * (hidden.width + FLOAT);
-        // The logits, their fp32 copy, the log-softmax, and its gradient.
-        let chunk = TRL_CHUNK_TOKENS * vocabulary * (hidden.width + 3 * FLOAT);
-        let trls = Size::fixed(chunk.max(TRL_TILE_LOGITS * hidden.width));
-        hidden.fused_loss(weight, ligers + trls)
+        let chunk = chunk_bytes(hidden.elements, self.pass.tokens, vocabulary, hidden.width, self.pass.kernels);
+        hidden.fused_loss(weight, chunk)
     }
 
     pub(super) fn classify(&self, x: &Tensor, width: u64, labels: u64, bias: bool) -> Tensor {

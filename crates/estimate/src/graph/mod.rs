@@ -6,6 +6,7 @@ mod adapters;
 mod attention;
 mod block;
 mod experts;
+mod fused_loss;
 mod head;
 mod layers;
 mod recurrent;
@@ -20,7 +21,7 @@ use batchfit_model::architecture::{Architecture, Body};
 
 pub(crate) use self::attention::cached_tokens;
 use self::block::Encoded;
-pub(crate) use self::head::TRL_TILE_LOGITS;
+pub(crate) use self::fused_loss::tile_bytes;
 pub(crate) use self::recurrent::state_bytes;
 use crate::cards::Kernels;
 use crate::lora_targets::Lora;

@@ -6,7 +6,8 @@ use batchfit_run::{Mode, Optimizer, Precision, Run, Sharding};
 
 use super::Recording;
 use super::recording::{Allocation, Happening};
-use crate::graph::TRL_TILE_LOGITS;
+use crate::Estimator;
+use crate::graph::tile_bytes;
 use crate::optimizer::{self, OptimizerBytes, Trained};
 use crate::torch::{FLOAT, HALF, Holding};
 use crate::weights::GATHERED_BLOCKS;
@@ -23,7 +24,8 @@ pub(super) fn has_computed_state(run: &Run) -> bool {
 }
 
 impl Recording {
-    pub(super) fn adjusted_to(mut self, run: &Run) -> Self {
+    pub(super) fn adjusted_to(mut self, settings: &Estimator) -> Self {
+        let run = &settings.run;
         if run.mode() != Mode::Train {
             return self;
         }
@@ -36,7 +38,7 @@ impl Recording {
         if run.fused_loss == Some(true) {
             // The worker's chunks are Liger's. TRL's is a tile of fixed size.
             let width = if self.precision == Precision::Fp32 { FLOAT } else { HALF };
-            self.hold(Holding::Logits, (TRL_TILE_LOGITS * width) as f64);
+            self.hold(Holding::Logits, tile_bytes(width, settings.device_kernels()) as f64);
         }
         self
     }

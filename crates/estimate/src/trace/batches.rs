@@ -42,7 +42,7 @@ impl<'a, 'b, Error> Batches<'a, 'b, Error> {
 
     pub(super) fn recording(&mut self, batch: u64) -> Result<Rc<Recording>, Error> {
         if !self.recorded.contains_key(&batch) {
-            let recording = (self.record)(batch, self.accumulates)?.adjusted_to(&self.settings.run);
+            let recording = (self.record)(batch, self.accumulates)?.adjusted_to(self.settings);
             self.recorded.insert(batch, Rc::new(recording));
         }
         Ok(Rc::clone(&self.recorded[&batch]))

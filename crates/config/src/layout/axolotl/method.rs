@@ -20,14 +20,17 @@ pub(super) fn read(keys: &Keys<'_>, trainer: Trainer, reading: &mut Reading) -> 
     reading.evaluation.fuses_loss = cut_cross_entropy(keys).is_some() || trainer == Trainer::Reward;
     read_packing(keys, reading)?;
 
-    if trainer == Trainer::Kto {
-        reading.rules.push(Rule { key: "rl".into(), demand: Demand::AtLeast(2) });
-    }
+    reading.rules.extend(task::kto_rule(trainer, "rl"));
     if trainer == Trainer::Grpo {
         // Only a mode that is written out makes it pass its own share on to TRL.
         let share = keys.fraction(&["vllm.gpu_memory_utilization"])?.map_or(VLLM_SHARE, |share| share.value);
         let share = keys.any(&["trl.vllm_mode"]).then_some(share);
         keys.within(&Key::new("trl"), |trl| generation::read(trl, trainer, share, reading))?;
+        // Without a `beta` of the trainer's own, it takes one of these.
+        let has_beta = !keys.any(&["trl.beta"]) && keys.in_use(&["rl_beta", "orpo_alpha"]).is_some();
+        if has_beta && !shares_weights {
+            reading.method.frozen.insert(0, task::reference());
+        }
         reading.method.frozen.dedup();
         // It checks the groups before it knows the number of GPUs.
         for rule in &mut reading.rules {

@@ -7,7 +7,7 @@ use batchfit_run::{Attention, Optimizer, Precision, Run};
 
 use super::accounting::Table;
 use super::keys::{Found, Keys, Stated, is_off};
-use super::parallel::{self, Parallel};
+use super::parallel::{self, Dialect, Parallel};
 use super::targets::{self, ALL_LINEAR};
 use super::tool::{self, Tool, count_or, fraction_or, length_or, model_at_revision};
 use super::uncounted::mentions;
@@ -64,7 +64,7 @@ impl Tool for Axolotl {
         let context = ["context_parallel_size", "sequence_parallel_degree"];
         let sizes =
             Parallel::of_sizes(keys, [&["dp_replicate_size"], &["dp_shard_size"], &["tensor_parallel_size"], &context]);
-        Ok(parallel::of_trainer(keys, given)?.or(sizes?))
+        Ok(parallel::of_trainer(keys, Dialect::Accelerate, given)?.or(sizes?))
     }
 
     fn model(&self, keys: &Keys<'_>) -> Found<String> {

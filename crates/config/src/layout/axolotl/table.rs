@@ -28,7 +28,7 @@ pub(super) const TABLE: Table = Table {
         gradient_checkpointing gradient_checkpointing_kwargs.every_n_layers selective_checkpointing
         attn_implementation flash_attention flex_attention xformers_attention sage_attention sdp_attention eager_attention
         gemma4_hybrid_attn_impl plugins cut_cross_entropy liger_fused_linear_cross_entropy use_eaft label_smoothing_factor
-        kd_trainer rl rl_adapter_ref_model reward_model processor_type is_multimodal image_size processor_kwargs.max_pixels
+        kd_trainer rl rl_beta rl_adapter_ref_model reward_model processor_type is_multimodal image_size processor_kwargs.max_pixels
         deepspeed fsdp fsdp_config dp_shard_size dp_replicate_size accelerator_config.gradient_accumulation_kwargs
         trl.beta trl.max_completion_length trl.num_generations trl.generation_batch_size trl.use_vllm trl.vllm_mode
         trl.reward_funcs trl.generation_kwargs.max_new_tokens trl.generation_kwargs.max_tokens vllm.gpu_memory_utilization",
@@ -76,7 +76,7 @@ pub(super) const TABLE: Table = Table {
         logging_steps loss_watchdog_* profiler_steps* include_tokens_per_second include_tkps use_tensorboard
         use_wandb wandb_* use_mlflow mlflow_* hf_mlflow_log_artifacts use_comet comet_* use_trackio trackio_* use_swanlab
         swanlab_* use_otel_metrics otel_* gradio_*
-        rl_beta dpo_beta dpo_label_smoothing dpo_loss_type dpo_loss_weights orpo_alpha simpo_gamma cpo_alpha kto_*_weight
+        dpo_beta dpo_label_smoothing dpo_loss_type dpo_loss_weights orpo_alpha simpo_gamma cpo_alpha kto_*_weight
         process_reward_model center_rewards_coefficient kd_* diffusion
         trl.vllm_server_* trl.vllm_guided_decoding_regex trl.vllm_importance_sampling_* trl.vllm_sync_interval
         trl.vllm_lora_sync trl.reward_weights trl.reward_num_workers trl.log_* trl.num_completions_to_print

@@ -7,12 +7,12 @@ use batchfit_run::{Attention, Optimizer, Precision, Run};
 
 use super::accounting::Table;
 use super::keys::{Found, Keys, Stated};
-use super::parallel::{self, Parallel, accelerate};
+use super::parallel::{self, Dialect, Parallel, accelerate};
 use super::targets::{self, ALL_LINEAR};
 use super::tool::{self, Tool, autocast, count_or, fraction_or, length_or, model_at_revision};
 use super::training_arguments::{self, BATCH, EVALUATION};
 use super::{optimizer, task};
-use crate::{ConfigError, ModelKind, Program, Reading, Role, Trainer};
+use crate::{ConfigError, Demand, ModelKind, Program, Reading, Role, Rule, Trainer};
 
 /// What tells its configs from those of transformers, whose names it shares.
 pub(super) const OWN_KEYS: [&str; 4] = ["finetuning_type", "stage", "cutoff_len", "lora_target"];
@@ -71,7 +71,7 @@ impl Tool for LlamaFactory {
     }
 
     fn parallel(&self, keys: &Keys<'_>, given: &Run) -> Result<Parallel, ConfigError> {
-        Ok(parallel::of_trainer(keys, given)?.or(accelerate::sizes(keys)?))
+        Ok(parallel::of_trainer(keys, Dialect::Transformers, given)?.or(accelerate::sizes(keys)?))
     }
 
     fn model(&self, keys: &Keys<'_>) -> Found<String> {
@@ -218,6 +218,16 @@ impl Tool for LlamaFactory {
         }
         if given.lora_rank.is_none() && keys.word(&["finetuning_type"])?.is_some_and(|kind| kind.value == "freeze") {
             reading.warnings.push("frozen layers are counted as trained, so a larger batch may fit".into());
+        }
+        let kernel = keys.word(&["flash_attn"])?.map_or("auto".to_owned(), |kernel| kernel.value);
+        // Unless it finds FlashAttention, it gives Gemma 2 the eager kernel, which alone has its soft cap.
+        if kernel == "auto" {
+            reading.by_model.push((ModelKind::Family("gemma2"), Run::new().with_attention(Attention::Eager)));
+        }
+        if let Some(neat) = keys.if_on(&["neat_packing"], ())?.filter(|_| kernel == "fa2") {
+            let rule = Rule { key: neat.key_or(""), demand: Demand::Exactly(1) };
+            reading.evaluation.rules.push(rule.clone());
+            reading.rules.push(rule);
         }
         let is_packed = keys.if_on(&["packing", "neat_packing"], ())?.is_some() && trainer == Trainer::Sft;
         reading.program = Some(program(&["train", "{config}"], &[], is_packed));

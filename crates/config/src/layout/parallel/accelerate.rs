@@ -2,6 +2,7 @@
 
 use batchfit_run::{Run, Sharding};
 
+use super::fsdp::Dialect;
 use super::{Engine, Parallel, deepspeed, fsdp};
 use crate::ConfigError;
 use crate::layout::accounting::{Circumstances, Table, account};
@@ -65,7 +66,9 @@ fn read(keys: &Keys<'_>, given: &Run) -> Result<Parallel, ConfigError> {
     account(&[&TABLE], keys, &keys.tables[0], Circumstances::default())?;
     let engine = match keys.word(&["distributed_type"])?.as_ref().map(|kind| kind.value.as_str()) {
         Some("deepspeed") => of_deepspeed(keys, given)?,
-        Some("fsdp") => Some(Stated::assumed(keys.within(&keys.tables[0].child("fsdp_config"), fsdp::read)?)),
+        Some("fsdp") => Some(Stated::assumed(
+            keys.within(&keys.tables[0].child("fsdp_config"), |config| fsdp::read(config, Dialect::Accelerate))?,
+        )),
         _ => None,
     };
     Ok(Parallel { engine, gpus: keys.positive(&["num_processes"])?, ..Parallel::default() }.or(sizes(keys)?))

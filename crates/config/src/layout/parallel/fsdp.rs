@@ -27,11 +27,21 @@ const TABLE: Table = Table {
 const STRATEGIES: [&str; 5] = ["full_shard", "shard_grad_op", "hybrid_shard", "hybrid_shard_zero2", "no_shard"];
 const SYNC_EACH_BATCH: &str = "accelerator_config.gradient_accumulation_kwargs.sync_each_batch";
 
+/// Who reads the settings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::layout) enum Dialect {
+    /// transformers ignores `fsdp_config` without `fsdp`, and offloads by `cpu_offload` alone.
+    Transformers,
+    /// accelerate and Axolotl need no switch, and offload by `offload_params`.
+    Accelerate,
+}
+
 /// `fsdp` is a switch or a list of words, and `fsdp_config` a table or a file.
-pub(super) fn of_trainer(keys: &Keys<'_>) -> Found<Engine> {
-    let Some(key) = keys.in_use(&["fsdp", "fsdp_config"]) else { return Ok(None) };
+pub(super) fn of_trainer(keys: &Keys<'_>, dialect: Dialect) -> Found<Engine> {
+    let switches: &[&str] = if dialect == Dialect::Transformers { &["fsdp"] } else { &["fsdp", "fsdp_config"] };
+    let Some(key) = keys.in_use(switches) else { return Ok(None) };
     let mut engine = match keys.in_use(&["fsdp_config"]) {
-        Some(config) => keys.within(&config, read)?,
+        Some(config) => keys.within(&config, |config| read(config, dialect))?,
         None => Engine { sharding: Sharding::Zero3, ..Engine::default() },
     };
     let listed = keys.list(&["fsdp"])?.map(|words| words.value).unwrap_or_default();
@@ -45,7 +55,7 @@ pub(super) fn of_trainer(keys: &Keys<'_>) -> Found<Engine> {
     Ok(Some(Stated::at(key, engine)))
 }
 
-pub(in crate::layout) fn read(keys: &Keys<'_>) -> Result<Engine, ConfigError> {
+pub(super) fn read(keys: &Keys<'_>, dialect: Dialect) -> Result<Engine, ConfigError> {
     account(&[&TABLE], keys, &keys.tables[0], Circumstances::default())?;
     let expected = "true, false or a strategy such as FULL_SHARD";
     // accelerate's older files number the strategies.
@@ -55,10 +65,11 @@ pub(in crate::layout) fn read(keys: &Keys<'_>) -> Result<Engine, ConfigError> {
         "3" | "4" | "5" => Some(Sharding::Ddp),
         word => STRATEGIES.contains(&word).then(|| sharding_of(word)),
     };
+    let offload = if dialect == Dialect::Transformers { "*cpu_offload" } else { "*offload_params" };
     let stated = keys.each(&["*sharding_strategy", "*reshard_after_forward"], expected, parse)?;
     Ok(Engine {
         sharding: stated.into_iter().map(|stated| stated.value).fold(Sharding::Zero3, holding_more),
-        offloads_optimizer: keys.if_on(&["*offload_params", "*cpu_offload"], ())?.is_some(),
+        offloads_optimizer: keys.if_on(&[offload], ())?.is_some(),
         checkpoints: keys.if_on(&["*activation_checkpointing"], ())?.is_some(),
         ..Engine::default()
     })

@@ -6,6 +6,7 @@ pub(super) mod fsdp;
 
 use batchfit_run::{Optimizer, Precision, Run, Sharding};
 
+pub(super) use self::fsdp::Dialect;
 use super::keys::{Keys, Stated};
 use crate::{ConfigError, Key, Rule};
 
@@ -70,6 +71,15 @@ impl Parallel {
         }
     }
 
+    /// A single process is not wrapped in FSDP, which then saves nothing.
+    pub(super) fn on_gpus(mut self, given: Option<u64>) -> Self {
+        let is_alone = given.or(self.gpus.as_ref().map(|gpus| gpus.value)) == Some(1);
+        if let Some(engine) = self.engine.as_mut().filter(|engine| is_alone && !engine.value.is_deepspeed) {
+            (engine.value.offloads_optimizer, engine.value.checkpoints) = (false, false);
+        }
+        self
+    }
+
     /// What tensor and context parallelism save is left out. Where the number of GPUs is open, the fewest hold the most.
     pub(super) fn spread(&self, given: &Run) -> Spread {
         let (tensor, context) = (self.tensor.unwrap_or(1), self.context.unwrap_or(1));
@@ -108,10 +118,10 @@ impl Parallel {
 }
 
 /// The `deepspeed`, `fsdp` and `fsdp_config` of `TrainingArguments`.
-pub(super) fn of_trainer(keys: &Keys<'_>, given: &Run) -> Result<Parallel, ConfigError> {
+pub(super) fn of_trainer(keys: &Keys<'_>, dialect: Dialect, given: &Run) -> Result<Parallel, ConfigError> {
     let engine = match keys.in_use(&["deepspeed"]) {
         Some(key) => Some(deepspeed::named_at(keys, &key, given)?),
-        None => fsdp::of_trainer(keys)?,
+        None => fsdp::of_trainer(keys, dialect)?,
     };
     Ok(Parallel { engine, ..Parallel::default() })
 }

@@ -158,6 +158,7 @@ impl Tool for Soup {
         reading.method = task::with_full_logits(trainer, has_adapters);
         reading.method.logit_copies += u64::from(trainer == Trainer::Orpo);
         reading.method.rounds_layers = keys.in_use(&["training.quantization_aware"]).is_some();
+        reading.rules.extend(task::kto_rule(trainer, "task"));
         // It trains with TRL 0.29, which flattens every packed batch.
         let is_packed = keys.in_use(&["training.packing"]).is_some();
         reading.method.joins_rows = is_packed && keys.if_on(&["training.use_flash_attn"], ())?.is_none();

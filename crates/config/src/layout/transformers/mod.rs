@@ -8,7 +8,7 @@ use batchfit_run::{Attention, Optimizer, Precision, Run};
 
 use super::accounting::Table;
 use super::keys::{Found, Keys, Stated, WRITTEN_OUT, is_off, is_unexpanded};
-use super::parallel::{self, Parallel, accelerate};
+use super::parallel::{self, Dialect, Parallel, accelerate};
 use super::targets::{self, ALL_LINEAR};
 use super::tool::{self, Tool, count_or, fraction_or, length_or, model_at_revision};
 use super::training_arguments::{self, BATCH, CHECKPOINTING, EVALUATION};
@@ -106,7 +106,9 @@ impl Tool for Transformers {
     }
 
     fn parallel(&self, keys: &Keys<'_>, given: &Run) -> Result<Parallel, ConfigError> {
-        Ok(accelerate::of_launcher(keys, given)?.or(parallel::of_trainer(keys, given)?).or(accelerate::sizes(keys)?))
+        Ok(accelerate::of_launcher(keys, given)?
+            .or(parallel::of_trainer(keys, Dialect::Transformers, given)?)
+            .or(accelerate::sizes(keys)?))
     }
 
     fn model(&self, keys: &Keys<'_>) -> Found<String> {
@@ -132,8 +134,7 @@ impl Tool for Transformers {
             let prompt = length_or(keys, &["max_prompt_length"], None)?.map_or(generation::USUAL_PROMPT, |it| it.value);
             let new_tokens = generation::new_tokens(keys)?;
             let usual = Stated { value: prompt.saturating_add(new_tokens.value), ..new_tokens };
-            // vLLM takes no longer sequence than this.
-            return Ok(keys.longest(&["vllm_max_model_length"])?.or(Some(usual)));
+            return Ok(generation::vllms_limit(keys)?.or(Some(usual)));
         }
         tool::check_rows_are_cut(keys, "dataset_kwargs.skip_prepare_dataset")?;
         length_or(keys, &LENGTHS, trl::is_trl(keys).then_some(TRL_LENGTH))
@@ -271,6 +272,13 @@ impl Tool for Transformers {
 
     fn finish(&self, keys: &Keys<'_>, trainer: Trainer, given: &Run, reading: &mut Reading) -> Result<(), ConfigError> {
         trl::read_method(keys, trainer, given, reading)?;
+        if reading.method.frozen.iter().any(|frozen| frozen.named.is_some()) && given.precision.is_none() {
+            // A further model is never quantised, and a teacher may have a type of its own.
+            let names =
+                [&DTYPES[..], &["teacher_model_init_kwargs.dtype", "teacher_model_init_kwargs.torch_dtype"]].concat();
+            let widest = if keys.any(&DTYPES) { widest_dtype(keys, &names)? } else { None };
+            reading.method.frozen_precision = widest.map_or(Some(Precision::Fp32), |dtype| dtype.value);
+        }
         if given.lora_rank.is_none() && reading.run.lora_rank.is_none() && keys.any(&["lora_r"]) {
             let warning = "without `use_peft`, `lora_r` is unused and all the weights are trained; if a script does \
                            use it, give --lora-rank";
@@ -284,8 +292,12 @@ impl Tool for Transformers {
     }
 }
 
-/// The type that the weights are loaded in, which for `auto` is `None`. Of several, the one that takes most.
+/// The type that the weights are loaded in, which for `auto` is `None`.
 fn dtype(keys: &Keys<'_>) -> Found<Option<Precision>> {
+    widest_dtype(keys, &DTYPES)
+}
+
+fn widest_dtype(keys: &Keys<'_>, names: &[&str]) -> Found<Option<Precision>> {
     let parse = |text: &str| match text.to_ascii_lowercase().trim_start_matches("torch.") {
         "auto" => Some(None),
         "bfloat16" | "bf16" => Some(Some(Precision::Bf16)),
@@ -293,7 +305,7 @@ fn dtype(keys: &Keys<'_>) -> Found<Option<Precision>> {
         "float32" | "fp32" | "float" => Some(Some(Precision::Fp32)),
         _ => None,
     };
-    let stated = keys.each(&DTYPES, "auto, bfloat16, float16 or float32", parse)?;
+    let stated = keys.each(names, "auto, bfloat16, float16 or float32", parse)?;
     Ok(stated.into_iter().min_by_key(|dtype| (dtype.value != Some(Precision::Fp32), dtype.value.is_some())))
 }
 

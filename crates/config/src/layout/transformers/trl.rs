@@ -5,7 +5,8 @@ use batchfit_run::Run;
 use crate::layout::keys::{Found, Keys, Stated};
 use crate::layout::uncounted::mentions;
 use crate::layout::{generation, task, tool, training_arguments};
-use crate::{ConfigError, Demand, Key, Program, Reading, Role, Rule, Trainer};
+use crate::node::Node;
+use crate::{ConfigError, Key, Program, Reading, Role, Trainer};
 
 const SFT_KEYS: [&str; 7] = [
     "packing",
@@ -90,7 +91,7 @@ const FORMER_KEYS: [&str; 9] = [
     "chat_template",
 ];
 /// Where a file with none of a trainer's keys may still say what it is for.
-const NAMES: [&str; 4] = ["output_dir", "run_name", "hub_model_id", "dataset_name"];
+const NAMES: [&str; 5] = ["output_dir", "run_name", "hub_model_id", "dataset_name", "datasets"];
 /// Pairs, for a trainer that is not known.
 const PREFERENCE: &str = "preference";
 
@@ -153,8 +154,12 @@ pub(super) fn task(keys: &Keys<'_>) -> Found<String> {
 }
 
 fn named(keys: &Keys<'_>, words: &[&str]) -> Option<Key> {
-    let mut names = keys.all(&NAMES);
-    names.find(|(_, node)| node.scalar().is_some_and(|name| mentions(name, words))).map(|(key, _)| key)
+    let has_word = |node: &Node| {
+        let path = |item: &Node| item.path_to(&Key::new("path"))?.pop()?.scalar().map(str::to_owned);
+        let names = node.items().iter().filter_map(|item| path(item).or(item.scalar().map(str::to_owned)));
+        names.into_iter().any(|name| mentions(&name, words))
+    };
+    keys.all(&NAMES).find(|(_, node)| has_word(node)).map(|(key, _)| key)
 }
 
 pub(super) fn read_method(
@@ -193,12 +198,10 @@ pub(super) fn read_method(
     reading.program = sure_trainer(keys).map(Program::Trl);
 
     let is_unpaired = keys.list(&["loss_type"])?.is_some_and(|losses| losses.value == ["apo_zero_unpaired"]);
-    if trainer == Trainer::Kto && !is_unpaired {
-        reading.rules.push(Rule { key: "loss_type".into(), demand: Demand::AtLeast(2) });
-    }
+    reading.rules.extend(task::kto_rule(trainer, "loss_type").filter(|_| !is_unpaired));
     if generates(trainer) {
         generation::read(keys, trainer, None, reading)?;
-        if given.seq_len.is_none() && !keys.any(&["max_prompt_length", "vllm_max_model_length"]) {
+        if given.seq_len.is_none() && !keys.any(&["max_prompt_length"]) && generation::vllms_limit(keys)?.is_none() {
             reading.warnings.push(format!(
                 "TRL cuts no prompt, and {} tokens are counted for one; if any is longer, give --seq-len for it and its \
                  completion together",
