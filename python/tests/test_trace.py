@@ -94,13 +94,14 @@ def test_a_trace_for_the_cpu_has_the_tensors_of_a_real_step(build, make_batch):
         {"precision": "int4", "lora_rank": 8, "checkpointing": True, "keep_outputs": True},
         {"precision": "bf16", "mode": "generate", "new_tokens": 20},
         {"precision": "bf16", "mixed_precision": True, "fused_loss": True, "optimizer": "adamw-8bit"}
-        | {"master_weights": True, "gpus": 2, "sharding": "zero3", "batch": 64},
+        | {"master_weights": True, "gpus": 2, "sharding": "zero3", "batch": 512, "memory": "16GiB"},
     ],
     ids=["accumulating", "qlora", "generating", "sharded"],
 )
 def test_the_graph_and_the_trace_agree(run):
     graph, traced = (
-        batchfit.estimate(LLAMA, seq_len=256, memory="3GiB", trace=each, **run, **SMALL) for each in (False, True)
+        batchfit.estimate(LLAMA, seq_len=256, trace=each, **{"memory": "3GiB", **run}, **SMALL)
+        for each in (False, True)
     )
     assert (graph.method, traced.method, graph.parameters) == ("graph", "trace", traced.parameters)
     assert (graph.batch, graph.trainable_parameters) == (traced.batch, traced.trainable_parameters)

@@ -2,8 +2,8 @@
 
     python xtask/scripts/example_configs.py BATCHFIT CHECKOUT...
 
-Each batch size is set to `auto` in a copy. A small model stands in for the config's own: the first of its kind that has the
-layers which the config adapts. It prints each config that does not resolve, and the share that does.
+Each batch size is set to `auto` in a copy. A small model stands in for the config's own: the first of its kind that has
+the layers which the config adapts. It prints each config that does not resolve, and the share that does.
 """
 
 import argparse
@@ -22,9 +22,21 @@ HAS_IMAGES = re.compile(r"^(processor_type|image_max_pixels|image_size): *\S|^tr
 HAS_EXPERTS = re.compile(r"moe|a\d+b|mixtral|\dx\d|\d+e\b|oss|deepseek|glm-?[45]\.|dbrx|jamba|kimi", re.IGNORECASE)
 WRONG_LAYERS = re.compile("targets match no layer|Give LoRA targets among")
 
-TEXT = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 2, "num_attention_heads": 8}
-TEXT |= {"num_key_value_heads": 8, "vocab_size": 32000, "max_position_embeddings": 1 << 20, "dtype": "bfloat16"}
-TOWER = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2, "num_attention_heads": 4, "image_size": 336}
+TEXT: dict[str, Any] = {"hidden_size": 1024, "intermediate_size": 2816, "num_hidden_layers": 2}
+TEXT |= {
+    "num_attention_heads": 8,
+    "num_key_value_heads": 8,
+    "vocab_size": 32000,
+    "max_position_embeddings": 1 << 20,
+    "dtype": "bfloat16",
+}
+TOWER = {
+    "hidden_size": 256,
+    "intermediate_size": 512,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "image_size": 336,
+}
 STAND_INS: dict[str, dict[str, Any]] = {
     "images": {
         "model_type": "llava",

@@ -20,7 +20,6 @@ from typing import Any
 
 import transformers
 
-BUDGET_MIB = 3072
 LENGTH = 256
 STEPS = 20
 TOKENIZER = "distilbert/distilgpt2"
@@ -64,18 +63,27 @@ def main() -> None:
     parser.add_argument("batchfit")
     parser.add_argument("trainer", choices=list(OWN_KEYS))
     parser.add_argument("strategy", choices=["static", "probe"])
+    parser.add_argument("--budget", type=int, default=3072, help="in MiB")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         prepare(arguments.trainer, Path(folder))
-        flags = ["--device", "cpu", "--memory", f"{BUDGET_MIB}MiB", "--strategy", arguments.strategy, "--no-cache"]
+        flags = [
+            "--device",
+            "cpu",
+            "--memory",
+            f"{arguments.budget}MiB",
+            "--strategy",
+            arguments.strategy,
+            "--no-cache",
+        ]
         flags += ["--python", sys.executable, "--seq-len", str(LENGTH)]
         subprocess.run([arguments.batchfit, "resolve", "run.yaml", "--write", *flags], cwd=folder, check=True)
 
-        peak = train(arguments.trainer, Path(folder))
-    print(f"trl {arguments.trainer}, {arguments.strategy}: peak {peak / BUDGET_MIB:.0%} of the budget")
+        peak = train(arguments.trainer, Path(folder), arguments.budget)
+    print(f"trl {arguments.trainer}, {arguments.strategy}: peak {peak / arguments.budget:.0%} of the budget")
 
 
-def train(trainer: str, folder: Path) -> float:
+def train(trainer: str, folder: Path, budget_mib: int) -> float:
     """The largest resident size of the training process, in MiB. One that goes far over the budget is ended."""
     command = [str(Path(sys.executable).with_name("trl")), trainer, "--config", "run.yaml"]
     peak = 0.0
@@ -87,7 +95,7 @@ def train(trainer: str, folder: Path) -> float:
         with contextlib.suppress(OSError, IndexError):
             child = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()[-1]
             peak = max(peak, int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{child}/status").read_text())[0]) / 1024)
-        if peak > 1.25 * BUDGET_MIB:
+        if peak > 1.25 * budget_mib:
             os.killpg(run.pid, signal.SIGKILL)
             return peak
     if run.returncode != 0:

@@ -10,7 +10,7 @@ import torch
 from .diffusion import Denoising
 from .job import Job, UsageError
 from .timm_models import inputs_of, is_timm
-from .vision_language import Images, reads_images_and_text
+from .vision_language import Images, has_images_among_text, reads_images_and_text
 
 Shape = list[Any]
 BATCH = "batch_size"
@@ -58,7 +58,7 @@ def describe(job: Job, model: torch.nn.Module, images: Images | None) -> dict[st
             image_inputs, own_lengths = images.inputs()
             needed |= image_inputs
             lengths |= own_lengths
-        elif reads_images_and_text(model) and job.images != 0:
+        elif reads_images_and_text(model) and job.images != 0 and not has_images_among_text(model):
             needed.setdefault("input_ids", {"shape": TOKENS})
             needed.setdefault("pixel_values", {"shape": media_shape("pixel_values", config), "dtype": "f32"})
         names = [each.name for each in named if each.name in needed or each.name in OPTIONAL_TOKENS]

@@ -23,6 +23,7 @@ MOST_TILES = {
     "aya_vision": 13,
     "cohere2_vision": 13,
 }
+UNFITTING_SHAPES = ("reduction dim", "cannot be multiplied", "is invalid for input of size")
 # Gemma 4 scales every image to this many tokens.
 SOFT_TOKENS = 280
 
@@ -37,12 +38,18 @@ def image_token(config: Any) -> int | None:
     return getattr(config, "image_token_id", getattr(config, "image_token_index", None))
 
 
+def has_images_among_text(model: Any) -> bool:
+    return (
+        reads_images_and_text(model) and image_token(model.config) is not None and model.main_input_name == "input_ids"
+    )
+
+
 def images_for(job: Job, model: Any, device: torch.device) -> Images | None:
     """None also for a model that pairs each text with one image, as CLIP does. Its signature has the pixels."""
-    if reads_images_and_text(model) and image_token(model.config) is not None and model.main_input_name == "input_ids":
+    if has_images_among_text(model):
         images = None if job.images == 0 else Images(job, model, device)
         if images and not images.fit_the_text and job.images:
-            raise UsageError("the model's tower and its text differ in width, so it can take no image; drop --images")
+            raise UsageError("the model's parts differ in width, so it can take no image; drop --images")
         return images if images and images.fit_the_text else None
     if (job.images or 0) > reads_images_and_text(model):
         raise UsageError(f"{type(model).__name__} has no place for images among its text; drop --images")
@@ -56,7 +63,7 @@ class Images:
         self.count = job.images or 1
         self.token = image_token(self.config)
         self.tokens_by_side: dict[int, int] = {}
-        # A config may join a tower to a language model of another width. Such a model can only ever be given text.
+        # A config may join parts of different widths. Such a model can only ever be given text.
         self.fit_the_text = True
         # Weights that are to be sharded have no values yet, and cannot be run alone once they are.
         for name, part in model.named_modules():
@@ -107,8 +114,12 @@ class Images:
             try:
                 self.tokens_by_side[side] = self.count_tokens(side)
             except (AttributeError, TypeError, ValueError, KeyError, IndexError, RuntimeError) as error:
-                if isinstance(error, RuntimeError) and "memory" in str(error):
+                if isinstance(error, RuntimeError) and not any(words in str(error) for words in UNFITTING_SHAPES):
                     raise
+                # These towers take tiles of their own size and nothing else, so no processor could do better.
+                if isinstance(error, RuntimeError) and self.config.model_type in MOST_TILES:
+                    self.fit_the_text = False
+                    return 0
                 raise UsageError(
                     f"trials cannot make the images of a {self.config.model_type} ({error}); give --images 0 for text "
                     "alone, or in Python give your trainer to fit_trainer"
@@ -128,7 +139,7 @@ class Images:
         # One for each image or for the whole batch, perhaps before further outputs.
         while not isinstance(features, torch.Tensor):
             features = features[0]
-        if hasattr(self.vision, "out_hidden_size"):
+        if "image_grid_thw" in self.takes:
             self.fit_the_text = features.shape[-1] == self.model.get_input_embeddings().weight.shape[-1]
         return int(features.numel() // features.shape[-1])
 

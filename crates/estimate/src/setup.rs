@@ -259,7 +259,9 @@ fn require_followed(
         _ if task != Some(Task::Auto) => {
             ("task", format!("this estimate has the head that the config names; {OTHERWISE}"))
         }
-        _ if images > Some(0) => ("images", format!("this estimate counts text alone; {OTHERWISE}")),
+        _ if images > Some(0) => {
+            ("images", format!("this estimate counts text alone, as --images 0 asks; {OTHERWISE}"))
+        }
         _ => return Ok(()),
     };
     Err(EstimateError { suits_a_trace: settings.run.mode() != Mode::Serve, ..EstimateError::new(setting, problem) })

@@ -1,6 +1,7 @@
 //! Turns `batch_size: auto` into a number.
 
 mod allowed;
+mod batches;
 mod beside;
 mod between_steps;
 mod estimated;
@@ -8,6 +9,7 @@ mod figures;
 mod file;
 mod model;
 mod probe;
+mod request;
 mod resolution;
 mod resolver;
 mod sizing;

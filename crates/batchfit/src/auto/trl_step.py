@@ -64,7 +64,7 @@ def main(trainer: str, config: str, scratch: str, batch: int, length: int, effec
     if hasattr(source, "reward_funcs"):
         source.reward_funcs, arguments.reward_weights = ["__main__.no_reward"], None
     if trainer == "sft":
-        arguments.assistant_only_loss, arguments.completion_only_loss = False, False
+        arguments.assistant_only_loss, arguments.completion_only_loss, arguments.dataset_kwargs = False, False, None
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(
         model.model_name_or_path, revision=model.model_revision, trust_remote_code=arguments.trust_remote_code

@@ -33,8 +33,11 @@ pub(crate) fn tile_bytes(width: Width, kernels: Kernels) -> u64 {
 }
 
 fn tile_row_bytes(vocabulary: u64, width: Width, kernels: Kernels) -> u64 {
-    let temporaries = if has_triton(kernels) { 0 } else { TILE_TEMPORARIES * FLOAT + BOOL };
-    vocabulary.min(TILE_WORDS) * (width + temporaries)
+    match has_triton(kernels) {
+        true => TILE_WORDS * width,
+        // The host gives no memory to the part of a tile that a small vocabulary leaves unwritten.
+        false => vocabulary.min(TILE_WORDS) * (width + TILE_TEMPORARIES * FLOAT + BOOL),
+    }
 }
 
 fn has_triton(kernels: Kernels) -> bool {

@@ -66,7 +66,7 @@ pub(super) fn at_stage(sharding: Sharding) -> Engine {
 }
 
 pub(super) fn stage(keys: &Keys<'_>, name: &str) -> Found<Sharding> {
-    keys.parsed(&[name], "0, 1, 2 or 3", |text| format!("zero{text}").parse().ok())
+    keys.parsed(&[name], "0, 1, 2 or 3", |text| format!("zero{}", count(text)?).parse().ok())
 }
 
 fn read(keys: &Keys<'_>) -> Result<Engine, ConfigError> {
@@ -88,8 +88,8 @@ fn read(keys: &Keys<'_>) -> Result<Engine, ConfigError> {
         || keys.in_use(&["zero_optimization.cpu_offload"]).is_some();
 
     let mut rules = Vec::new();
-    let demands: [(_, fn(u64) -> Demand); 3] = [
-        ("train_micro_batch_size_per_gpu", Demand::Exactly),
+    let demands = [
+        ("train_micro_batch_size_per_gpu", Demand::Exactly as fn(u64) -> Demand),
         ("train_batch_size", Demand::StepOf),
         ("gradient_accumulation_steps", Demand::Accumulation),
     ];
@@ -116,11 +116,9 @@ fn bucket_values(sharding: Sharding, bucket: u64, overlaps: bool) -> u64 {
 
 /// `None` for `auto`, which the trainer fills in.
 fn number(keys: &Keys<'_>, name: &str) -> Found<Option<u64>> {
-    keys.parsed(
-        &[name],
-        "auto or a whole number",
-        |text| if text == "auto" { Some(None) } else { count(text).map(Some) },
-    )
+    keys.parsed(&[name], "auto or a whole number", |text| {
+        if text.eq_ignore_ascii_case("auto") { Some(None) } else { count(text).map(Some) }
+    })
 }
 
 fn precision(keys: &Keys<'_>) -> Result<Option<Precision>, ConfigError> {
