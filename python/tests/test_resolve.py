@@ -97,6 +97,7 @@ for _ in range(8):
 
 def test_a_tool_that_is_installed_is_probed_through_its_own_command(tmp_path, monkeypatch):
     (tmp_path / "site/axolotl/cli").mkdir(parents=True)
+    (tmp_path / "site/axolotl/__init__.py").touch()
     (tmp_path / "site/axolotl/cli/main.py").write_text(TOOL)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
     transformers.LlamaForCausalLM(transformers.LlamaConfig(**TEXT)).save_pretrained("model")

@@ -206,12 +206,17 @@ def test_a_trial_has_the_adapters_and_the_checkpointing_that_are_asked_for():
         assert block.mlp.up_proj.lora_magnitude_vector and not hasattr(block.self_attn.q_proj, "lora_A")
         assert hasattr(layer.embed_tokens, "modules_to_save")
 
+    def has_no_logits(head, args, output):
+        assert output.numel() == 1
+
     model = tiny(num_hidden_layers=2)
+    model.lm_head.register_forward_hook(has_no_logits)
     model.model.register_forward_pre_hook(check, with_kwargs=True)
     adapters = {"lora_rank": 2, "lora_targets": [".*mlp.*_proj"], "dora": True, "modules_to_save": ["embed_tokens"]}
-    assert batchfit.find(model, seq_len=8, checkpoint_every=2, max=1, **adapters, **QUICK).largest == 1
-    with pytest.raises(batchfit.UsageError, match="fused.loss"):
-        batchfit.find(model, fused_loss=True, **QUICK)
+    step = {"seq_len": 8, "checkpoint_every": 2, "fused_loss": True}
+    assert batchfit.find(model, max=1, **step, **adapters, **QUICK).largest == 1
+    with pytest.raises(batchfit.UsageError, match="master.weights"):
+        batchfit.find(model, master_weights=True, **QUICK)
 
 
 def test_a_trace_of_evaluation_is_not_trained():

@@ -45,6 +45,8 @@ class FusedLoss(torch.autograd.Function):  # type: ignore[misc]
                 of_hidden[:, start : start + positions] = chances.to(weight.dtype) @ weight
             if of_weight is not None:
                 of_weight.addmm_(chances.flatten(0, 1).T, states.flatten(0, 1).float())
+            # Or it would stay while the next chunk is made.
+            del chances
         ctx.save_for_backward(of_hidden, of_weight)
         ctx.dtypes, ctx.tokens = (hidden.dtype, weight.dtype), hidden.shape[0] * length
         return loss / ctx.tokens

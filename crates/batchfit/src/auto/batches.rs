@@ -66,17 +66,13 @@ impl Sizing<'_> {
             let wanted = self.generation_batch(&named, generation, &training.held)?;
             let (most, each) = (self.limit(&named, &wanted, 1)?, samples.on_one_gpu(1, accumulation, gpus));
             let limit = match samples {
-                Samples::InAll(_) => {
-                    if each <= most {
-                        u64::MAX
-                    } else {
-                        0
-                    }
-                }
-                _ => most / each,
+                Samples::InAll(_) if each <= most => None,
+                Samples::InAll(_) => Some(0),
+                _ => Some(most / each),
             };
             self.counted.push(format!("generation, which takes {most} sequences at once"));
-            limits.push((limit, wanted, samples.on_one_gpu(least, accumulation, gpus), "generation"));
+            let needed = samples.on_one_gpu(least, accumulation, gpus);
+            limits.extend(limit.map(|limit| (limit, wanted, needed, "generation")));
         }
         if self.reading.evaluation.takes_training_batch && !self.evaluation_takes_less() {
             let wanted = self.evaluation_batch(&named, Some(&training.held), self.resolver.allowed())?;

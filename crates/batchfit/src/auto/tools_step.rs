@@ -17,7 +17,9 @@ const STEPS: u32 = 2;
 /// The script goes in a variable, because a command's arguments have their braces filled in.
 const TRL_SCRIPT: (&str, &str) = ("BATCHFIT_TRL_STEP", include_str!("trl_step.py"));
 const RUN_TRL_SCRIPT: &str = "import os; exec(os.environ.pop('BATCHFIT_TRL_STEP'))";
-const FIND_PACKAGE: &str = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))";
+/// A mere folder of that name, such as a checkout, has no origin.
+const FIND_PACKAGE: &str =
+    "import importlib.util as u, sys; sys.exit(not getattr(u.find_spec(sys.argv[1]), 'origin', None))";
 
 /// A config of a known tool.
 pub(super) struct ToolsFile {

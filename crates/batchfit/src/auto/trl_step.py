@@ -44,6 +44,9 @@ def made_up_rows(trainer: str, length: int, arguments: Any, tokenizer: Any) -> l
 
 
 def main(trainer: str, config: str, scratch: str, batch: int, length: int, effective_batch: int) -> None:
+    splits: dict[str, Any] = {}
+    # Before the script is imported, because that of an earlier release binds the function then.
+    datasets.load_dataset = lambda *_, **__: splits
     script = importlib.import_module(f"trl.scripts.{trainer}")
     changes: dict[str, Any] = {"output_dir": scratch, "report_to": "none", "push_to_hub": False, "max_steps": STEPS}
     changes |= {"save_strategy": "no", "eval_strategy": "no", "eval_on_start": False, "load_best_model_at_end": False}
@@ -66,14 +69,16 @@ def main(trainer: str, config: str, scratch: str, batch: int, length: int, effec
     if trainer == "sft":
         arguments.assistant_only_loss, arguments.completion_only_loss, arguments.dataset_kwargs = False, False, None
 
+    # Earlier releases have this among the model's arguments.
+    trusts = any(getattr(each, "trust_remote_code", False) for each in (arguments, model))
     tokenizer = transformers.AutoTokenizer.from_pretrained(
-        model.model_name_or_path, revision=model.model_revision, trust_remote_code=arguments.trust_remote_code
+        model.model_name_or_path, revision=model.model_revision, trust_remote_code=trusts
     )
     rows = made_up_rows(trainer, length, arguments, tokenizer)
     step = arguments.per_device_train_batch_size * arguments.gradient_accumulation_steps
     rows *= max(step, getattr(arguments, "generation_batch_size", None) or 0)
     source.dataset_name, mixture.datasets = "made-up", []
-    datasets.load_dataset = lambda *_, **__: {source.dataset_train_split: datasets.Dataset.from_list(rows)}
+    splits[source.dataset_train_split] = datasets.Dataset.from_list(rows)
     script.main(source, arguments, model, mixture)
 
 

@@ -163,3 +163,19 @@ fn a_number_of_any_size_gets_an_answer_or_a_message() {
         }
     }
 }
+
+#[test]
+fn soups_evaluation_makes_the_logits_that_liger_spares_training() {
+    let soup = |data: &str| {
+        let training = "training: {use_liger: true, gradient_checkpointing: true}";
+        size(&format!("base: llama-3.1-8b\ndata: {{train: x{data}}}\n{training}\n"), "--gpu h100")
+    };
+    assert!(soup("") < soup(", val_split: 0"));
+}
+
+#[test]
+fn a_generation_batch_that_fits_sets_no_limit_on_a_probe() {
+    let config = Config::new(&format!("{SMALL}max_completion_length: 8\n"));
+    let flags = "--strategy probe --memory 4GiB --seq-len 16 --effective-batch 8 --python no-such-python";
+    config.resolve(flags).failed_saying(2, "cannot start `no-such-python`");
+}

@@ -135,7 +135,7 @@ impl Document {
         self.check_tool(sizes.layout, tool, &keys)?;
         let sizes_evaluation = match &sizes.evaluation {
             Some((_, size)) => *size == BatchSize::Auto,
-            None => sizes.layout == Layout::Axolotl && axolotl::evaluates(&keys),
+            None => tool.evaluates_at_training_batch(&keys),
         };
         let mut reading = read::read(tool, &keys, given, sizes_evaluation)?;
         reading.evaluation.takes_training_batch = sizes_evaluation && sizes.evaluation.is_none();

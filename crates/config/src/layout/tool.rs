@@ -26,6 +26,10 @@ pub(super) trait Tool {
     fn evaluation(&self) -> Option<&'static str> {
         None
     }
+    /// Whether it evaluates at the training batch, where the file has no size for that.
+    fn evaluates_at_training_batch(&self, _keys: &Keys<'_>) -> bool {
+        false
+    }
     /// Other tools' keys, which put in doubt whose file this is.
     fn foreign_keys(&self) -> &'static [&'static str] {
         &[]

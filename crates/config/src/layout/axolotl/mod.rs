@@ -19,11 +19,6 @@ const VARLEN_FLAGS: [&str; 4] = ["flash_attention", "flex_attention", "xformers_
 
 pub(super) struct Axolotl;
 
-/// Without a size of its own, evaluation takes the training batch.
-pub(super) fn evaluates(keys: &Keys<'_>) -> bool {
-    keys.in_use(&["val_set_size", "test_datasets"]).is_some()
-}
-
 impl Tool for Axolotl {
     fn release(&self, _keys: &Keys<'_>) -> Option<&'static str> {
         Some("Axolotl 0.19")
@@ -39,6 +34,10 @@ impl Tool for Axolotl {
 
     fn evaluation(&self) -> Option<&'static str> {
         Some("eval_batch_size")
+    }
+
+    fn evaluates_at_training_batch(&self, keys: &Keys<'_>) -> bool {
+        keys.in_use(&["val_set_size", "test_datasets"]).is_some()
     }
 
     fn foreign_keys(&self) -> &'static [&'static str] {
@@ -215,7 +214,7 @@ impl Tool for Axolotl {
         reading.program = Some(Program::Module {
             name: "axolotl.cli.main",
             arguments: &["train", "{config}"],
-            environment: &[],
+            environment: &[("AXOLOTL_DO_NOT_TRACK", "1")],
             output_key: "output_dir",
             has_full_rows: trainer == Trainer::Sft
                 && keys.if_on(&["sample_packing", "pad_to_sequence_len"], ())?.is_some(),

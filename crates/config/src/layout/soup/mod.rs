@@ -31,6 +31,11 @@ impl Tool for Soup {
         "batch_size"
     }
 
+    /// By default it keeps a tenth of the data for that.
+    fn evaluates_at_training_batch(&self, keys: &Keys<'_>) -> bool {
+        !keys.any(&["data.val_split"]) || keys.in_use(&["data.val_split", "data.val"]).is_some()
+    }
+
     fn foreign_keys(&self) -> &'static [&'static str] {
         &["model_name_or_path", "base_model", "micro_batch_size", "sequence_len", "cutoff_len", "training.max_length"]
     }
@@ -170,7 +175,7 @@ impl Tool for Soup {
         reading.program = Some(Program::Module {
             name: "soup_cli",
             arguments: &["train", "--yes", "--config", "{config}"],
-            environment: &[],
+            environment: &[("SOUP_TELEMETRY", "0")],
             output_key: "output",
             has_full_rows: is_packed,
         });
