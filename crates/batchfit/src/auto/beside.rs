@@ -9,7 +9,7 @@ use super::figures::Named;
 use super::sizing::Sizing;
 use super::{ResolveError, model};
 
-const FLOAT_BYTES: u64 = 4;
+pub(super) const FLOAT_BYTES: u64 = 4;
 const HALF_BYTES: u64 = 2;
 /// What fp32 adds to a 16-bit parameter that is trained: to its weight, its gradient, two moments and a temporary.
 const WIDENED_BYTES: u64 = 5 * 2;
@@ -84,7 +84,7 @@ impl Sizing<'_> {
         let has_logits = run.fused_loss != Some(true) && frozen.role != Role::Reward;
         let model = own.as_ref().unwrap_or(trained);
         let mode = if has_logits || !model::generates(&model.model) { Mode::Infer } else { Mode::Generate };
-        let seq_len = run.seq_len.map(|length| length.min(model::table_of_positions(&model.model).unwrap_or(length)));
+        let seq_len = run.seq_len.map(|length| model::within_positions(&model.model, length));
         let pass = Run { mode: Some(mode), seq_len, precision, attention: run.attention, ..Run::new() };
         let pass = self.figures(model, &self.estimator(&pass))?;
 

@@ -5,12 +5,10 @@ use batchfit_config::{Generation, Samples};
 use batchfit_estimate::{Beside, NCCL_BYTES};
 
 use super::allowed::Allowed;
-use super::beside::Held;
+use super::beside::{FLOAT_BYTES, Held};
 use super::figures::Named;
 use super::sizing::{Sizing, WantedBatch};
 use super::{ResolveError, model};
-
-const FLOAT_BYTES: u64 = 4;
 
 impl Sizing<'_> {
     /// A forward pass with its loss.
@@ -21,7 +19,7 @@ impl Sizing<'_> {
         allowed: Allowed,
     ) -> Result<WantedBatch, ResolveError> {
         let (own, run) = (&self.reading.evaluation, self.run_in(Mode::Infer));
-        let seq_len = own.seq_len.map(|length| length.min(model::table_of_positions(&named.model).unwrap_or(length)));
+        let seq_len = own.seq_len.map(|length| model::within_positions(&named.model, length));
         let target_len = own.target_len.filter(|_| !model::reads_one_sequence(&named.model));
         let run = Run { seq_len: seq_len.or(run.seq_len), target_len: target_len.or(run.target_len), ..run };
         let mut wanted = self.beside_training(named, run, training, allowed)?;

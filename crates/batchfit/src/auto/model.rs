@@ -121,6 +121,11 @@ pub(super) fn table_of_positions(model: &Model) -> Option<u64> {
     last_stack(model).filter(|stack| matches!(stack.positions, Positions::Learned { .. }))?.max_positions
 }
 
+/// As much of `length` as the model takes.
+pub(super) fn within_positions(model: &Model, length: u64) -> u64 {
+    table_of_positions(model).map_or(length, |limit| length.min(limit))
+}
+
 /// What the checkpoint is stored in, unless that is fp32.
 fn narrow_format(model: &Model) -> Option<&str> {
     let stored = model.stored();
