@@ -1,6 +1,6 @@
 //! What a user should know before relying on an estimate.
 
-use batchfit_model::architecture::{Body, Stack};
+use batchfit_model::architecture::Body;
 use batchfit_run::{Attention, Mode, Optimizer};
 
 use crate::setup::Setup;
@@ -27,11 +27,6 @@ pub(crate) fn about(setup: &Setup<'_>, absent_targets: &[&str]) -> Vec<String> {
             ),
             false => format!("{method} weights cannot be trained through, so they are counted in {}", setup.precision),
         });
-    }
-    if setup.upcast && !setup.experts_quantized && setup.text_stack().is_some_and(Stack::has_experts) {
-        let warning = "the experts are counted in 16 bits, but peft's `prepare_model_for_kbit_training` raises them to \
-                       fp32 too; skip that call, or quantise them";
-        warnings.push(warning.to_owned());
     }
     let is_pageable = matches!(setup.optimizer, Optimizer::AdamW8Bit | Optimizer::AdamW32Bit | Optimizer::AdEMAMix);
     if setup.mode == Mode::Train && is_pageable {

@@ -58,7 +58,8 @@ fn base_bytes(setup: &Setup<'_>, inventory: &Inventory, parameters: f64) -> f64 
         }
         (None, Some(bits)) => {
             let (experts, others) = (inventory.in_experts, inventory.in_linear_layers - inventory.in_experts);
-            let expert_width = if setup.experts_quantized { bits / 8.0 } else { HALF as f64 };
+            // peft's upcast takes every weight that is not quantised, and so the experts too.
+            let expert_width = if setup.experts_quantized { bits / 8.0 } else { width };
             let other_width = if setup.as_stored && stored.only_experts_quantized { width } else { bits / 8.0 };
             experts * expert_width + others * other_width + (parameters - experts - others) * width
         }

@@ -33,12 +33,14 @@ fn attention_gets_a_mask_unless_the_rows_are_full() {
 }
 
 #[test]
-fn experts_stay_in_16_bits_unless_asked() {
+fn experts_are_not_quantised_unless_asked() {
     let weights = |flags: &str| {
         let estimate = with_model(&mixture(), &format!("estimate --json --precision int4 {flags}")).json(0);
         number(&estimate["breakdown"]["weights"]) as f64 / GIB
     };
-    for mode in ["--lora-rank 16", "--mode generate", "--mode serve"] {
+    // peft's upcast doubles them. Axolotl's manual has 127 GiB reserved for the QLoRA of a mixture of this size.
+    assert!((108.0..116.0).contains(&weights("--lora-rank 16")));
+    for mode in ["--lora-rank 16 --no-upcast", "--mode generate", "--mode serve"] {
         assert!((54.0..58.0).contains(&weights(mode)), "{mode}");
         assert!((15.0..19.0).contains(&weights(&format!("{mode} --quantize-experts"))), "{mode}");
     }

@@ -65,13 +65,14 @@ impl Estimator {
             ..asked.clone()
         };
         let has_only_experts = storage.as_stored && stored.is_some_and(|stored| stored.only_experts_quantized);
+        let unquantised_bits = if storage.upcast { 32.0 } else { 16.0 };
         Ok(TracePlan {
             asked,
             run,
             further_tokens,
             kernels: self.device_kernels(),
             linear_bits: bits.filter(|_| !has_only_experts),
-            expert_bits: bits.map(|bits| if storage.experts_quantized { bits } else { 16.0 }),
+            expert_bits: bits.map(|bits| if storage.experts_quantized { bits } else { unquantised_bits }),
         })
     }
 }
