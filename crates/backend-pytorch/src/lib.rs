@@ -20,11 +20,14 @@ pub const BOOTSTRAP: &str = include_str!("../worker/bootstrap.py");
 pub fn job_line(job: &Value) -> String {
     let sources = sources!(
         "adapt",
+        "allocations",
         "as_cuda",
+        "channel",
         "devices",
         "diffusion",
         "fused_loss",
         "guesses",
+        "heap",
         "hollow",
         "host",
         "inputs",
@@ -39,6 +42,7 @@ pub fn job_line(job: &Value) -> String {
         "signature",
         "sources",
         "step",
+        "stopping",
         "timm_models",
         "tracing",
         "twin",

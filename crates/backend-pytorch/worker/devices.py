@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from . import heap
 from .host import data_limit, room_under_ulimit
 from .job import Job, UsageError, too_old
 
@@ -71,7 +72,7 @@ class Devices:
         if unseen := [index for index in asked if not 0 <= index < torch.cuda.device_count()]:
             raise UsageError(f"there is no GPU {unseen[0]}; torch sees {torch.cuda.device_count()}")
         self.gpus = sorted({device.index for device in holding if device.type == "cuda"}.union(asked))
-        self.host_budget: int | None = None
+        self.host_room: int | None = None
         self.metal_peak = 0
         self.is_metered = job.nvidia_gpu is not None
         # What the allocator held of each pool once the model was loaded.
@@ -125,7 +126,7 @@ class Devices:
                 min(max(room("metal"), 1) / torch.mps.recommended_max_memory(), 1.0)
             )
         if self.main.type == "cpu":
-            self.host_budget = by_name["host"]["capacity_bytes"]
+            self.host_room = by_name["host"]["capacity_bytes"] - by_name["host"]["loaded_bytes"]
 
     def lift_limits(self) -> None:
         self.release()
@@ -137,7 +138,7 @@ class Devices:
     @contextlib.contextmanager
     def measuring(self) -> Iterator[None]:
         self.reset_peaks()
-        with data_limit(self.host_budget):
+        with data_limit(self.host_room):
             yield
 
     def reset_peaks(self) -> None:
@@ -161,6 +162,10 @@ class Devices:
         on_gpus = {index: torch.cuda.max_memory_reserved(index) + self.unmetered_context(index) for index in self.gpus}
         peaks = [{"pool": f"cuda:{index}", "peak_bytes": peak} for index, peak in on_gpus.items()]
         return peaks + ([{"pool": "metal", "peak_bytes": self.metal_peak}] if self.metal_peak else [])
+
+    def bytes_in_use(self) -> int:
+        """On the host and the GPUs together, without what their allocators only cache."""
+        return heap.bytes_in_use() + sum(int(torch.cuda.memory_allocated(index)) for index in self.gpus)
 
     def release(self) -> None:
         if self.gpus:

@@ -34,15 +34,16 @@ def room_under_ulimit() -> int | None:
 
 
 @contextlib.contextmanager
-def data_limit(resident_budget: int | None) -> Iterator[None]:
-    """A refused allocation is an exception, and so the worker stays warm where the watchdog would have to kill it."""
-    if resident_budget is None or not os.path.exists(STATUS):
+def data_limit(room: int | None) -> Iterator[None]:
+    """Refuses what would take more than `room` beyond what is held now. A refused allocation is an exception, and so
+    the worker stays warm where the watchdog would have to kill it."""
+    if room is None or not os.path.exists(STATUS):
         yield
         return
     import resource
 
     # Zero would mean no limit.
-    wanted = max(resident_budget + untouched_bytes(), 1)
+    wanted = max(status_bytes(b"VmData:") + room, 1)
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (wanted if soft == resource.RLIM_INFINITY else min(wanted, soft), hard))
     try:

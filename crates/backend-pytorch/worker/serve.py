@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import gc
 import importlib
-import json
 import os
 import traceback
-from collections.abc import Callable
 from typing import Any
 
+from .channel import Channel, Message
 from .job import Job, UsageError, need
 
-Message = dict[str, Any]
 LONGEST_MESSAGE = 20_000
 # Set by launchers. With them, a factory that sets up accelerate or Lightning would join the caller's job as a rank.
 RANK_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
@@ -27,7 +25,9 @@ class Server:
     def __init__(self, job: Message) -> None:
         self.job = Job(**job)
         self.session: Any = None
-        self.send: Callable[[Message], None] = lambda reply: None
+        self.channel = Channel()
+        # What batchfit wants to hear of the next trial.
+        self.tell = {"allocations": False, "steps": False}
 
     def load(self, parts: Message | None = None) -> Message:
         # Importing makes a million objects and no garbage. Frozen, they do not slow the collection after each trial.
@@ -37,6 +37,7 @@ class Server:
             from .session import Session
 
             kind = importlib.import_module(".tracing", __package__).Tracing if self.job.trace else Session
+            self.channel.end_phase("import")
             gc.freeze()
             # A traced model takes no memory, so its libraries too are imported without collecting.
             if not self.job.trace:
@@ -52,15 +53,24 @@ class Server:
     def answer(self, request: Message) -> Message | None:
         if request["type"] == "budget":
             self.session.devices.keep_within(request["memory"])
+        if request["type"] == "tell":
+            self.tell = {name: request[name] for name in self.tell}
         if request["type"] != "trial":
             return None
+        result = self.attempt({**request, "tell": self.tell})
+        if result["outcome"] == "exception" and self.tell["allocations"] and self.session.is_sound:
+            # Noting them takes memory and torch's one profiler, so it may have been the cause.
+            result = self.attempt({**request, "tell": {"allocations": False, "steps": False}})
+        return {"type": "result", "id": request["id"], **result}
+
+    def attempt(self, trial: Message) -> Message:
         try:
-            result = {"outcome": "fits", **self.session.run(request, self.send)}
+            result = {"outcome": "fits", **self.session.run(trial, self.channel)}
         except Exception as error:
             result = failure(error)
         # Only now has the traceback let go of the step's tensors.
-        self.session.clear(failed=result["outcome"] != "fits")
-        return {"type": "result", "id": request["id"], **result}
+        self.session.clear(trial, failed=result["outcome"] != "fits")
+        return result
 
     def close(self) -> None:
         """Gives the memory back, in a process that goes on."""
@@ -71,15 +81,8 @@ class Server:
             devices.lift_limits()
 
     def serve(self) -> None:
-        # A model may close or replace the standard streams.
-        requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-
-        def send(reply: Message) -> None:
-            replies.write(f"\n@batchfit {json.dumps(reply)}\n".encode())
-            replies.flush()
-
-        self.send = send
+        self.channel.open()
+        self.channel.end_phase("start")
         for name in [name for name in os.environ if name in RANK_VARIABLES or name.startswith(RANK_PREFIXES)]:
             del os.environ[name]
         if self.job.expandable_segments:
@@ -89,10 +92,10 @@ class Server:
             # Each large tensor is then mapped afresh, and huge pages save a third of a step in page faults.
             os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         ready = self.load()
-        send(ready)
-        while ready["type"] == "ready" and self.session.is_sound and (line := requests.readline()):
-            if reply := self.answer(json.loads(line)):
-                send(reply)
+        self.channel.send(ready)
+        while ready["type"] == "ready" and self.session.is_sound and (request := self.channel.receive()):
+            if reply := self.answer(request):
+                self.channel.send(reply)
         # Tearing the interpreter down takes a second, and may wait for a device that will never answer.
         os._exit(0)
 

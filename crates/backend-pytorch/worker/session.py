@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import json
 import time
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from . import devices, host, inputs, models, parallel, signature, twin
+from . import allocations, devices, heap, host, inputs, models, parallel, signature, twin
 from .adapt import adapt, optimizer_named
+from .channel import Channel
 from .job import Job, UsageError
 from .padding import padded
 from .step import Step
+from .stopping import StepWatch
 from .vision_language import images_for
 
 # A reply may be 1 MiB long.
@@ -55,6 +57,8 @@ class Session:
         self.make_optimizer = self.parts["optimizer"] if "optimizer" in self.parts else optimizer_named(job.optimizer)
         for place in {torch.device("cpu"), device}:
             warm_up(place, with_optimizer=job.mode == "train" and self.make_optimizer is not None)
+        # That of the last trial which passed, where the next may go on with it.
+        self.warm_optimizer: Any = None
         self.ballast = host.ballast_up_to(job.callers_bytes)
 
     def describe(self) -> dict[str, Any]:
@@ -66,6 +70,9 @@ class Session:
             "gradient_bytes": self.gradient_bytes,
             "memory": self.devices.pools(),
             "signature": self.signature,
+            "tells_allocations": self.has_plain_steps()
+            and self.devices.main.type != "mps"
+            and len(self.devices.gpus) < 2,
         }
         if signature.is_transformers(self.inner):
             fields = {**self.inner.config.to_dict(), "architectures": [type(self.inner).__name__]}
@@ -73,39 +80,70 @@ class Session:
             description["config"] = config if len(config) < LONGEST_CONFIG else None
         return description
 
-    def run(self, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
+    def has_plain_steps(self) -> bool:
+        """Generation makes too many tensors to note, and trainers and ranks have state of their own between steps."""
+        return "loop" not in self.parts and self.job.mode != "generate" and not parallel.is_parallel(self.job)
+
+    def run(self, trial: dict[str, Any], channel: Channel) -> dict[str, Any]:
         if trial["mode"] != self.job.mode:
             raise UsageError(
                 f"the model was built to {self.job.mode}, and the search asks it to {trial['mode']}; "
                 "give both the same mode, as `Workload::guide` does"
             )
-        times = []
-        with self.devices.measuring():
+        watched: Any = contextlib.nullcontext()
+        if trial["tell"]["allocations"]:
+            watched = allocations.told(channel.send, self.model, self.devices.main, trial)
+        with watched, self.devices.measuring():
             if "loop" in self.parts:
-                times = self.parts["loop"](Bench(self, trial, send))
+                times = self.parts["loop"](Bench(self, trial, channel))
                 self.devices.finish()
             else:
-                optimizer = self.optimizer()
-                for _ in range(trial["steps"]):
-                    batch, began = self.batch(trial), time.perf_counter()
-                    self.step.run(batch, optimizer)
-                    times.append(time.perf_counter() - began)
-                    del batch
+                times = self.run_steps(trial, channel)
         return {"step_times": times[1:] or times, "memory": self.devices.peaks()}
 
-    def clear(self, failed: bool) -> None:
+    def run_steps(self, trial: dict[str, Any], channel: Channel) -> list[float]:
+        """Returns the time of each."""
+        goes_on = any(trial["tell"].values()) and self.may_stop_early(trial)
+        if not goes_on:
+            self.warm_optimizer = None
+        # With the state that an earlier trial made, the first step is already as large as a second.
+        optimizer = self.warm_optimizer or self.optimizer()
+        watch = StepWatch(self.devices, channel) if goes_on and trial["tell"]["steps"] else None
+        times = []
+        for number in range(1, trial["steps"] + 1):
+            batch, began = self.batch(trial), time.perf_counter()
+            self.step.run(batch, optimizer, after_forward=watch.note_forward if watch else lambda: None)
+            times.append(time.perf_counter() - began)
+            del batch
+            channel.end_phase(f"step {number}")
+            if watch and watch.is_enough():
+                break
+        self.warm_optimizer = optimizer if goes_on else None
+        return times
+
+    def may_stop_early(self, trial: dict[str, Any]) -> bool:
+        """The caller's own batches may differ from step to step. A GPU's allocator starts each trial with an empty
+        cache, so there a second step is laid out unlike the first."""
+        kinds = ("cpu", "cuda") if trial["purpose"] == "confirm" else ("cpu",)
+        is_steady = self.has_plain_steps() and "make_batch" not in self.parts
+        return is_steady and self.devices.main.type in kinds and heap.holds_tensors()
+
+    def clear(self, trial: dict[str, Any], failed: bool) -> None:
         # DDP and FSDP keep the state of a step that broke off, and a CUDA error may spoil the context.
         self.is_sound = not (failed and parallel.is_parallel(self.job))
         try:
             self.model.zero_grad(set_to_none=True)
             gc.collect()
+            if trial["tell"]["allocations"]:
+                # What the profiler has freed is not to change later trials.
+                heap.close_gaps()
             self.devices.finish()
             self.devices.release()
         except RuntimeError:
             self.is_sound = False
 
     def optimizer(self) -> Any:
-        """A new one for each trial, because running out of memory can leave its state half made."""
+        """A new one, because running out of memory can leave the state of the last half made."""
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         if self.job.mode != "train" or self.make_optimizer is None or not trained:
             return None
@@ -134,18 +172,18 @@ class Session:
 class Bench:
     """One trial, as a trainer's own loop gets it. The Python package's bench.py describes the fields."""
 
-    def __init__(self, session: Session, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, session: Session, trial: dict[str, Any], channel: Channel) -> None:
         self.size, self.steps, self.confirms = trial["size"], trial["steps"], trial["purpose"] == "confirm"
         # DDP's wrapper holds its buckets whether or not it is called, and FSDP changes the model itself.
         self.model, self.device = session.undistributed, session.devices.main
         self.optimizer, self.finish = session.optimizer, session.devices.finish
-        self.session, self.inputs, self.send = session, trial["inputs"], send
+        self.session, self.inputs, self.channel = session, trial["inputs"], channel
 
     def measure_from_here(self) -> None:
         self.finish()
         self.session.devices.release()
         self.session.devices.reset_peaks()
-        self.send({"type": "measure_from_here"})
+        self.channel.send({"type": "measure_from_here"})
 
     def made_up_batch(self, size: int) -> dict[str, torch.Tensor]:
         resized = [{**described, "shape": [size, *described["shape"][1:]]} for described in self.inputs]

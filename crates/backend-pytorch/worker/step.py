@@ -27,10 +27,10 @@ class Step:
     loss: Callable[[Any, Any], torch.Tensor] | None
     autocast: Any
 
-    def run(self, batch: Any, optimizer: Any) -> None:
+    def run(self, batch: Any, optimizer: Any, after_forward: Callable[[], None]) -> None:
         args, kwargs = arguments(self.inner, batch, self.loss is not None)
         if self.job.mode == "train":
-            self.train(batch, args, kwargs, optimizer)
+            self.train(batch, args, kwargs, optimizer, after_forward)
         else:
             with torch.no_grad(), self.casting():
                 if self.job.mode == "generate":
@@ -39,7 +39,9 @@ class Step:
                     self.model(*args, **kwargs)
         self.devices.finish()
 
-    def train(self, batch: Any, args: list[Any], kwargs: dict[str, Any], optimizer: Any) -> None:
+    def train(
+        self, batch: Any, args: list[Any], kwargs: dict[str, Any], optimizer: Any, after_forward: Callable[[], None]
+    ) -> None:
         with torch.enable_grad(), self.casting():
             if self.job.fused_loss and not self.loss:
                 with loss_for_logits(self.inner):
@@ -49,6 +51,7 @@ class Step:
                 output = self.model(*args, **kwargs)
                 loss = self.loss(output, batch) if self.loss else loss_of(output)
         self.devices.sample()
+        after_forward()
         if not self.job.keep_outputs:
             output = None
         loss.backward()

@@ -9,7 +9,7 @@ import os
 import re
 import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from .adapt import is_linear
 from .as_cuda import use_kernels_of
+from .channel import Channel
 from .guesses import HIGHEST_CHANCE, Guesses
 from .hollow import CannotTraceError, Hollow, forget, is_known
 from .job import Job, UsageError
@@ -81,30 +82,30 @@ class Tracing(Session):
                     block.size = int(weight.numel() * bits / 8)
                     block.expanded = weight.shape[-2:].numel() * weight.element_size() if bits < 16 else 0
 
-    def run(self, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> dict[str, Any]:
+    def run(self, trial: dict[str, Any], channel: Channel) -> dict[str, Any]:
         self.step.job = dataclasses.replace(self.job, accumulation=2 if trial["accumulates"] else 1)
         self.guesses.chance, self.guesses.has_drawn = HIGHEST_CHANCE, False
-        step = self.steady_step(trial, send)
+        step = self.steady_step(trial, channel)
         if self.guesses.has_drawn:
             # A random choice may skip work or add it, so both ways are run.
             self.guesses.chance = 0.0
-            step = max(step, self.steady_step(trial, send), key=peak_of)
+            step = max(step, self.steady_step(trial, channel), key=peak_of)
         text = json.dumps({**described(step), **self.facts()}, separators=(",", ":"))
         for start in range(0, len(text), LONGEST_PART):
-            send({"type": "recorded", "part": text[start : start + LONGEST_PART]})
+            channel.send({"type": "recorded", "part": text[start : start + LONGEST_PART]})
         return {}
 
-    def steady_step(self, trial: dict[str, Any], send: Callable[[dict[str, Any]], None]) -> Recorded:
+    def steady_step(self, trial: dict[str, Any], channel: Channel) -> Recorded:
         """One step shows the optimizer's state too, but not what gradients are added to, nor what the last one kept."""
         steps = 2 if trial["accumulates"] or "loop" in self.parts or self.keeps_tensors else 1
         # The same ids at every batch, so that sizes differ by the batch alone.
         torch.manual_seed(0)
         self.recorder.restart()
         with self.hollowed():
-            super().run({**trial, "steps": steps}, send)
+            super().run({**trial, "steps": steps}, channel)
         if steps == 1 and self.recorder.lingering_bytes() > NEGLIGIBLE_BYTES:
             self.keeps_tensors = True
-            return self.steady_step(trial, send)
+            return self.steady_step(trial, channel)
         return self.recorder.fullest_step()
 
     def facts(self) -> dict[str, Any]:

@@ -35,6 +35,11 @@ pub struct Description {
     /// What the user should know about these trials.
     #[serde(deserialize_with = "crate::lenient::list_or_null")]
     pub warnings: Vec<String>,
+    /// A trial can tell its allocations.
+    #[doc(hidden)]
+    #[serde(skip_serializing)]
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
+    pub tells_allocations: bool,
     /// Only confirmations meet the fragmentation of the host's memory, so they hold more of it without any leak.
     #[doc(hidden)]
     #[serde(skip)]

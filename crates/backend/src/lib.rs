@@ -28,6 +28,7 @@
 //! ```
 
 mod accumulation;
+mod allocations;
 #[doc(hidden)]
 pub mod command_line;
 pub mod conformance;
@@ -37,6 +38,7 @@ mod error;
 mod lenient;
 mod outcome;
 mod panics;
+mod phase_time;
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod protocol;
@@ -45,11 +47,14 @@ mod settings;
 #[doc(hidden)]
 pub mod shared;
 mod step;
+mod stopping;
 mod trial;
 #[doc(hidden)]
 pub mod verdict;
 
 pub use accumulation::Accumulation;
+#[doc(hidden)]
+pub use allocations::Allocations;
 pub use batchfit_run::{
     Attention, Device, KvDtype, Mode, Optimizer, ParseSettingError, Precision, Run, Sharding, Task,
 };
@@ -58,9 +63,12 @@ pub use deadlines::{Deadlines, Interrupt};
 pub use description::{Description, Pool};
 pub use error::{BackendError, ErrorKind};
 pub use outcome::{Failure, Measurement, Outcome, Peak};
+pub use phase_time::PhaseTime;
 pub use serve::{Loaded, requested_run, serve};
 pub use settings::StepSettings;
 pub use step::{Step, step};
+#[doc(hidden)]
+pub use stopping::{StepReading, StopReason, StopRule};
 pub use trial::{Purpose, Trial};
 
 /// Runs one workload at whatever size it is asked for.
@@ -76,6 +84,11 @@ pub trait TrialBackend {
 
     /// Tells a backend that can end a running trial when to do so. Others are stopped between trials.
     fn set_deadlines(&mut self, _deadlines: Deadlines) {}
+
+    /// Where the time has gone since this was last called, for a backend that can tell.
+    fn take_phases(&mut self) -> Vec<PhaseTime> {
+        Vec::new()
+    }
 
     /// Whether the last trial left the device unusable in this process. [`serve`] then ends, and is started again.
     fn needs_restart(&self) -> bool {
@@ -104,6 +117,10 @@ impl<B: TrialBackend + ?Sized> TrialBackend for Box<B> {
 
     fn set_deadlines(&mut self, deadlines: Deadlines) {
         (**self).set_deadlines(deadlines);
+    }
+
+    fn take_phases(&mut self) -> Vec<PhaseTime> {
+        (**self).take_phases()
     }
 
     fn needs_restart(&self) -> bool {

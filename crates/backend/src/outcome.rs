@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::BackendError;
 use crate::verdict::{self, Cause, Verdict};
+use crate::{Allocations, BackendError, StopReason};
 
 /// The result of a trial that says something about its size.
 #[derive(Clone, Debug, PartialEq)]
@@ -115,6 +115,12 @@ pub struct Measurement {
     /// What a trace allocated, for the estimator.
     #[doc(hidden)]
     pub recorded: String,
+    /// What the trial allocated, if it was asked.
+    #[doc(hidden)]
+    pub allocations: Option<Allocations>,
+    /// The step after which the trial's stop rule was met, and how.
+    #[doc(hidden)]
+    pub stopped: Option<(u32, StopReason)>,
 }
 
 impl Measurement {

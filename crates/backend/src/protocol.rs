@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{BackendError, Description, ErrorKind, Failure, Measurement, Outcome, Peak, Pool, Run, Trial};
+use crate::{Allocations, BackendError, Description, ErrorKind, Failure, Measurement, Outcome, Peak, Pool, Run, Trial};
 
 /// Stands before every reply, anywhere in a line, because models print.
 pub const MARKER: &str = "@batchfit ";
@@ -33,6 +33,12 @@ pub enum Request {
     /// The pools as the budget leaves them, for a worker of batchfit's own that enforces them itself.
     #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     Budget { memory: Vec<Pool> },
+    /// What such a worker is to send during the next trial.
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
+    Tell { allocations: bool, steps: bool },
+    /// The answer to `stepped`.
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
+    Proceed { is_enough: bool },
     #[serde(other)]
     #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     Unknown,
@@ -64,6 +70,16 @@ pub enum Reply {
     /// From the PyTorch worker, when it traces: the next part of the text that tells what the trial allocated.
     #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     Recorded { part: String },
+    /// From a worker of batchfit's own: the phase of this name has ended.
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
+    Phase { name: String },
+    /// From one that was asked to tell its allocations.
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
+    Allocated(Allocations),
+    /// From one that was asked to tell its steps: how many more bytes it holds than before the step, and its devices'
+    /// peaks. It waits for `proceed`.
+    #[cfg_attr(feature = "unstable-schema", schemars(skip))]
+    Stepped { kept_bytes: i64, memory: Vec<Peak> },
     #[serde(other)]
     #[cfg_attr(feature = "unstable-schema", schemars(skip))]
     Unknown,

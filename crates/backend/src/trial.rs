@@ -7,7 +7,7 @@ use batchfit_spec::Input;
 use serde::{Deserialize, Serialize};
 
 use crate::panics;
-use crate::{BackendError, Measurement, Mode, Outcome, Run};
+use crate::{BackendError, Measurement, Mode, Outcome, Run, StopRule};
 
 /// Why a trial is run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +62,14 @@ pub struct Trial {
     #[doc(hidden)]
     #[serde(skip)]
     pub place_in_series: Option<usize>,
+    /// Lets a backend that can be stopped between steps run fewer.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub stop_rule: Option<StopRule>,
+    /// Asks a backend that tells its allocations for those of this trial.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub wants_allocations: bool,
 }
 
 fn once() -> u32 {
@@ -83,6 +91,8 @@ impl Trial {
             times_longer: 1,
             afresh: false,
             place_in_series: None,
+            stop_rule: None,
+            wants_allocations: false,
         }
     }
 

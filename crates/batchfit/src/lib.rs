@@ -61,7 +61,7 @@ pub use auto::{Edit, Resolution, ResolveError, ResolvedConfig, Resolver};
 pub use backends::Backend;
 pub use batchfit_backend::{
     Accumulation, BackendError, Deadlines, Description, ErrorKind, Failure, Interrupt, Loaded, Measurement, Outcome,
-    Peak, Pool, Purpose, Step, StepSettings, Trial, TrialBackend, conformance, requested_run, serve, step,
+    Peak, PhaseTime, Pool, Purpose, Step, StepSettings, Trial, TrialBackend, conformance, requested_run, serve, step,
 };
 #[cfg(feature = "burn")]
 pub use batchfit_backend_burn as burn;

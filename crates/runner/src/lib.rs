@@ -24,6 +24,7 @@ mod pipes;
 mod platform;
 mod process;
 mod secrets;
+mod stopwatch;
 mod tree;
 mod worker;
 mod workspace;

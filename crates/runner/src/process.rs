@@ -14,6 +14,7 @@ use crate::log::{Log, Patterns};
 use crate::meter::Meter;
 use crate::pipes::{Kind, Pipes};
 use crate::platform::{self, Exit, Guardian};
+use crate::stopwatch::Stopwatch;
 use crate::tree::{Mark, Tree};
 use crate::workspace::Guard;
 
@@ -47,6 +48,7 @@ pub(crate) struct Process {
     pipes: Pipes,
     pub clock: Clock,
     pub meter: Meter,
+    pub stopwatch: Stopwatch,
     poll_interval: Duration,
 }
 
@@ -76,6 +78,7 @@ impl Process {
             pipes,
             clock: Clock::start(),
             meter,
+            stopwatch: Stopwatch::start(),
             poll_interval: POLL_INTERVAL,
         })
     }
@@ -116,6 +119,7 @@ impl Process {
         self.log().clear();
         self.restart_peaks();
         self.clock.restart();
+        self.stopwatch.restart();
         self.pipes.send(line);
     }
 

@@ -59,7 +59,7 @@ impl Search {
                 self.start.is_none_or(|start| (min..=max).contains(&start)),
                 format!("start must lie between min ({min}) and max ({max})"),
             ),
-            (above_one(self.factor_up), "factor-up must be above 1, such as 2".to_owned()),
+            (above_one(self.factor_up()), "factor-up must be above 1, such as 2".to_owned()),
             (above_one(self.factor_down), "factor-down divides the size, so it must be above 1, such as 2".to_owned()),
             (self.max_growth.is_none_or(above_one), "max-growth must be above 1, such as 8".to_owned()),
             (

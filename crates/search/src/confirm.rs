@@ -1,8 +1,9 @@
 //! Chooses the next confirmation, once the limit is found.
 
-use batchfit_backend::{Description, Purpose};
+use batchfit_backend::{Description, Purpose, StopReason};
 
 use crate::creep::{self, Creep};
+use crate::drift::Drift;
 use crate::leak::{self, Finding};
 use crate::settings::LONGER;
 use crate::{Search, TrialRecord, doubt, recommend};
@@ -13,10 +14,11 @@ pub(crate) struct Confirmations<'a> {
     pub description: &'a Description,
     /// Whether a size has both failed and passed.
     pub overruled: bool,
+    pub drift: Drift<'a>,
 }
 
 impl<'a> Confirmations<'a> {
-    /// The size and the steps of the next one. `candidate` is the size to try if none has passed.
+    /// The size and the steps of the next one. `candidate` is the size that the headroom and the failures so far allow.
     pub(crate) fn next(&self, candidate: Option<u64>) -> Option<(u64, u32)> {
         let Self { search, trials, description, .. } = *self;
         let usual = search.confirm_steps();
@@ -24,8 +26,13 @@ impl<'a> Confirmations<'a> {
         if search.confirm_steps.is_none() && self.runs_disagree() {
             steps = creep::longest_steps(search);
         }
-        let Some(size) = self.confirmed() else { return Some((candidate?, steps)) };
+        let Some(pass) = self.last_pass() else { return Some((self.first_choice(candidate?), steps)) };
+        let (size, is_settled) = (pass.size, pass.stop_reason() == Some(StopReason::Settled));
+        if pass.stop_reason() == Some(StopReason::TooTight) {
+            return Some((self.smaller_than(pass)?, usual));
+        }
         if search.confirm_steps.is_none()
+            && !is_settled
             && !self.overruled
             && creep::lacks_baseline(search, trials, &description.memory)
         {
@@ -34,11 +41,14 @@ impl<'a> Confirmations<'a> {
         // A longer run has had the time to show its worst, unless its peak is a matter of chance.
         let may_be_luck = steps == usual || doubt::readings_are_random(trials, &description.memory);
         let is_narrow = may_be_luck && creep::ate_the_headroom(search, trials, &description.memory);
-        if let Some(smaller) = recommend::step_below(search, trials, size).filter(|_| is_narrow) {
+        if let Some(smaller) = self.smaller_than(pass).filter(|_| is_narrow) {
             return Some((smaller, usual));
         }
+        if let Some(larger) = candidate.and_then(|most| self.drift.above(pass, most)) {
+            return Some((larger, usual));
+        }
         let has_lasted = self.runs().any(|trial| trial.fits() && trial.size >= size && trial.steps >= steps);
-        if search.confirm_steps.is_some() {
+        if search.confirm_steps.is_some() || (is_settled && !self.runs_disagree()) {
             return None;
         }
         match self.finding() {
@@ -53,9 +63,23 @@ impl<'a> Confirmations<'a> {
         }
     }
 
-    /// The size of the last trial, if that is a confirmation that passed.
+    /// The size of the last trial, if that is a confirmation that passed and was not cut short for lack of room.
     pub(crate) fn confirmed(&self) -> Option<u64> {
-        self.trials.last().filter(|trial| trial.purpose == Purpose::Confirm && trial.fits()).map(|trial| trial.size)
+        self.last_pass().filter(|pass| pass.stop_reason() != Some(StopReason::TooTight)).map(|pass| pass.size)
+    }
+
+    /// `candidate`, or less where the host's allocator is expected to take the headroom.
+    pub(crate) fn first_choice(&self, candidate: u64) -> u64 {
+        let remembered = self.search.hint.and_then(|hint| hint.size_that_held(self.search, self.trials));
+        remembered.filter(|&size| size <= candidate).unwrap_or_else(|| self.drift.lowered(candidate))
+    }
+
+    fn last_pass(&self) -> Option<&'a TrialRecord> {
+        self.trials.last().filter(|trial| trial.purpose == Purpose::Confirm && trial.fits())
+    }
+
+    fn smaller_than(&self, pass: &TrialRecord) -> Option<u64> {
+        self.drift.below(pass).or_else(|| recommend::step_below(self.search, self.trials, pass.size))
     }
 
     /// The growth that no size outlasts, if there is one.

@@ -8,7 +8,7 @@ use crate::{Search, TrialRecord};
 /// A smaller growth, as a share of the pool, is the reading's noise.
 const NOISE: f64 = 0.005;
 /// The host's allocator holds on to freed memory for the first few steps, and then settles.
-const HOST_NOISE: f64 = 0.03;
+pub(crate) const HOST_NOISE: f64 = 0.03;
 
 /// Growth that a confirmation showed, against a shorter run at its size.
 pub(crate) struct Creep<'a> {

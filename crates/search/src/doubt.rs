@@ -17,7 +17,8 @@ pub(crate) fn needs_second_run(search: &Search, trials: &[TrialRecord], pools: &
     let (Some(Outcome::OutOfMemory(failure)), None) = (runs.next().map(|trial| &trial.outcome), runs.next()) else {
         return false;
     };
-    let explains = |trials| Guide::new(search, trials, pools).size_at(EXPLAINED_SHARE).map(|at| at <= size as f64);
+    let explains =
+        |trials| Guide::new(search, trials, pools, None).size_at(EXPLAINED_SHARE).map(|at| at <= size as f64);
     if failure.doubtful {
         // What was stranded is in the later readings too.
         let before_any_failure = trials.iter().take_while(|trial| trial.fits()).count();
@@ -42,11 +43,10 @@ pub(crate) fn runs_disagree(search: &Search, trials: &[TrialRecord], pools: &[Po
         })
     };
     let fills_host = |trial: &&TrialRecord| trial.is_fullest_on_host() && trial.peak_share >= Some(EXPLAINED_SHARE);
-    let ran_out = |trial: &&TrialRecord| matches!(trial.outcome, Outcome::OutOfMemory(_));
     // The host's allocator holds more in any longer run, and then settles.
     readings_are_random(trials, pools)
         || pools.iter().filter(|pool| pool.name != Pool::HOST).any(strays_in)
-        || (confirmations.iter().any(ran_out) && !searched.iter().any(fills_host))
+        || (confirmations.iter().any(|trial| trial.ran_out_of_memory()) && !searched.iter().any(fills_host))
 }
 
 /// Whether a size took clearly less than a smaller one, in as many steps.

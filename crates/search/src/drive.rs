@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Outcome, Trial, TrialBackend};
+use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Outcome, PhaseTime, Trial, TrialBackend};
 use batchfit_spec::ShapeSpec;
 
 use crate::{LimitedBy, Policy, Report, Search, SearchError, Stopped, TooMuch, TrialRecord, in_flight};
@@ -19,6 +19,8 @@ pub enum Event<'a> {
         /// The inputs that trials will get.
         shapes: Option<&'a ShapeSpec>,
     },
+    /// Where the time of the loading or of the last trial went. Only a [verbose](Search::with_verbose) search tells.
+    Timed(&'a [PhaseTime]),
     /// A trial begins.
     Trying(&'a Trial),
     /// A profile's trial has ended.
@@ -58,6 +60,7 @@ impl Search {
             Err(error) => return self.not_loaded(error),
         };
         observe(Event::Ready { description: policy.description(), shapes: policy.shapes() });
+        self.tell_phases(backend, &mut observe);
 
         let began = if self.clock_starts_loaded { Instant::now() } else { began };
         let deadlines = self.deadlines(began, self.steps);
@@ -101,6 +104,7 @@ impl Search {
             let record = policy.tell(&trial, outcome, started.elapsed()).clone();
             let bounds = policy.bounds();
             observe(Event::Tried { trial: &record, largest: bounds.passed, smallest_failed: bounds.failed });
+            self.tell_phases(backend, &mut observe);
             if record.outcome == Outcome::Cancelled {
                 policy.cut_short(self.why_cancelled());
             }
@@ -111,6 +115,13 @@ impl Search {
             (Some((size, error)), _) if report.stopped == Stopped::NothingFits => Err(failed(&policy, size, error)),
             (_, Some(message)) => Err(SearchError::NoEffect { message, report: Box::new(report) }),
             _ => Ok(report),
+        }
+    }
+
+    pub(crate) fn tell_phases(&self, backend: &mut dyn TrialBackend, observe: &mut dyn FnMut(Event<'_>)) {
+        let phases = backend.take_phases();
+        if self.verbose && !phases.is_empty() {
+            observe(Event::Timed(&phases));
         }
     }
 

@@ -18,6 +18,10 @@ pub struct Hint {
     pub slope: Option<f64>,
     /// What the size that passed took.
     pub peak_bytes: Option<u64>,
+    /// The size that was confirmed, and the headroom that it was chosen for.
+    pub confirmed: Option<(u64, f64)>,
+    /// Whether the steps were seen to be alike, so that a confirmation may end once it has settled.
+    pub is_regular: bool,
 }
 
 type Lookup = dyn Fn(&Description) -> Option<Hint> + Send + Sync;

@@ -67,7 +67,7 @@ pub(crate) fn is_suspected(trials: &[TrialRecord], description: &Description) ->
 fn steps_so_far(trials: &[TrialRecord], carry: fn(&TrialRecord) -> bool) -> Vec<f64> {
     let mut carried = 0.0;
     let count = |trial: &TrialRecord| {
-        let steps = f64::from(trial.steps);
+        let steps = f64::from(trial.steps_run().unwrap_or(trial.steps));
         let so_far = if trial.purpose == Purpose::Confirm { steps } else { carried + steps };
         carried += if carry(trial) { steps } else { 0.0 };
         so_far

@@ -1,6 +1,6 @@
 //! Chooses the size to recommend, and steps down when it does not hold.
 
-use batchfit_backend::{Outcome, Purpose};
+use batchfit_backend::{Outcome, Purpose, StopReason};
 
 use crate::bounds::Bounds;
 use crate::guide::Guide;
@@ -10,7 +10,7 @@ use crate::{Search, TrialRecord};
 const SMALLEST_STEP_DOWN: f64 = 0.05;
 
 /// The size that the next confirmation should try, if any is left. `knee` is a size above which there is no more speed.
-pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], guide: &Guide, knee: Option<u64>) -> Option<u64> {
+pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], guide: &Guide<'_>, knee: Option<u64>) -> Option<u64> {
     let bounds = Bounds::of(trials, search.min);
     let too_large = |trial: &&TrialRecord| {
         trial.purpose == Purpose::Confirm && trial.outcome.failure().is_some() && trial.size >= bounds.floor
@@ -37,21 +37,21 @@ pub(crate) fn candidate(search: &Search, trials: &[TrialRecord], guide: &Guide, 
 
 /// The next size to confirm after `size` passed too narrowly, if a smaller one is allowed.
 pub(crate) fn step_below(search: &Search, trials: &[TrialRecord], size: u64) -> Option<u64> {
-    let smaller = search.allowed_up_to(below(size, search.headroom.max(SMALLEST_STEP_DOWN)))?;
-    (smaller >= Bounds::of(trials, search.min).floor).then_some(smaller)
+    let (floor, wanted) = (Bounds::of(trials, search.min).floor, below(size, search.headroom.max(SMALLEST_STEP_DOWN)));
+    search.allowed_near(wanted, floor, size - 1)
 }
 
 /// Without a confirmation: the best size up to `target` that has passed. If none was asked for and no size that low has
 /// run, as after a hit in the cache, the nearest above it.
 pub(crate) fn best_passed(search: &Search, trials: &[TrialRecord], target: u64) -> Option<u64> {
     let largest = Bounds::of(trials, search.min).passed;
-    let passes =
-        || trials.iter().filter(|trial| trial.fits()).map(|trial| trial.size).filter(|&size| Some(size) <= largest);
+    let held = |trial: &&TrialRecord| trial.fits() && trial.stop_reason() != Some(StopReason::TooTight);
+    let passes = || trials.iter().filter(held).map(|trial| trial.size).filter(|&size| Some(size) <= largest);
     passes().filter(|&size| size <= target).max().or_else(|| passes().min().filter(|_| !search.confirm))
 }
 
 /// The largest size that passed if the headroom is already there, and otherwise a size below it.
-fn with_headroom(search: &Search, trials: &[TrialRecord], guide: &Guide, bounds: Bounds) -> Option<u64> {
+fn with_headroom(search: &Search, trials: &[TrialRecord], guide: &Guide<'_>, bounds: Bounds) -> Option<u64> {
     let largest = bounds.passed?;
     let at = |size: u64| trials.iter().find(|trial| trial.size == size);
     let share = at(largest)?.peak_share;

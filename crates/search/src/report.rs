@@ -1,6 +1,6 @@
 //! What a search found. The JSON form is `batchfit find --json`.
 
-use batchfit_backend::{Accumulation, Mode, Outcome, Peak, Pool, Purpose, Run};
+use batchfit_backend::{Accumulation, Mode, Outcome, Peak, Pool, Purpose, Run, StopReason};
 use batchfit_spec::Input;
 use serde::{Serialize, Serializer};
 
@@ -173,6 +173,19 @@ impl TrialRecord {
             .is_some_and(|pass| pass.peak_bytes(Pool::HOST).is_some_and(|it| Some(it) == self.peak_bytes))
     }
 
+    pub(crate) fn ran_out_of_memory(&self) -> bool {
+        matches!(self.outcome, Outcome::OutOfMemory(_))
+    }
+
+    pub(crate) fn stop_reason(&self) -> Option<StopReason> {
+        Some(self.outcome.measurement()?.stopped?.1)
+    }
+
+    /// How many steps a trial that passed has run: fewer than were asked for if more could not change its verdict.
+    pub fn steps_run(&self) -> Option<u32> {
+        Some(self.outcome.measurement()?.stopped.map_or(self.steps, |(steps, _)| steps))
+    }
+
     /// The largest batch that the model was seen to get, where a script's steps are counted.
     pub fn batch_seen(&self) -> Option<u64> {
         self.outcome.measurement()?.batch_seen
@@ -198,7 +211,10 @@ struct Row<'a> {
     peak_share: Option<f64>,
     /// The whole trial's wall time.
     seconds: f64,
+    /// How many steps were asked for.
     steps: u32,
+    /// How many a pass has run: fewer if more could not change its verdict.
+    steps_run: Option<u32>,
     /// The median time of a step.
     step_seconds: Option<f64>,
     /// The largest batch that the model was seen to get, where a script's steps are counted.
@@ -222,6 +238,7 @@ impl Serialize for TrialRecord {
             peak_share: self.peak_share,
             seconds: self.seconds,
             steps: self.steps,
+            steps_run: self.steps_run(),
             step_seconds: measurement.and_then(|measurement| measurement.step_seconds()),
             batch_seen: self.batch_seen(),
             memory: measurement.map_or(&[], |measurement| &measurement.memory),

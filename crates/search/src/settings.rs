@@ -11,6 +11,7 @@ use crate::first_guess::FirstGuess;
 use crate::hint::{Hint, HintLookup};
 
 pub(crate) const DEFAULT_MAX: u64 = 1 << 24;
+pub(crate) const DEFAULT_STEPS: u32 = 2;
 /// How many times longer a confirmation is than a search trial, and each longer one than the one before.
 pub(crate) const LONGER: u32 = 4;
 
@@ -40,7 +41,7 @@ pub struct Search {
     pub(crate) min: u64,
     max: Option<u64>,
     pub(crate) start: Option<u64>,
-    pub(crate) factor_up: f64,
+    pub(crate) factor_up: Option<f64>,
     pub(crate) factor_down: f64,
     pub(crate) max_growth: Option<f64>,
     pub(crate) memory_guide: bool,
@@ -62,6 +63,7 @@ pub struct Search {
     pub(crate) hint_lookup: Option<HintLookup>,
     pub(crate) hint: Option<Hint>,
     pub(crate) interrupt: Interrupt,
+    pub(crate) verbose: bool,
 }
 
 impl Default for Search {
@@ -72,12 +74,12 @@ impl Default for Search {
             fixed: Vec::new(),
             run: Run::new(),
             concurrency: 1,
-            steps: 2,
+            steps: DEFAULT_STEPS,
             confirm_steps: None,
             min: 1,
             max: None,
             start: None,
-            factor_up: 4.0,
+            factor_up: None,
             factor_down: 2.0,
             max_growth: None,
             memory_guide: true,
@@ -99,6 +101,7 @@ impl Default for Search {
             hint_lookup: None,
             hint: None,
             interrupt: Interrupt::new(),
+            verbose: false,
         }
     }
 }
@@ -161,7 +164,8 @@ impl Search {
         Self { steps, ..self }
     }
 
-    /// Steps in a confirmation. By default four times a search trial's, and more if memory is seen to creep up.
+    /// Steps in a confirmation. By default four times a search trial's, more if memory is seen to creep up, and
+    /// fewer once PyTorch's peak has settled.
     pub fn with_confirm_steps(self, steps: u32) -> Self {
         Self { confirm_steps: Some(steps), ..self }
     }
@@ -181,9 +185,9 @@ impl Search {
         Self { start: Some(start), ..self }
     }
 
-    /// How much to grow after a pass when no readings guide the step: 4 by default.
+    /// How much to grow after a pass when no readings guide the step: by default 4, and 16 while they are flat.
     pub fn with_factor_up(self, factor_up: f64) -> Self {
-        Self { factor_up, ..self }
+        Self { factor_up: Some(factor_up), ..self }
     }
 
     /// What to divide by after a failure while nothing has passed: 2 by default.
@@ -293,6 +297,11 @@ impl Search {
         Self { interrupt, ..self }
     }
 
+    /// Whether the observer also hears where the time goes, as [`Event::Timed`](crate::Event::Timed).
+    pub fn with_verbose(self, verbose: bool) -> Self {
+        Self { verbose, ..self }
+    }
+
     #[doc(hidden)]
     pub fn interrupt(&self) -> Interrupt {
         self.interrupt.clone()
@@ -327,7 +336,7 @@ impl Search {
     /// required, because then no limit is found.
     #[doc(hidden)]
     pub fn identity(&self) -> Option<String> {
-        let mut steering = self.clone().with_headroom(0.0).with_interrupt(Default::default());
+        let mut steering = self.clone().with_headroom(0.0).with_verbose(false).with_interrupt(Default::default());
         steering.hint_lookup = None;
         self.required.is_none().then(|| format!("{steering:?}"))
     }
@@ -352,6 +361,10 @@ impl Search {
             *length = length.or(signature.filter(|_| is_left_to_model).and_then(|it| it.default_length(axis)));
         }
         run.as_used()
+    }
+
+    pub(crate) fn factor_up(&self) -> f64 {
+        self.factor_up.unwrap_or(4.0)
     }
 
     pub(crate) fn confirm_steps(&self) -> u32 {

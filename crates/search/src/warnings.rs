@@ -6,7 +6,7 @@ use crate::creep::Creep;
 use crate::guide::Guide;
 use crate::{LimitedBy, Objective, Report, Search, Stopped, TrialRecord, creep, recommend, throughput};
 
-pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Option<u64>) -> Vec<String> {
+pub(crate) fn about(report: &Report, search: &Search, guide: &Guide<'_>, target: Option<u64>) -> Vec<String> {
     let checks = [
         never_failed(report, guide).filter(|_| search.hinted_slope().is_none() && search.effective_batch.is_none()),
         other_batch(report),
@@ -23,7 +23,7 @@ pub(crate) fn about(report: &Report, search: &Search, guide: &Guide, target: Opt
     checks.into_iter().flatten().collect()
 }
 
-fn never_failed(report: &Report, guide: &Guide) -> Option<String> {
+fn never_failed(report: &Report, guide: &Guide<'_>) -> Option<String> {
     if report.stopped != Stopped::MaxSize || report.limited_by.is_some() || guide.size_at(1.0).is_some() {
         return None;
     }
@@ -89,7 +89,7 @@ fn short_of_target(report: &Report, target: Option<u64>) -> Option<String> {
     ))
 }
 
-fn no_headroom(report: &Report, search: &Search, guide: &Guide) -> Option<String> {
+fn no_headroom(report: &Report, search: &Search, guide: &Guide<'_>) -> Option<String> {
     let failed = report.smallest_failed.filter(|_| report.confirmed && report.limited_by == Some(LimitedBy::Memory))?;
     // A step down is counted from the confirmation that failed, and the headroom from the last size before a failure.
     let stepped_down = report.trials.iter().any(|trial| trial.size == failed && trial.purpose == Purpose::Confirm);

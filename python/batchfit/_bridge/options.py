@@ -109,6 +109,7 @@ class MeasureOptions(LengthOptions, total=False):
     axis: str
     set: Mapping[str, int]
     concurrency: int
+    verbose: bool
     report: str | os.PathLike[str]
 
 

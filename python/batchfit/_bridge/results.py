@@ -55,7 +55,8 @@ class Trial(Result):
         purpose: Why it ran, such as "search" or "confirm".
         outcome: "fits", or why not, such as "out_of_memory", "size_limit", "too_small" or "timeout".
         peak_bytes, peak_share: The peak of the tightest pool, and its share of that pool's budget.
-        seconds, steps, step_seconds: The time of the whole trial, its number of steps, and the time of one.
+        seconds, steps, step_seconds: The time of the whole trial, the steps asked for, and the time of one.
+        steps_run: The steps that a pass has run: fewer if more could not change its verdict.
         batch_seen: With `ok_steps`, the largest batch that the model got.
         memory: Each `pool` with its `peak_bytes`.
         message: What the workload said when it failed.
@@ -69,6 +70,7 @@ class Trial(Result):
     peak_share: float | None
     seconds: float
     steps: int
+    steps_run: int | None
     step_seconds: float | None
     batch_seen: int | None
     memory: list[dict[str, Any]]

@@ -17,10 +17,10 @@ pub(crate) struct SearchFlags {
     /// The largest size to try [default: 16777216]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = SEARCH)]
     pub max: Option<u64>,
-    /// The first size to try [default: estimated for a model with a config, or else 4]
+    /// The first size to try [default: a small one, or an estimate]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = SEARCH)]
     start: Option<u64>,
-    /// Multiply by this after a pass, when no readings guide the step [default: 4]
+    /// Multiply by this after a pass, when no readings guide the step [default: 4, and 16 while they are flat]
     #[arg(long, value_name = "X", help_heading = SEARCH)]
     factor_up: Option<f64>,
     /// Divide by this after a failure, while nothing has passed [default: 2]
@@ -75,7 +75,7 @@ pub(crate) struct SearchFlags {
     /// Do not run the recommended size in a fresh process; choose it among those that passed
     #[arg(long, help_heading = ANSWER)]
     no_confirm: bool,
-    /// Steps in a confirmation [default: four times --steps, and more if memory creeps up]
+    /// Steps in a confirmation [default: four times --steps; fewer once memory settles, more if it creeps up]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u32>, help_heading = ANSWER)]
     confirm_steps: Option<u32>,
 }

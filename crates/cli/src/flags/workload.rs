@@ -80,6 +80,9 @@ pub(crate) struct WorkloadFlags {
     /// Size for this many batches in flight on one model, as in a server [default: 1]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = SEARCHED)]
     concurrency: Option<u64>,
+    /// Show the time of each phase: start, import, build and each step
+    #[arg(long)]
+    verbose: bool,
 }
 
 /// A backend, and the search to run on it.
@@ -149,6 +152,7 @@ impl WorkloadFlags {
         let search = search
             .with_run(trial.run.run())
             .with_interrupt(context.interrupt.clone())
+            .with_verbose(self.verbose)
             .given(trial.steps, Search::with_steps)
             .given(self.concurrency, Search::with_concurrency)
             .given(trial.shapes()?, Search::with_shapes)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use batchfit::{Description, Event, ProfileTrial, Purpose, ShapeSpec, TrialRecord};
+use batchfit::{Description, Event, PhaseTime, ProfileTrial, Purpose, ShapeSpec, TrialRecord};
 use batchfit_report::text::printable;
 use batchfit_report::units;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -62,6 +62,7 @@ impl Progress {
                     format!("{:>15}  {:>13}  {:<13}  {:>16}  {:>7}", "batch", "length", "outcome", "peak", "time");
                 self.print_row(&heading, &profile_row(trial));
             }
+            Event::Timed(phases) => self.print(&phases_row(phases)),
             _ => {}
         }
     }
@@ -112,6 +113,11 @@ fn profile_row(trial: &ProfileTrial) -> String {
         format!("{}{}", trial.seq_len, trial.target_len.map(|length| format!(" + {length}")).unwrap_or_default());
     let result = result_cells(&trial.outcome, trial.peak_bytes, trial.peak_share, trial.seconds);
     format!("{purpose:<7}{:>8}  {lengths:>13}  {result}", trial.size)
+}
+
+fn phases_row(phases: &[PhaseTime]) -> String {
+    let times: Vec<_> = phases.iter().map(|phase| format!("{} {:.2} s", phase.name, phase.seconds)).collect();
+    format!("  {}", times.join(", "))
 }
 
 fn result_cells(outcome: &str, peak_bytes: Option<u64>, share: Option<f64>, seconds: f64) -> String {

@@ -16,6 +16,8 @@ pub(super) struct Member {
     /// The resident pages of files at the last look at its mappings, and how much of that was code.
     file_bytes_at_look: u64,
     code_bytes: u64,
+    /// The most code that was ever resident.
+    most_code_bytes: u64,
     pace: Pace,
 }
 
@@ -25,7 +27,8 @@ pub(super) struct Reading {
     /// What no file backs, including all that it shares with other processes.
     pub own_bytes: u64,
     pub shared_memory_bytes: u64,
-    /// Programs, libraries and devices.
+    /// Programs, libraries and devices. Some systems drop such pages once they are idle, but a run that has just begun
+    /// holds them all, so they go on counting.
     pub code_bytes: u64,
     pub maps_data_files: bool,
     /// The most that it held since the last reading, if that was a new record.
@@ -34,7 +37,7 @@ pub(super) struct Reading {
 
 impl Member {
     pub(super) fn new(pid: u32) -> Self {
-        Self { pid, last: None, file_bytes_at_look: 0, code_bytes: 0, pace: Pace::eager() }
+        Self { pid, last: None, file_bytes_at_look: 0, code_bytes: 0, most_code_bytes: 0, pace: Pace::eager() }
     }
 
     /// A trial begins, and the kernel's record of the peak has been reset.
@@ -53,6 +56,8 @@ impl Member {
         // Until the next look, further pages of files are taken for data: a trial is never ended over a guess.
         let code_bytes = now.file_bytes.min(self.code_bytes);
         let data_bytes = now.file_bytes - code_bytes;
+        self.most_code_bytes = self.most_code_bytes.max(code_bytes);
+        let dropped_bytes = self.most_code_bytes - code_bytes;
         let last = self.last.replace(now);
         // The record counts files too, and one that has been unmapped since cannot be taken off it.
         let kept_its_files = last.is_none_or(|last| last.file_bytes <= now.file_bytes + NOTABLE_BYTES);
@@ -62,9 +67,9 @@ impl Member {
             pid: self.pid,
             own_bytes: now.resident_bytes.saturating_sub(now.file_bytes),
             shared_memory_bytes: now.shared_memory_bytes,
-            code_bytes,
+            code_bytes: self.most_code_bytes,
             maps_data_files: data_bytes > DATA_SET_BYTES,
-            spike_bytes: record.map(|peak| peak.saturating_sub(data_bytes)),
+            spike_bytes: record.map(|peak| peak.saturating_sub(data_bytes) + dropped_bytes),
         })
     }
 }

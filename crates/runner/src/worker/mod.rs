@@ -3,12 +3,13 @@
 pub(crate) mod environment;
 mod replies;
 mod session;
+mod warm;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use batchfit_backend::{BackendError, Deadlines, Description, Outcome, Run, Trial, TrialBackend};
+use batchfit_backend::{BackendError, Deadlines, Description, Outcome, PhaseTime, Run, Trial, TrialBackend};
 
 use serde::Serialize;
 
@@ -182,6 +183,10 @@ impl TrialBackend for Worker {
 
     fn set_deadlines(&mut self, deadlines: Deadlines) {
         self.deadlines = deadlines;
+    }
+
+    fn take_phases(&mut self) -> Vec<PhaseTime> {
+        self.session.as_mut().map(|session| std::mem::take(&mut session.phases)).unwrap_or_default()
     }
 
     fn identity(&self) -> Option<String> {

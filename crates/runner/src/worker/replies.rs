@@ -75,6 +75,7 @@ pub(super) fn next_reply(process: &mut Process, deadlines: &Deadlines, awaited: 
             Some(Event::Reply(text)) => match serde_json::Deserializer::from_str(&text).into_iter().next() {
                 Some(Ok(Reply::Unknown | Reply::Memory { .. })) | None => {}
                 Some(Ok(Reply::MeasureFromHere)) => process.restart_peaks(),
+                Some(Ok(Reply::Phase { name })) => process.stopwatch.end_phase(&name),
                 Some(Ok(reply)) => return Ok(reply),
                 Some(Err(error)) => {
                     let what = format!("sent a reply that cannot be read ({error}): {}", shorten(&text));

@@ -1,12 +1,13 @@
 //! Starts a worker, keeps it warm, and runs trials in it.
 
-use batchfit_backend::protocol::{Reply, Request};
-use batchfit_backend::{BackendError, Deadlines, Description, ErrorKind, Failure, Outcome, Pool, Purpose, Trial};
+use batchfit_backend::{
+    BackendError, Deadlines, Description, ErrorKind, Failure, Outcome, PhaseTime, Pool, Purpose, Trial,
+};
 
-use super::replies::{Awaited, Silence, await_ready, broke_protocol, next_reply, require_honoured};
+use super::replies::{await_ready, require_honoured};
+use super::warm::{Attempt, Warm};
 use super::{Settings, environment};
 use crate::budget::Allowance;
-use crate::death;
 use crate::meter::{GpuMeter, Meter};
 use crate::pipes::Kind;
 use crate::process::Process;
@@ -17,32 +18,15 @@ pub(super) struct Session {
     warm: Option<Warm>,
     allowance: Allowance,
     workspace: Workspace,
-}
-
-struct Warm {
-    process: Process,
-    description: Description,
-    last_id: u64,
-    /// A worker that cannot recover from a failure reports it first, and then exits.
-    last_failed: bool,
-    /// A failure may strand memory, and so cause the next.
-    has_failed: bool,
-    /// What it was started for. A confirmation's process has other allocator settings than a search's.
-    purpose: Purpose,
-}
-
-/// How one request ended.
-enum Attempt {
-    Judged(Outcome),
-    /// The worker exited or hung, perhaps because of the trial before. Only a fresh worker can judge this size.
-    LeftOver,
+    /// Where the time has gone, until it is asked for.
+    pub phases: Vec<PhaseTime>,
 }
 
 impl Session {
     pub(super) fn open(settings: &Settings) -> Result<Self, BackendError> {
         let Settings { launch, budget, files, .. } = settings;
         let workspace = Workspace::open(files, launch, launch.holds(TMP_PLACEHOLDER), None)?;
-        Ok(Self { warm: None, allowance: budget.fix(launch), workspace })
+        Ok(Self { warm: None, allowance: budget.fix(launch), workspace, phases: Vec::new() })
     }
 
     pub(super) fn describe(&mut self, settings: &Settings, deadlines: &Deadlines) -> Result<Description, BackendError> {
@@ -75,6 +59,8 @@ impl Session {
                 Err(error) => return Err(error),
             };
             let attempt = warm.attempt(settings, trial, deadlines);
+            let rest = if matches!(attempt, Ok(Attempt::Judged(Outcome::Fits(_)))) { "clean-up" } else { "failing" };
+            self.phases.extend(warm.process.stopwatch.finish("steps", rest));
             self.workspace.check_launchers()?;
             match attempt {
                 Ok(Attempt::Judged(Outcome::Fits(pass)))
@@ -97,7 +83,8 @@ impl Session {
             let loaded = self.load(settings, purpose, deadlines);
             self.workspace.check_launchers()?;
             match loaded {
-                Ok(warm) => {
+                Ok(mut warm) => {
+                    self.phases.extend(warm.process.stopwatch.finish("load", "build"));
                     self.workspace.keep_changes();
                     return Ok(warm);
                 }
@@ -151,76 +138,6 @@ impl Session {
                 return Err(BackendError::new(ErrorKind::WeightsTooLarge, message));
             }
         }
-        Ok(Warm { process, description, last_id: 0, last_failed: false, has_failed: false, purpose })
-    }
-}
-
-impl Warm {
-    /// Tells a worker of batchfit's own what it may hold, and what it holds now. A CUDA context grows with each kernel that
-    /// is loaded, so the allocator's share of the budget is worked out again for each trial.
-    fn tell_budget(&self) -> Result<(), BackendError> {
-        let mut memory = self.description.memory.clone();
-        for pool in &mut memory {
-            pool.loaded_bytes = self.process.meter.gpus.held_of(&pool.name).or(pool.loaded_bytes);
-        }
-        self.process.send(&serde_json::to_string(&Request::Budget { memory }).map_err(BackendError::workload)?);
-        Ok(())
-    }
-
-    fn attempt(&mut self, settings: &Settings, trial: &Trial, deadlines: &Deadlines) -> Result<Attempt, BackendError> {
-        if settings.job_line.is_some() {
-            self.tell_budget()?;
-        }
-        self.last_id += 1;
-        let request = Request::Trial { id: self.last_id, trial: trial.clone().into() };
-        self.process.request(&serde_json::to_string(&request).map_err(BackendError::workload)?);
-        let is_first = self.last_id == 1;
-        let mut recorded = String::new();
-        let reply = loop {
-            match next_reply(&mut self.process, deadlines, Awaited::Result) {
-                Ok(Reply::Recorded { part }) if settings.is_own() => recorded += &part,
-                reply => break reply,
-            }
-        };
-        let outcome = match reply {
-            Ok(Reply::Result { id, judgement }) if id == self.last_id => judgement.into_outcome()?,
-            Ok(Reply::Result { id, .. }) => {
-                return Err(broke_protocol(format!("answered trial {} with the id {id}", self.last_id)));
-            }
-            Ok(_) => return Err(broke_protocol("sent another message where a `result` was due")),
-            Err(Silence::Exited(_) | Silence::Hung(_)) if self.last_failed => return Ok(Attempt::LeftOver),
-            Err(Silence::Exited(exit)) if !is_first && exit.code == Some(0) => return Ok(Attempt::LeftOver),
-            Err(Silence::Exited(exit)) => death::judge(exit, &self.process.log(), "the worker", " without a result")?,
-            Err(Silence::Ended(outcome)) => outcome,
-            Err(Silence::Hung(outcome)) => {
-                self.process.end();
-                outcome
-            }
-            Err(Silence::Garbled(error)) => return Err(error),
-        };
-        let mut outcome = self.process.meter.conclude(outcome);
-        match &mut outcome {
-            Outcome::Fits(pass) => {
-                pass.recorded = recorded;
-                settings.budget.lower_declared(&mut pass.memory);
-                let is_unmetered = self.description.device.as_deref() != Some("cpu")
-                    && pass.memory.iter().all(|peak| peak.pool == Pool::HOST);
-                if let Some(maker) = self.process.unmetered_gpu().filter(|_| is_unmetered) {
-                    settings.budget.require_metered(&[], maker)?;
-                }
-            }
-            Outcome::OutOfMemory(failure) => {
-                failure.doubtful = self.has_failed || (failure.suspected && !is_first);
-                let on_host = self.description.device.as_deref() == Some("cpu");
-                let filled_host = on_host || self.process.meter.host.over_budget().is_some();
-                if settings.is_own() && trial.purpose == Purpose::Confirm && filled_host {
-                    environment::explain_fragmentation(&settings.launch, failure);
-                }
-            }
-            _ => {}
-        }
-        self.last_failed = outcome.failure().is_some();
-        self.has_failed |= matches!(outcome, Outcome::OutOfMemory(_));
-        Ok(Attempt::Judged(outcome))
+        Ok(Warm::new(process, description, purpose))
     }
 }

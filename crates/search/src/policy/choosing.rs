@@ -1,16 +1,20 @@
 //! Which trial comes next.
 
-use batchfit_backend::{Purpose, Trial};
+use batchfit_backend::{Pool, Purpose, Trial};
 
 use super::Policy;
 use crate::bounds::Bounds;
 use crate::confirm::Confirmations;
+use crate::drift::Drift;
 use crate::settings::DEFAULT_MAX;
 use crate::sign::Evidence;
 use crate::{Objective, Search, Stopped, doubt, recommend, step, throughput};
 
 /// How far a control lies from the sizes that have passed, as a factor.
 const CONTROL_DISTANCE: u64 = 16;
+/// The first size of a search that forecasts. Few of a model's own dimensions have this factor, so a block that has it
+/// is the batch's.
+const FORECAST_START: u64 = 5;
 
 /// What the next trial is for. A search passes through these from top to bottom, and skips those that it does not need.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,7 +99,13 @@ impl Policy {
                 (search.min, self.max()),
             )
         };
-        search.start.or_else(|| first_guess().filter(|_| search.memory_guide)).unwrap_or(step::DEFAULT_START)
+        let guess = || first_guess().filter(|_| search.memory_guide);
+        if !self.wants_allocations() {
+            return search.start.or_else(guess).unwrap_or(step::DEFAULT_START);
+        }
+        // A CPU's step takes as long as its batch is large. A device's is quick, and a reading near its limit tells more.
+        let is_on_host = self.description.memory.iter().all(|pool| pool.name == Pool::HOST);
+        guess().filter(|&size| size < FORECAST_START || !is_on_host).unwrap_or(FORECAST_START)
     }
 
     fn next_timed_size(&self) -> Option<u64> {
@@ -160,7 +170,9 @@ impl Policy {
 
     pub(super) fn confirmations(&self) -> Confirmations<'_> {
         let Self { search, trials, description, overruled, .. } = self;
-        Confirmations { search, trials, description, overruled: *overruled }
+        let confirmations_fragment = description.confirmations_fragment;
+        let drift = Drift { search, trials, guide: self.guide(), confirmations_fragment };
+        Confirmations { search, trials, description, overruled: *overruled, drift }
     }
 
     pub(super) fn candidate(&self) -> Option<u64> {

@@ -1,5 +1,7 @@
 //! Makes a hint from a search's trials, and follows one.
 
+use batchfit_backend::Purpose;
+
 use crate::bounds::Bounds;
 use crate::guide::Guide;
 use crate::{Hint, Search, TrialRecord, recommend, step};
@@ -13,7 +15,7 @@ const HOST_NOISE_BYTES: u64 = 8 << 20;
 
 impl Hint {
     /// What the trials that found the limit showed.
-    pub(super) fn of(search: &Search, trials: &[TrialRecord], guide: &Guide) -> Self {
+    pub(super) fn of(search: &Search, trials: &[TrialRecord], guide: &Guide<'_>) -> Self {
         let Bounds { passed, failed, .. } = Bounds::of(trials, search.min);
         let readings =
             || trials.iter().filter(|trial| trial.fits()).filter_map(|trial| Some((trial.size, trial.peak_share?)));
@@ -23,9 +25,25 @@ impl Hint {
             lower.max_by_key(|(size, _)| *size).map(|(size, share)| (top.1 - share).max(0.0) / (top.0 - size) as f64)
         };
         // Readings that lie close together differ mostly by noise.
-        let slope = slope_from(WIDE_GAP).or(search.hinted_slope()).or_else(|| slope_from(0.0));
+        let forecast = || {
+            let (top, lower) = (passed?, recommend::below(passed?, WIDE_GAP));
+            Some((guide.share_at(top, None)? - guide.share_at(lower, None)?) / (top - lower) as f64)
+        };
+        let slope = forecast()
+            .filter(|_| guide.has_forecast())
+            .or_else(|| slope_from(WIDE_GAP))
+            .or(search.hinted_slope())
+            .or_else(|| slope_from(0.0));
         let peak_bytes = trials.iter().find(|trial| Some(trial.size) == passed).and_then(|trial| trial.peak_bytes);
-        Self { passed, failed, slope, peak_bytes }
+        Self { passed, failed, slope, peak_bytes, ..Self::default() }
+    }
+
+    /// The size that was confirmed before, while this search has found the same limit and has confirmed nothing.
+    pub(crate) fn size_that_held(&self, search: &Search, trials: &[TrialRecord]) -> Option<u64> {
+        let (size, headroom) = self.confirmed?;
+        let is_first = trials.iter().all(|trial| trial.purpose == Purpose::Search);
+        let is_same = headroom == search.headroom && Bounds::of(trials, search.min).passed == self.passed;
+        (is_first && is_same).then_some(size)
     }
 
     /// Tries the hint's two bounds. If one of them no longer holds, tries one step past it, since a limit mostly moves by

@@ -3,6 +3,7 @@
 mod choosing;
 mod hinting;
 mod reporting;
+mod shortening;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use bytesize::ByteSize;
 
 use self::choosing::Phase;
 use crate::bounds::Bounds;
+use crate::forecast::Forecast;
 use crate::guide::Guide;
 use crate::report::share;
 use crate::{Search, SearchError, Stopped, TrialRecord, doubt, in_flight};
@@ -57,6 +59,8 @@ pub struct Policy {
     overruled: bool,
     /// Whether a failure has left memory allocated in the worker, so that each failure needs a fresh process after it.
     strands: bool,
+    /// From the first trial that told its allocations.
+    forecast: Option<Forecast>,
 }
 
 impl Policy {
@@ -83,6 +87,7 @@ impl Policy {
             checks_limit,
             overruled,
             strands,
+            forecast: None,
         }
     }
 
@@ -96,13 +101,19 @@ impl Policy {
         let inputs = self.shapes.as_ref().map(|shapes| shapes.resolve(trial.size)).transpose()?.unwrap_or_default();
         trial.times_longer = trial.steps.div_ceil(self.search.steps);
         trial.afresh |= self.strands && self.log.last().is_some_and(|last| !last.fits());
+        (trial.wants_allocations, trial.stop_rule) = (self.wants_allocations(), self.stop_rule(&trial));
         Ok(Some(trial.with_run(&self.search.run_for_backend()).with_inputs(inputs)))
     }
 
     /// Records what a trial showed, and how long it took.
-    pub fn tell(&mut self, trial: &Trial, outcome: Outcome, took: Duration) -> &TrialRecord {
+    pub fn tell(&mut self, trial: &Trial, mut outcome: Outcome, took: Duration) -> &TrialRecord {
         let is_control = self.control().is_some();
         self.learn_pools(&outcome);
+        if let Outcome::Fits(pass) = &mut outcome
+            && let Some(allocations) = pass.allocations.take()
+        {
+            self.forecast = Some(Forecast { allocations, size: trial.size });
+        }
         let outcome = in_flight::scaled(&self.search, &self.description, outcome);
         let fullest = self.fullest_pool(&outcome);
         let peak_bytes = fullest.map(|(_, peak)| peak);
@@ -207,8 +218,8 @@ impl Policy {
         (seconds > most.as_secs_f64()).then_some(Outcome::TimedOut(failure))
     }
 
-    fn guide(&self) -> Guide {
-        Guide::new(&self.search, self.search_trials(), &self.description.memory)
+    fn guide(&self) -> Guide<'_> {
+        Guide::new(&self.search, self.search_trials(), &self.description.memory, self.forecast.as_ref())
     }
 
     fn model_limit(&self) -> Option<u64> {

@@ -44,8 +44,11 @@ impl Policy {
                 .then(|| if self.trials.iter().any(TrialRecord::fits) { TooMuch::Leak } else { TooMuch::FirstSample })
                 .filter(|_| self.search.required.is_none()),
             cached: self.search.hint.is_some(),
-            hint: (self.search_end().filter(|&end| end != Stopped::MaxTrials && is_worth_keeping))
-                .map(|_| Hint::of(&self.search, self.search_trials(), &self.guide())),
+            hint: (self.search_end().filter(|&end| end != Stopped::MaxTrials && is_worth_keeping)).map(|_| Hint {
+                confirmed: confirmed.map(|size| (size, self.search.headroom)),
+                is_regular: self.has_regular_steps(),
+                ..Hint::of(&self.search, self.search_trials(), &self.guide())
+            }),
             accumulation: (recommended.zip(self.search.effective_batch))
                 .and_then(|(size, batch)| Accumulation::reaching(batch, size, self.search.gpus())),
             throughput: throughput::curve(self.timed_trials()),

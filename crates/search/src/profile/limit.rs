@@ -69,7 +69,7 @@ impl MeasuredLimit {
     fn from_trials(session: &Session<'_>, search: &Search, lengths: Lengths, trials: &[TrialRecord]) -> Option<Self> {
         let Bounds { passed, failed, .. } = Bounds::of(trials, 1);
         let (passed, reached_max) = (passed? as f64, passed >= Some(search.max()));
-        let foreseen = Guide::new(search, trials, session.readings.pools()).size_at(search.memory_target);
+        let foreseen = Guide::new(search, trials, session.readings.pools(), None).size_at(search.memory_target);
         let foreseen = foreseen.filter(|&size| failed.is_none_or(|failed| size < failed as f64));
         // A single reading may lie on the optimizer's floor, where the next size costs nothing more.
         let next_is_ruled_out = |size: f64| size < passed + 1.0 && trials.iter().filter(|it| it.fits()).count() > 1;
@@ -81,7 +81,7 @@ impl MeasuredLimit {
         let at_most = match (foreseen, failed) {
             (Some(size), _) if is_tight => size.max(examples),
             (_, Some(failed)) => failed as f64,
-            (size, None) => size.unwrap_or(passed * search.factor_up).max(examples),
+            (size, None) => size.unwrap_or(passed * search.factor_up()).max(examples),
         };
         Some(Self { lengths, examples, at_most, is_tight, reached_max })
     }

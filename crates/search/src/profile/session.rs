@@ -32,6 +32,7 @@ impl<'a> Session<'a> {
         let description = backend.describe()?;
         let inputs = Inputs::new(search, description.signature.as_ref())?;
         observe(Event::Ready { description: &description, shapes: None });
+        search.tell_phases(backend, observe);
         let readings = Readings::new(description.memory.clone());
         Ok(Self { search, description, inputs, readings, trials: Vec::new(), backend, observe, began })
     }
@@ -80,6 +81,7 @@ impl<'a> Session<'a> {
         (kept.purpose, kept.outcome, kept.seconds) = (record.purpose, record.outcome.name().to_owned(), record.seconds);
         (kept.peak_bytes, kept.peak_share) = (record.peak_bytes, record.peak_share);
         (self.observe)(Event::Profiled(&kept));
+        self.search.tell_phases(self.backend, self.observe);
         self.trials.push(kept);
         Ok(record)
     }

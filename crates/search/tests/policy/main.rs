@@ -2,6 +2,7 @@
 
 mod devices;
 mod doubting;
+mod forecasting;
 mod limit;
 mod recommending;
 mod remembering;

@@ -100,8 +100,9 @@ fn a_confirmation_that_fragmentation_leaves_no_room_steps_down() {
             _ => full(),
         }
     });
-    assert_eq!(confirmations(&report), [(90, 8, true), (81, 8, true)]);
-    assert_eq!((report.largest, report.recommended), (Some(100), Some(81)));
+    // The first shows a drift of 4%, and the second is aimed with it at 92.5%.
+    assert_eq!(confirmations(&report), [(90, 8, true), (77, 8, true)]);
+    assert_eq!((report.largest, report.recommended), (Some(100), Some(77)));
 }
 
 #[test]

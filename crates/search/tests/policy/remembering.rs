@@ -65,7 +65,7 @@ fn fragmentation_is_seen_again() {
     let mut hint = None;
     for _ in 0..3 {
         let report = run(&exact().with_confirm_steps(8).with_hint(move |_| hint), host(), device);
-        assert_eq!(answer(&report), [100, 101, 81].map(Some));
+        assert_eq!(answer(&report), [100, 101, 77].map(Some));
         hint = report.hint;
     }
 }
@@ -95,7 +95,7 @@ proptest! {
 
     #[test]
     fn no_hint_changes_the_answer(limit in 0..3000_u64, passed in any_size(), failed in any_size(), slope: Option<f64>) {
-        let hint = Hint { passed, failed, slope, peak_bytes: None };
+        let hint = Hint { passed, failed, slope, ..Hint::default() };
         let (fresh, hinted) = (run(&exact(), gpu(), linear(limit)), after(&exact(), Some(hint), linear(limit)));
         prop_assert_eq!(answer(&hinted), answer(&fresh));
     }

@@ -51,6 +51,10 @@ class Allocator:
     def free(self):
         return max(self.total - self.others() - self.context - self.reserved, 0)
 
+    def allocated(self):
+        segments = (segment for each in self.segments.values() for segment in each)
+        return sum(block.size for segment in segments for block in segment if not block.is_free)
+
     def open(self):
         if not self.context:
             if (self.folder / "exclusive").exists() and self.others():

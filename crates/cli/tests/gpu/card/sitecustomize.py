@@ -185,6 +185,7 @@ vars(torch.cuda).update(
     is_bf16_supported=lambda *_, **__: True,
     is_current_stream_capturing=lambda: False,
     mem_get_info=lambda device=None: (opened(device).free(), card(device).total),
+    memory_allocated=lambda device=None: card(device).allocated(),
     memory_reserved=lambda device=None: card(device).reserved,
     max_memory_reserved=lambda device=None: card(device).peak,
     reset_peak_memory_stats=lambda device=None: setattr(card(device), "peak", card(device).reserved),
