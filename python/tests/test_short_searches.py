@@ -1,5 +1,6 @@
 """What keeps a search of a PyTorch module short, and the modules for which it must not be."""
 
+import mmap
 import random
 import sys
 
@@ -15,12 +16,12 @@ MIB = 1 << 20
 class Wide(torch.nn.Module):
     """Each sample takes some mebibytes, and little time."""
 
-    def __init__(self, width=lambda: MIB, keeps=0):
+    def __init__(self, width=lambda: MIB, keeps=lambda: None):
         super().__init__()
         self.layer, self.width, self.keeps, self.kept = torch.nn.Linear(8, 1), width, keeps, []
 
     def forward(self, x):
-        self.kept.append(torch.ones(self.keeps))
+        self.kept.append(self.keeps())
         return (self.layer(x).expand(-1, self.width()) * 2).relu().sum()
 
 
@@ -59,11 +60,12 @@ def test_the_state_that_an_earlier_trial_made_counts_in_a_trial_of_one_step():
 @pytest.mark.parametrize(
     "model",
     [
-        Wide(keeps=MIB // 8),
+        Wide(keeps=lambda: torch.ones(MIB // 8)),
+        Wide(keeps=lambda: mmap.mmap(-1, MIB // 2, mmap.MAP_PRIVATE)),
         Wide(width=lambda: random.choice([MIB] * 99 + [8])),
         Wide(width=lambda: MIB + 0 * int(torch.randint(2, ()))),
     ],
-    ids=["leaks", "draws in Python", "draws in torch"],
+    ids=["leaks", "leaks mappings", "draws in Python", "draws in torch"],
 )
 def test_a_module_whose_next_step_may_differ_is_confirmed_in_full(model):
     assert min(steps_run(find(model, max=8), "confirm")) >= 8

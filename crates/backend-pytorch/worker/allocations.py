@@ -43,13 +43,14 @@ def told(send: Send, model: torch.nn.Module, device: torch.device, trial: dict[s
     like_weights = {weight.numel() * width for weight in model.parameters() for width in WIDTHS}
     marked = [(change, change % trial["size"] == 0 and abs(change) not in like_weights) for change in changes]
     counts = Counter(change for change, grows in marked if grows and change > 0)
+    repeats = trial["steps"] > 1 and all(count % trial["steps"] == 0 for count in counts.values())
     has_drawn = generators != generator_states() or not CHOOSING_OPERATORS.isdisjoint(operators)
     send(
         {
             "type": "allocated",
             "pool": "host" if device.type == "cpu" else str(device),
             "are_glibcs": device.type == "cpu" and heap.holds_tensors(),
-            "are_regular": not has_drawn and all(count % trial["steps"] == 0 for count in counts.values()),
+            "are_regular": repeats and not has_drawn,
             "changes": marked,
         }
     )

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from .host import status_bytes
+
 PROBE_BYTES = 1 << 16
 # Just too small to be mapped by itself in a search trial.
 FILLER_BYTES = 120 << 10
@@ -37,6 +39,12 @@ def bytes_in_use() -> int:
     """Unlike the resident size, this leaves out the gaps between blocks."""
     statistics = glibc().mallinfo2()
     return int(statistics.uordblks + statistics.hblkhd)
+
+
+def bytes_beside() -> int:
+    """What the process has mapped for itself without `malloc`, such as Python's small objects."""
+    statistics = glibc().mallinfo2()
+    return status_bytes(b"VmData:") - int(statistics.arena + statistics.hblkhd)
 
 
 @functools.cache

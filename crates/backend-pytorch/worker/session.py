@@ -104,7 +104,7 @@ class Session:
     def run_steps(self, trial: dict[str, Any], channel: Channel) -> list[float]:
         """Returns the time of each."""
         goes_on = any(trial["tell"].values()) and self.may_stop_early(trial)
-        if not goes_on:
+        if not goes_on or self.step.is_updating:
             self.warm_optimizer = None
         # With the state that an earlier trial made, the first step is already as large as a second.
         optimizer = self.warm_optimizer or self.optimizer()

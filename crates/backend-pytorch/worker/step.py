@@ -26,6 +26,8 @@ class Step:
     inner: torch.nn.Module
     loss: Callable[[Any, Any], torch.Tensor] | None
     autocast: Any
+    # Stays true after an update that failed, which may have left the optimizer's state half made.
+    is_updating: bool = False
 
     def run(self, batch: Any, optimizer: Any, after_forward: Callable[[], None]) -> None:
         args, kwargs = arguments(self.inner, batch, self.loss is not None)
@@ -36,7 +38,9 @@ class Step:
                 if self.job.mode == "generate":
                     self.generate(args, kwargs)
                 else:
-                    self.model(*args, **kwargs)
+                    output = self.model(*args, **kwargs)
+                    after_forward()
+                    del output
         self.devices.finish()
 
     def train(
@@ -59,7 +63,9 @@ class Step:
         self.devices.sample()
         # There is no GradScaler: it holds nothing, and would skip the steps that make the optimizer's state.
         if optimizer is not None:
+            self.is_updating = True
             optimizer.step()
+            self.is_updating = False
         self.model.zero_grad(set_to_none=self.job.accumulation == 1)
         loss.item()
 

@@ -5,8 +5,8 @@
 const SAME_SHARE: f64 = 0.01;
 /// A confirmation that keeps more than this share of the pool from each step may be leaking.
 const LEAK_SHARE: f64 = 0.0001;
-/// The second step is the first beside the optimizer's state, so only the third can show that the peak holds.
-const FEWEST_TO_SETTLE: usize = 3;
+/// A peak that a step has raised by more than this share of the pool is still on its way.
+const LARGEST_RISE: f64 = 0.01;
 /// Room is left for so many more rises like the last step's.
 const FURTHER_RISES: f64 = 3.0;
 /// Fragmentation comes in bursts, so also for so many more steps of the mean drift so far.
@@ -25,6 +25,8 @@ pub enum StopRule {
         searched: f64,
         /// The peak above which a smaller size will be confirmed anyway.
         too_tight: Option<f64>,
+        /// The steps before which it has not settled.
+        fewest_steps: u32,
     },
 }
 
@@ -58,14 +60,14 @@ impl StopRule {
                 repeats.then_some(StopReason::Repeats)
             }
             Self::Settling { too_tight: Some(most), .. } if last.peak > most => Some(StopReason::TooTight),
-            Self::Settling { searched, .. } => {
-                let rise = last.peak - earlier.last().filter(|_| steps.len() >= FEWEST_TO_SETTLE)?.peak;
+            Self::Settling { searched, fewest_steps, .. } => {
+                let rise = last.peak - earlier.last().filter(|_| steps.len() >= fewest_steps as usize)?.peak;
                 let mean_drift = (last.peak - searched).max(0.0) / steps.len() as f64;
                 let burst = (FURTHER_DRIFT * mean_drift).min(LARGEST_BURST);
                 let has_room = last.peak + burst.max(FURTHER_RISES * rise) <= 1.0;
                 // Early steps keep the optimizer's state and fill caches, so the later half tells.
                 let leaks = steps[steps.len() / 2 + 1..].iter().any(|step| step.kept > LEAK_SHARE);
-                (has_room && !leaks).then_some(StopReason::Settled)
+                (has_room && rise <= LARGEST_RISE && !leaks).then_some(StopReason::Settled)
             }
         }
     }
@@ -78,7 +80,7 @@ mod tests {
     /// The step after which a confirmation with these peaks stops, and why.
     fn stop(searched: f64, peaks: &[f64], kept: f64) -> Option<(usize, StopReason)> {
         let steps: Vec<_> = peaks.iter().map(|&peak| StepReading { peak, kept }).collect();
-        let rule = StopRule::Settling { searched, too_tight: Some(0.95) };
+        let rule = StopRule::Settling { searched, too_tight: Some(0.95), fewest_steps: 3 };
         (1..=steps.len()).find_map(|count| Some((count, rule.judge(&steps[..count])?)))
     }
 
@@ -91,7 +93,8 @@ mod tests {
     }
 
     #[test]
-    fn a_confirmation_that_keeps_memory_never_settles() {
+    fn a_confirmation_that_keeps_memory_or_goes_on_rising_never_settles() {
+        assert_eq!(stop(0.6, &[0.6, 0.63, 0.66, 0.69, 0.72], 0.0), None);
         assert_eq!(stop(0.5, &[0.5; 8], 0.0002), None);
     }
 

@@ -18,6 +18,8 @@ const WASTEFUL_MARGIN: f64 = 1.75;
 const MOST_OF_THE_ROOM: f64 = 0.5;
 /// One aim divides the size by at most this. Readings far from the limit say little about the drift there.
 const FARTHEST_DOWN: u64 = 4;
+/// The second step is the first beside the optimizer's state, so only the third can show that the peak holds.
+const FEWEST_TO_SETTLE: u32 = 3;
 
 pub(crate) struct Drift<'a> {
     pub search: &'a Search,
@@ -59,14 +61,17 @@ impl Drift<'_> {
         (size as f64 > pass.size as f64 * (1.0 + headroom)).then_some(size)
     }
 
-    /// When a confirmation of `size` may end.
-    pub(crate) fn stop_rule(&self, size: u64) -> Option<StopRule> {
+    /// When a confirmation of `size` and so many `steps` may end.
+    pub(crate) fn stop_rule(&self, size: u64, steps: u32) -> Option<StopRule> {
+        // What made an earlier confirmation fail, or this one longer, may have come late.
+        let is_in_doubt = steps > self.search.confirm_steps() || self.last_failed_confirmation().is_some();
         let (searched, headroom) = (self.searched(size)?, self.search.headroom);
         let has_smaller = self.search.allowed_up_to(size - 1).is_some_and(|smaller| smaller >= self.floor());
         let too_tight = (1.0 - headroom / 2.0).max(searched + HOST_NOISE);
         Some(StopRule::Settling {
             searched,
             too_tight: (has_smaller && headroom > 0.0 && self.fills_host()).then_some(too_tight),
+            fewest_steps: if is_in_doubt { steps } else { FEWEST_TO_SETTLE },
         })
     }
 

@@ -51,11 +51,10 @@ fn guided(search: &Search, trials: &[TrialRecord], passed: u64, failed: Option<u
     let aim = (limit - (resolution(search, limit as u64) - 1) as f64 / 2.0).max(nearest);
     let aim = aim.min(passed as f64 * max_growth(search, guide));
     let Some(failed) = failed else {
-        // A forecast would leap from the first size to the limit, and leave no other to recommend without a confirmation.
-        let may_go_unconfirmed = !search.confirm || search.time_limit.is_some();
-        let spare = limit * (1.0 - search.headroom - search.tolerance);
-        let wants_spare = guide.has_forecast() && may_go_unconfirmed && search.headroom > 0.0 && trials.len() == 1;
-        return Some(if wants_spare { aim.min(spare).max(nearest) } else { aim });
+        // A forecast would leap to the limit, and leave no size near it to recommend if the time then ran out.
+        let spare = limit * (1.0 - search.headroom - 2.0 * search.tolerance);
+        let may_be_cut = guide.has_forecast() && search.time_limit.is_some() && search.headroom > 0.0;
+        return Some(if may_be_cut && 2.0 * (passed as f64) < spare { aim.min(spare) } else { aim });
     };
 
     let (middle, closing) = (midpoint(passed, failed), (failed as f64 / (1.0 + search.tolerance)).ceil());

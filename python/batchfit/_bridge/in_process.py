@@ -18,6 +18,7 @@ class InProcess:
         self.get_model = get_model
         self.budget = bytes_in(memory)
         self.server: Any = None
+        self.pools: list[dict[str, Any]] = []
         self.cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> "InProcess":
@@ -46,11 +47,17 @@ class InProcess:
             host = ready["memory"][-1]
             host.update(capacity_bytes=min(host["capacity_bytes"], default), loaded_bytes=loaded)
             ready["memory"][0]["capacity_bytes"] = min(ready["memory"][0]["capacity_bytes"], self.budget or 1 << 63)
-            self.server.answer({"type": "budget", "memory": ready["memory"]})
+            self.pools = ready["memory"]
+            # Only a worker in a process of its own is asked for them.
+            ready["tells_allocations"] = False
         return ready
 
     def result(self, request: dict[str, Any]) -> Any:
         is_reset = reset_resident_peak()
+        # What earlier trials have kept is no longer room.
+        held = {"loaded_bytes": resident_peak() or 0} if is_reset else {}
+        pools = [{**pool, **held} if pool["pool"] == "host" else pool for pool in self.pools]
+        self.server.answer({"type": "budget", "memory": pools})
         result = self.server.answer(request)
         if is_reset and result["outcome"] == "fits":
             result["memory"].append({"pool": "host", "peak_bytes": resident_peak()})

@@ -47,7 +47,7 @@ impl Session {
         let wants_fresh = (trial.purpose == Purpose::Confirm && !follows_on) || trial.afresh;
         let mut kept =
             self.warm.take().filter(|warm| !wants_fresh && warm.purpose == trial.purpose && warm.process.is_running());
-        let mut may_repeat_for_timing = true;
+        let (mut trial, mut may_repeat_for_timing) = (trial.clone(), true);
         loop {
             let lost_files = kept.is_some() && self.workspace.undo_trial()?;
             let mut warm = match kept.take().map_or_else(|| self.start(settings, trial.purpose, deadlines), Ok) {
@@ -58,13 +58,19 @@ impl Session {
                 }
                 Err(error) => return Err(error),
             };
-            let attempt = warm.attempt(settings, trial, deadlines);
+            let attempt = warm.attempt(settings, &trial, deadlines);
             let rest = if matches!(attempt, Ok(Attempt::Judged(Outcome::Fits(_)))) { "clean-up" } else { "failing" };
             self.phases.extend(warm.process.stopwatch.finish("steps", rest));
             self.workspace.check_launchers()?;
             match attempt {
                 Ok(Attempt::Judged(Outcome::Fits(pass)))
                     if warm.process.spoiled_timing(&pass) && std::mem::take(&mut may_repeat_for_timing) => {}
+                // Noting allocations takes memory too. A worker that lives on has already tried again without that.
+                Ok(Attempt::Judged(Outcome::OutOfMemory(_)))
+                    if trial.wants_allocations && !warm.process.is_running() =>
+                {
+                    trial.wants_allocations = false;
+                }
                 Ok(Attempt::Judged(outcome)) => {
                     self.warm = (trial.purpose != Purpose::Confirm || trial.place_in_series.is_some()).then_some(warm);
                     return Ok(self.workspace.with_real_paths(outcome));

@@ -25,6 +25,8 @@ pub(super) enum Phase {
     Narrow,
     /// Repeats, in a fresh process, the failure that the limit rests on. If it passes, narrowing resumes.
     Repeat(u64),
+    /// Runs the size to recommend, where no confirmation will.
+    Spare(u64),
     /// Looks for a sign that the size does something. Without one the search ends here.
     Control,
     /// Times a size, when speed is the objective.
@@ -53,6 +55,7 @@ impl Policy {
                 trial.afresh = true;
                 Some(trial)
             }
+            Phase::Spare(size) => Some(trial(size)),
             Phase::Control => self.control().map(trial),
             Phase::Time(size) => Some(trial(size).with_steps(search.steps.max(throughput::STEPS))),
             Phase::Confirm => self.confirmations().next(self.candidate()).map(confirmation),
@@ -64,8 +67,9 @@ impl Policy {
     pub(super) fn next_phase(&self) -> Phase {
         match self.phase {
             Phase::Require(_) if self.trials.is_empty() => self.phase,
-            Phase::Narrow | Phase::Repeat(_) if self.search_end().is_none() => Phase::Narrow,
+            Phase::Narrow | Phase::Repeat(_) | Phase::Spare(_) if self.search_end().is_none() => Phase::Narrow,
             Phase::Narrow | Phase::Repeat(_) if let Some(size) = self.size_to_repeat() => Phase::Repeat(size),
+            Phase::Narrow | Phase::Repeat(_) if let Some(size) = self.spare_size() => Phase::Spare(size),
             _ if self.evidence().lacks_sign() => Phase::Control,
             _ if self.search.required.is_some() => Phase::Done,
             Phase::Confirm => Phase::Confirm,
@@ -134,7 +138,7 @@ impl Policy {
         }
     }
 
-    fn is_out_of_trials(&self) -> bool {
+    pub(super) fn is_out_of_trials(&self) -> bool {
         // Trials that were dropped from `trials` remain in the log, and count against the maximum too.
         self.search_trials().len() + self.log.len() - self.trials.len() >= self.search.max_trials
     }

@@ -138,7 +138,7 @@ impl Policy {
         }
         self.count(record.clone(), trial.afresh);
         self.log.push(record);
-        if matches!(self.phase, Phase::Require(_) | Phase::Narrow | Phase::Repeat(_)) {
+        if matches!(self.phase, Phase::Require(_) | Phase::Narrow | Phase::Repeat(_) | Phase::Spare(_)) {
             self.searched = self.trials.len();
         }
         self.phase = self.next_phase();

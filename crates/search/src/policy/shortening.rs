@@ -5,6 +5,7 @@ use batchfit_backend::{Input, StopRule, Trial};
 use super::Policy;
 use super::choosing::Phase;
 use crate::settings::DEFAULT_STEPS;
+use crate::{Objective, recommend};
 
 impl Policy {
     /// Whether the next trial is to tell its allocations. Noting them takes a little memory, so that is left to a
@@ -24,12 +25,22 @@ impl Policy {
             return None;
         }
         match self.phase {
-            Phase::Narrow if search.steps == DEFAULT_STEPS => Some(StopRule::Repeating),
-            Phase::Confirm if search.confirm_steps.is_none() && search.steps <= DEFAULT_STEPS => {
-                confirmations.drift.stop_rule(trial.size)
+            Phase::Narrow | Phase::Spare(_) if search.steps == DEFAULT_STEPS => Some(StopRule::Repeating),
+            Phase::Confirm if search.confirm_steps.is_none() && search.steps == DEFAULT_STEPS => {
+                confirmations.drift.stop_rule(trial.size, trial.steps)
             }
             _ => None,
         }
+    }
+
+    /// A size to run only so that there is one to recommend. A forecast leaps from its first size to the limit, and
+    /// without a confirmation no size between them would have passed.
+    pub(super) fn spare_size(&self) -> Option<u64> {
+        let has_leapt = self.forecast.is_some() && !self.search.confirm && self.search.objective == Objective::Size;
+        let size = self.candidate().filter(|_| has_leapt && !self.is_out_of_trials())?;
+        let best = recommend::best_passed(&self.search, &self.trials, size)?;
+        let is_untried = self.trials.iter().all(|trial| trial.size != size);
+        (is_untried && !(recommend::below(size, self.search.headroom)..=size).contains(&best)).then_some(size)
     }
 
     pub(super) fn has_regular_steps(&self) -> bool {

@@ -130,8 +130,11 @@ fn steps_that_were_asked_for_or_that_differ_all_run() {
 
 #[test]
 fn without_a_confirmation_a_size_near_the_limit_is_still_recommended() {
-    let report = MODEL.search(&Search::new().with_confirm(false));
-    assert!((130..=138).contains(&report.recommended.unwrap()), "{:?}", sizes(&report));
+    for unseen in [0.0, 1.0] {
+        let report = Model { unseen, ..MODEL }.search(&Search::new().with_confirm(false));
+        let share = report.recommended.unwrap() as f64 / report.largest.unwrap() as f64;
+        assert!((0.8..=0.9).contains(&share), "{:?}", sizes(&report));
+    }
 }
 
 #[test]
@@ -140,6 +143,7 @@ fn a_remembered_search_confirms_the_size_that_held() {
     let first = model.search(&Search::new());
     let hint: Hint = first.hint.unwrap();
     let second = model.search(&Search::new().with_hint(move |_| Some(hint)));
-    assert!(confirmations(&first).len() > 1);
+    // After one has failed, the next runs in full.
+    assert_eq!(confirmations(&first), [None, Some(8)]);
     assert_eq!((second.recommended, second.trials.len(), confirmations(&second).len()), (first.recommended, 3, 1));
 }
