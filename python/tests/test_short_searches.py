@@ -78,3 +78,26 @@ def test_a_module_that_profiles_itself_is_searched_all_the_same():
                 return super().forward(x)
 
     assert find(Profiled(), max=8, confirm=False).largest == 8
+
+
+def test_a_failure_in_backward_strands_nothing():
+    class Hungry(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            if len(gradient) > 20:
+                torch.empty(1 << 40)
+            return gradient
+
+    class Branched(Wide):
+        def forward(self, x):
+            # The first branch still waits for its turn when the second fails.
+            return super().forward(x) + Hungry.apply(self.layer(x)).sum()
+
+    report = find(Branched(), confirm=False, headroom=0, max=40, tolerance=0)
+    assert report.largest == 20 and not report.warnings
+    peaks = {trial.size: trial.peak_bytes for trial in report.trials if trial.outcome == "fits"}
+    assert min(peaks, key=peaks.get) == 5 and peaks[20] - peaks[5] < 15 * 14 * MIB

@@ -165,8 +165,7 @@ class Devices:
 
     def bytes_in_use(self) -> int:
         """On the host and the GPUs together, without what their allocators only cache."""
-        on_gpus = sum(int(torch.cuda.memory_allocated(index)) for index in self.gpus)
-        return heap.bytes_in_use() + heap.bytes_beside() + on_gpus
+        return heap.bytes_in_use() + sum(int(torch.cuda.memory_allocated(index)) for index in self.gpus)
 
     def release(self) -> None:
         if self.gpus:

@@ -108,7 +108,8 @@ class Session:
             self.warm_optimizer = None
         # With the state that an earlier trial made, the first step is already as large as a second.
         optimizer = self.warm_optimizer or self.optimizer()
-        watch = StepWatch(self.devices, channel) if goes_on and trial["tell"]["steps"] else None
+        is_watched = goes_on and trial["tell"]["steps"]
+        watch = StepWatch(self.devices, channel, trial["purpose"] == "confirm") if is_watched else None
         times = []
         for number in range(1, trial["steps"] + 1):
             batch, began = self.batch(trial), time.perf_counter()
@@ -132,6 +133,11 @@ class Session:
         # DDP and FSDP keep the state of a step that broke off, and a CUDA error may spoil the context.
         self.is_sound = not (failed and parallel.is_parallel(self.job))
         try:
+            if failed and self.job.mode == "train" and not self.job.trace:
+                # A backward pass that breaks off leaves tasks in autograd's queue. They hold its whole graph, until
+                # another pass clears them.
+                with torch.enable_grad():
+                    (torch.ones(1, requires_grad=True, device=self.devices.main) * 2).backward()
             self.model.zero_grad(set_to_none=True)
             gc.collect()
             if trial["tell"]["allocations"]:

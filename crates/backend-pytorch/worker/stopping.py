@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from . import heap
 from .channel import Channel
 from .devices import Devices
 
@@ -12,17 +13,22 @@ ALIKE_SHARE, NOISE_BYTES = 0.02, 1 << 20
 class StepWatch:
     """batchfit judges, because it meters the whole process tree."""
 
-    def __init__(self, devices: Devices, channel: Channel) -> None:
-        self.devices, self.channel = devices, channel
-        self.held = devices.bytes_in_use()
+    def __init__(self, devices: Devices, channel: Channel, confirms: bool) -> None:
+        self.devices, self.channel, self.confirms = devices, channel, confirms
+        self.held = self.bytes_held()
         # What each step's forward pass has added to what the step began with.
         self.activations: list[int] = []
 
+    def bytes_held(self) -> int:
+        """A confirmation looks for any leak. A search trial's first step maps far more for the code of its size's
+        kernels than it ever uses, so there only the allocators count."""
+        return self.devices.bytes_in_use() + (heap.bytes_beside() if self.confirms else 0)
+
     def note_forward(self) -> None:
-        self.activations.append(self.devices.bytes_in_use() - self.held)
+        self.activations.append(self.bytes_held() - self.held)
 
     def is_enough(self) -> bool:
-        before, self.held = self.held, self.devices.bytes_in_use()
+        before, self.held = self.held, self.bytes_held()
         # The first step also fills the libraries' caches.
         least, most = min(self.activations[1:], default=0), max(self.activations[1:], default=0)
         if most - least > max(most * ALIKE_SHARE, NOISE_BYTES):

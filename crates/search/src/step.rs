@@ -61,7 +61,7 @@ fn guided(search: &Search, trials: &[TrialRecord], passed: u64, failed: Option<u
     if limit >= failed as f64 {
         // A forecast is rarely off by much, so the steps down from its failure start small.
         if guide.has_forecast() {
-            let step = (failed as f64 - closing).max(1.0) * 3_f64.powi(bracketed as i32 - 1);
+            let step = (failed as f64 - closing).max(1.0) * 3_f64.powi(bracketed.saturating_sub(2) as i32);
             return Some((failed as f64 - step).max(middle));
         }
         return guide.size_at(1.0 - HIDDEN_SHARE).filter(|&size| size > middle && size < closing);
