@@ -19,9 +19,8 @@ use xshell::{Shell, cmd};
 enum Task {
     /// Run every lint and every test, installing what they need
     Test(test::Args),
-    /// Run a benchmark
-    #[command(subcommand)]
-    Bench(bench::Bench),
+    /// Time searches beside other tools', which takes over an hour, or run another benchmark
+    Bench(bench::Args),
     /// Check a release
     #[command(subcommand)]
     Release(release::Release),
@@ -49,7 +48,7 @@ fn main() -> anyhow::Result<()> {
             }
             Ok(cmd!(shell, "cargo {cargo...}").run()?)
         }
-        Task::Bench(bench) => bench::run(&bench),
+        Task::Bench(args) => args.run(&shell),
         Task::Release(task) => release::run(&shell, &task),
         Task::GpuCheck => gpu_check::pack(&shell),
     }

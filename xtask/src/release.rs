@@ -75,7 +75,7 @@ fn from_crates(shell: &Shell, root: &Path) -> Result<PathBuf> {
 
 /// The new environment borrows torch and transformers, which take minutes to install.
 fn from_wheel(shell: &Shell, root: &Path) -> Result<PathBuf> {
-    let (python, wheel) = (tools::python_with(shell, "python")?, tools::wheel(shell)?);
+    let (python, wheel) = (tools::python_with(shell, "python")?, tools::wheel(shell, tools::Profile::Dev)?);
     cmd!(shell, "{python} -m venv {root}").run()?;
     let (own, locate) = (root.join("bin/python"), "import site; print(site.getsitepackages()[0])");
     cmd!(shell, "{own} -m pip install --quiet {wheel}").run()?;

@@ -187,7 +187,7 @@ fn slurm(shell: &Shell) -> Result<()> {
 
 /// Tests the wheel as it is installed, not the source folder. `wrapper` is a command that runs pytest, if any.
 fn pytest_on_wheel(shell: &Shell, wrapper: &[&str], python: &Path, selection: &[&str]) -> Result<()> {
-    let installed = tools::installed_wheel(shell)?;
+    let installed = tools::installed_wheel(shell, tools::Profile::Dev)?;
     let mut words = wrapper.iter().map(OsStr::new).chain([python.as_os_str()]);
     let pytest = shell.cmd(words.next().unwrap_or_default()).args(words).args(["-m", "pytest", "--quiet"]);
     let pytest = pytest.args(["--numprocesses=2", "--dist=worksteal"]).args(selection);

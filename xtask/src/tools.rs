@@ -54,21 +54,32 @@ fn pip_install(shell: &Shell, environment: &str, name: &str, flags: &[&str]) -> 
     Ok(python)
 }
 
-/// Builds the wheel, unoptimised, and returns its path.
-pub(crate) fn wheel(shell: &Shell) -> Result<PathBuf> {
+/// Tests take the one that builds quickly, and benchmarks the one that users get.
+#[derive(Clone, Copy)]
+pub(crate) enum Profile {
+    Dev,
+    Release,
+}
+
+/// Builds the wheel, and returns its path.
+pub(crate) fn wheel(shell: &Shell, profile: Profile) -> Result<PathBuf> {
     let (python, folder) = (python_with(shell, "python")?, cache()?.join("wheels"));
     shell.remove_path(&folder)?;
-    let build = ["build", "--locked", "--profile=dev", "--auditwheel=skip", "--compression-method=stored"];
+    let profile = match profile {
+        Profile::Dev => "--profile=dev",
+        Profile::Release => "--profile=release",
+    };
+    let build = ["build", "--locked", profile, "--auditwheel=skip", "--compression-method=stored"];
     cmd!(shell, "{python} -m maturin {build...} --out {folder}").run()?;
     shell.read_dir(&folder)?.pop().context("maturin made no wheel")
 }
 
 /// The folder in which the wheel is installed, for `PYTHONPATH`. One run of xtask builds it once.
-pub(crate) fn installed_wheel(shell: &Shell) -> Result<PathBuf> {
+pub(crate) fn installed_wheel(shell: &Shell, profile: Profile) -> Result<PathBuf> {
     static IS_CURRENT: AtomicBool = AtomicBool::new(false);
     let folder = cache()?.join("wheel");
     if !IS_CURRENT.load(Ordering::Relaxed) {
-        let (python, wheel) = (python_with(shell, "python")?, wheel(shell)?);
+        let (python, wheel) = (python_with(shell, "python")?, wheel(shell, profile)?);
         shell.remove_path(&folder)?;
         cmd!(shell, "{python} -m pip install --quiet --no-deps --target {folder} {wheel}").run()?;
         IS_CURRENT.store(true, Ordering::Relaxed);

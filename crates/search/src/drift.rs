@@ -18,6 +18,8 @@ const WASTEFUL_MARGIN: f64 = 1.75;
 const MOST_OF_THE_ROOM: f64 = 0.5;
 /// One aim divides the size by at most this. Readings far from the limit say little about the drift there.
 const FARTHEST_DOWN: u64 = 4;
+/// A long run's fullest step adds about this part to the drift that a short confirmation shows.
+const LATER_DRIFT: f64 = 1.0 / 3.0;
 /// The second step is the first beside the optimizer's state, so only the third can show that the peak holds.
 const FEWEST_TO_SETTLE: u32 = 3;
 
@@ -67,7 +69,10 @@ impl Drift<'_> {
         let is_in_doubt = steps > self.search.confirm_steps() || self.last_failed_confirmation().is_some();
         let (searched, headroom) = (self.searched(size)?, self.search.headroom);
         let has_smaller = self.search.allowed_up_to(size - 1).is_some_and(|smaller| smaller >= self.floor());
-        let too_tight = (1.0 - headroom / 2.0).max(searched + HOST_NOISE);
+        // The peak that leaves just that part of its own drift free.
+        let with_later_drift = (1.0 + LATER_DRIFT * searched) / (1.0 + LATER_DRIFT);
+        let most = with_later_drift.clamp(1.0 - MEASURED_MARGIN * headroom, 1.0 - headroom / 2.0);
+        let too_tight = most.max(searched + HOST_NOISE);
         Some(StopRule::Settling {
             searched,
             too_tight: (has_smaller && headroom > 0.0 && self.fills_host()).then_some(too_tight),

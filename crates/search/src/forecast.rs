@@ -7,6 +7,8 @@ const LARGEST_ON_HEAP: f64 = (32 << 20) as f64;
 /// The gaps between the heap's blocks, as a share of the blocks. Training five unlike models left 0.2 to 1.2, with a
 /// median of 0.3. An error here costs a confirmation, and is never an answer.
 const HEAP_GAPS: f64 = 1.0 / 3.0;
+/// A gap is as large as the block that left it, so a heap of few and large blocks has room for so many more.
+const FEWEST_GAPS: f64 = 8.0;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Forecast {
@@ -29,14 +31,20 @@ impl Forecast {
         }
         let heap = self.peak_of(size, |bytes| bytes < LARGEST_ON_HEAP);
         let mapped = self.peak_of(size, |bytes| bytes >= LARGEST_ON_HEAP);
-        heap * (1.0 + HEAP_GAPS) + mapped - self.peak_bytes(size)
+        let largest = self.changes_at(size).filter(|&bytes| bytes < LARGEST_ON_HEAP).fold(0.0, f64::max);
+        let gaps = (heap * HEAP_GAPS).max(heap.min(FEWEST_GAPS * largest));
+        heap + gaps + mapped - self.peak_bytes(size)
+    }
+
+    fn changes_at(&self, size: f64) -> impl Iterator<Item = f64> {
+        let factor = size / self.size as f64;
+        self.allocations.changes.iter().map(move |&(bytes, grows)| bytes as f64 * if grows { factor } else { 1.0 })
     }
 
     fn peak_of(&self, size: f64, counts: impl Fn(f64) -> bool) -> f64 {
-        let (factor, mut held, mut peak) = (size / self.size as f64, 0.0, 0.0_f64);
-        for &(bytes, grows) in &self.allocations.changes {
-            let change = bytes as f64 * if grows { factor } else { 1.0 };
-            held += if counts(change.abs()) { change } else { 0.0 };
+        let (mut held, mut peak) = (0.0, 0.0_f64);
+        for change in self.changes_at(size).filter(|change| counts(change.abs())) {
+            held += change;
             peak = peak.max(held);
         }
         peak

@@ -4,8 +4,25 @@ mod curves;
 mod overhead;
 mod search;
 mod shadow;
+mod speed;
 
 use anyhow::Result;
+use xshell::Shell;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    other: Option<Bench>,
+    #[command(flatten)]
+    speed: speed::Speed,
+}
+
+impl Args {
+    pub(crate) fn run(&self, shell: &Shell) -> Result<()> {
+        self.other.as_ref().map_or_else(|| speed::run(shell, &self.speed), run)
+    }
+}
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Bench {

@@ -21,10 +21,7 @@ struct Score {
 }
 
 pub(super) fn run(seed: u64) -> Result<()> {
-    let devices = |curve| {
-        let mut random = fastrand::Rng::with_seed(seed);
-        (0..DEVICES).map(move |_| curves::made_up(curve, &mut random))
-    };
+    let devices = |curve| made_up(curve, seed);
     println!("{:<32}{:>14}{:>12}{:>14}{:>8}", "curve", "trials to 2%", "work to 2%", "exact: mean", "worst");
     for curve in MADE_UP {
         report(curve, devices(curve))?;
@@ -35,12 +32,31 @@ pub(super) fn run(seed: u64) -> Result<()> {
         report(&name, devices)?;
     }
     let met =
-        guided.trials <= 6.5 && guided.work <= 4.5 && guided.exact_trials <= 9.5 && guided.worst_exact_trials <= 25;
+        guided.trials <= 6.0 && guided.work <= 4.5 && guided.exact_trials <= 9.5 && guided.worst_exact_trials <= 25;
     ensure!(met && blind.trials <= 11.0 && blind.work < 8.7, "the policy misses a target of docs/benchmarks.md");
     Ok(())
 }
 
+/// To 2%, on the six curves with readings.
+pub(super) fn mean_trials() -> Result<f64> {
+    Ok(score(MADE_UP.into_iter().flat_map(|curve| made_up(curve, 1)))?.trials)
+}
+
+fn made_up(curve: &'static str, seed: u64) -> impl Iterator<Item = Device> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    (0..DEVICES).map(move |_| curves::made_up(curve, &mut random))
+}
+
 fn report(name: &str, devices: impl IntoIterator<Item = Device>) -> Result<Score> {
+    let mean = score(devices)?;
+    println!(
+        "{name:<32}{:>14.2}{:>12.2}{:>14.2}{:>8}",
+        mean.trials, mean.work, mean.exact_trials, mean.worst_exact_trials
+    );
+    Ok(mean)
+}
+
+fn score(devices: impl IntoIterator<Item = Device>) -> Result<Score> {
     let (mut sum, mut count) = (Score::default(), 0.0);
     for device in devices {
         let (near, exact) = (sizes_tried(&device, 0.02)?, sizes_tried(&device, 0.0)?.len());
@@ -50,13 +66,7 @@ fn report(name: &str, devices: impl IntoIterator<Item = Device>) -> Result<Score
         sum.worst_exact_trials = sum.worst_exact_trials.max(exact);
         count += 1.0;
     }
-    let mean =
-        Score { trials: sum.trials / count, work: sum.work / count, exact_trials: sum.exact_trials / count, ..sum };
-    println!(
-        "{name:<32}{:>14.2}{:>12.2}{:>14.2}{:>8}",
-        mean.trials, mean.work, mean.exact_trials, mean.worst_exact_trials
-    );
-    Ok(mean)
+    Ok(Score { trials: sum.trials / count, work: sum.work / count, exact_trials: sum.exact_trials / count, ..sum })
 }
 
 fn sizes_tried(device: &Device, tolerance: f64) -> Result<Vec<u64>> {
