@@ -117,7 +117,7 @@ pub struct Measurement {
     pub recorded: String,
     /// What the trial allocated, if it was asked.
     #[doc(hidden)]
-    pub allocations: Option<Allocations>,
+    pub allocations: Option<Box<Allocations>>,
     /// The step after which the trial's stop rule was met, and how.
     #[doc(hidden)]
     pub stopped: Option<(u32, StopReason)>,

@@ -26,7 +26,7 @@ def limit_data(workload: Workload) -> None:
 def with_batchfit(workload: Workload, **options: Any) -> Any:
     import batchfit
 
-    lengths = {} if workload.shape else {"seq_len": workload.seq_len}
+    lengths: dict[str, Any] = {} if workload.shape else {"seq_len": workload.seq_len}
     return batchfit.find(workload.build, workload.shape, memory=workload.budget, cache=False, **lengths, **options)
 
 

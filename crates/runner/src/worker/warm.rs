@@ -82,7 +82,7 @@ impl Warm {
         let reply = loop {
             match next_reply(&mut self.process, deadlines, Awaited::Result) {
                 Ok(Reply::Recorded { part }) if settings.is_own() => recorded += &part,
-                Ok(Reply::Allocated(told)) if settings.is_own() => allocations = Some(told),
+                Ok(Reply::Allocated(told)) if settings.is_own() => allocations = Some(Box::new(told)),
                 Ok(Reply::Stepped { kept_bytes, memory }) if let Some(rule) = trial.stop_rule => {
                     steps.push(self.read_step(kept_bytes, memory));
                     stopped = rule.judge(&steps).map(|reason| (steps.len() as u32, reason));

@@ -112,7 +112,7 @@ impl Policy {
         if let Outcome::Fits(pass) = &mut outcome
             && let Some(allocations) = pass.allocations.take()
         {
-            self.forecast = Some(Forecast { allocations, size: trial.size });
+            self.forecast = Some(Forecast { allocations: *allocations, size: trial.size });
         }
         let outcome = in_flight::scaled(&self.search, &self.description, outcome);
         let fullest = self.fullest_pool(&outcome);

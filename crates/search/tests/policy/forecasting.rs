@@ -57,7 +57,7 @@ impl Model {
                 break;
             }
         }
-        pass.allocations = trial.wants_allocations.then(|| self.allocations(trial.size));
+        pass.allocations = trial.wants_allocations.then(|| Box::new(self.allocations(trial.size)));
         Outcome::Fits(pass)
     }
 
