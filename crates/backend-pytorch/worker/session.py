@@ -149,7 +149,7 @@ class Session:
             self.is_sound = False
 
     def optimizer(self) -> Any:
-        """A new one, because running out of memory can leave the state of the last half made."""
+        """A new one, with no state."""
         trained = [weight for weight in self.model.parameters() if weight.requires_grad]
         if self.job.mode != "train" or self.make_optimizer is None or not trained:
             return None

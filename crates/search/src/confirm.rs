@@ -41,7 +41,7 @@ impl<'a> Confirmations<'a> {
         // A longer run has had the time to show its worst, unless its peak is a matter of chance.
         let may_be_luck = steps == usual || doubt::readings_are_random(trials, &description.memory);
         let is_narrow = may_be_luck && creep::ate_the_headroom(search, trials, &description.memory);
-        if let Some(smaller) = self.smaller_than(pass).filter(|_| is_narrow) {
+        if is_narrow && let Some(smaller) = self.smaller_than(pass) {
             return Some((smaller, usual));
         }
         if let Some(larger) = candidate.and_then(|most| self.drift.above(pass, most)) {
@@ -69,7 +69,7 @@ impl<'a> Confirmations<'a> {
     }
 
     /// `candidate`, or less where the host's allocator is expected to take the headroom.
-    pub(crate) fn first_choice(&self, candidate: u64) -> u64 {
+    fn first_choice(&self, candidate: u64) -> u64 {
         let remembered = self.search.hint.and_then(|hint| hint.size_that_held(self.search, self.trials));
         remembered.filter(|&size| size <= candidate).unwrap_or_else(|| self.drift.lowered(candidate))
     }

@@ -24,11 +24,11 @@ impl Hint {
             let lower = readings().filter(|(size, _)| *size < top.0 && *size <= recommend::below(top.0, gap));
             lower.max_by_key(|(size, _)| *size).map(|(size, share)| (top.1 - share).max(0.0) / (top.0 - size) as f64)
         };
-        // Readings that lie close together differ mostly by noise.
         let forecast = || {
             let (top, lower) = (passed?, recommend::below(passed?, WIDE_GAP));
             Some((guide.share_at(top, None)? - guide.share_at(lower, None)?) / (top - lower) as f64)
         };
+        // Readings that lie close together differ mostly by noise.
         let slope = forecast()
             .filter(|_| guide.has_forecast())
             .or_else(|| slope_from(WIDE_GAP))

@@ -1,6 +1,6 @@
 //! What the trials at one length teach about the readings at the next.
 
-use batchfit_backend::{Outcome, Pool};
+use batchfit_backend::Pool;
 
 use crate::bounds::Bounds;
 use crate::guide::Guide;
@@ -71,7 +71,7 @@ impl Readings {
     fn lower_ceiling(&mut self, search: &Search, trials: &[TrialRecord]) {
         let Bounds { passed: Some(passed), failed: Some(failed), .. } = Bounds::of(trials, 1) else { return };
         let at = |size| trials.iter().find(|trial| trial.size == size);
-        let ran_out = at(failed).is_some_and(|trial| matches!(trial.outcome, Outcome::OutOfMemory(_)));
+        let ran_out = at(failed).is_some_and(TrialRecord::ran_out_of_memory);
         let unforeseen = Guide::new(search, trials, &self.pools, None).size_at(self.ceiling) > Some(failed as f64);
         let seen = at(passed).and_then(|trial| trial.peak_share).filter(|&share| share >= TELLING_SHARE);
         if let Some(seen) = seen.filter(|_| ran_out && unforeseen && (failed as f64) < passed as f64 * APART) {
