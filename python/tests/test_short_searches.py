@@ -16,12 +16,13 @@ MIB = 1 << 20
 class Wide(torch.nn.Module):
     """Each sample takes some mebibytes, and little time."""
 
-    def __init__(self, width=lambda: MIB, keeps=lambda: None):
+    def __init__(self, width=lambda: MIB, keeps=None):
         super().__init__()
-        self.layer, self.width, self.keeps, self.kept = torch.nn.Linear(8, 1), width, keeps, []
+        self.layer, self.width, self.keeps, self.kept = torch.nn.Linear(8, 1), width, keeps, ()
 
     def forward(self, x):
-        self.kept.append(self.keeps())
+        if self.keeps:
+            self.kept = (*self.kept, self.keeps())
         return (self.layer(x).expand(-1, self.width()) * 2).relu().sum()
 
 
@@ -69,6 +70,28 @@ def test_the_state_that_an_earlier_trial_made_counts_in_a_trial_of_one_step():
 )
 def test_a_module_whose_next_step_may_differ_is_confirmed_in_full(model):
     assert min(steps_run(find(model, max=8), "confirm")) >= 8
+
+
+@pytest.mark.parametrize("place", ["attribute", "buffer", "closure"])
+def test_a_module_that_takes_more_every_sixth_step_is_sized_for_that_step(place):
+    seen = [0]
+
+    class Periodic(Wide):
+        def __init__(self):
+            super().__init__()
+            self.steps = 0
+            self.register_buffer("taken", torch.zeros(()))
+
+        def forward(self, x):
+            self.steps += place == "attribute"
+            self.taken += place == "buffer"
+            seen[0] += place == "closure"
+            is_sixth = (self.steps + int(self.taken) + seen[0]) % 6 == 0
+            return super().forward(x.repeat(3, 1) if is_sixth else x)
+
+    report = find(Periodic())
+    assert report.confirmed and min(steps_run(report, "confirm")[-1:]) >= 8
+    assert report.recommended * 3 <= max(trial.size for trial in report.trials if trial.outcome == "fits") * 1.1
 
 
 def test_a_module_that_profiles_itself_is_searched_all_the_same():

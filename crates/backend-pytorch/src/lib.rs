@@ -23,6 +23,7 @@ pub fn job_line(job: &Value) -> String {
         "allocations",
         "as_cuda",
         "channel",
+        "counters",
         "devices",
         "diffusion",
         "fused_loss",

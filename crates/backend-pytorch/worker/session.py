@@ -109,7 +109,7 @@ class Session:
         # With the state that an earlier trial made, the first step is already as large as a second.
         optimizer = self.warm_optimizer or self.optimizer()
         is_watched = goes_on and trial["tell"]["steps"]
-        watch = StepWatch(self.devices, channel, trial["purpose"] == "confirm") if is_watched else None
+        watch = StepWatch(self.model, self.devices, channel, trial["purpose"] == "confirm") if is_watched else None
         times = []
         for number in range(1, trial["steps"] + 1):
             batch, began = self.batch(trial), time.perf_counter()

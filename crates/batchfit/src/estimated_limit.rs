@@ -4,7 +4,7 @@ use batchfit_estimate::{EstimateError, Estimator};
 use batchfit_model::Model;
 use batchfit_model::architecture::Body;
 use batchfit_plan::{Lengths, Limit};
-use batchfit_run::Run;
+use batchfit_run::{Run, last_that};
 
 /// The limit that `estimator`, which needs a card or a memory size, predicts for `model` at any of `lengths`. Its
 /// headroom is the safety margin. An encoder-decoder's target is as long as its source, unless `lengths` has targets.
@@ -37,10 +37,5 @@ pub fn estimated_limit(estimator: &Estimator, model: &Model, lengths: &Lengths) 
 
 /// The longest length up to `most` that `fits`, or 1.
 fn longest_that(most: u32, fits: impl Fn(u32) -> bool) -> u32 {
-    let (mut low, mut high) = (1, most);
-    while low < high {
-        let middle = high - (high - low) / 2;
-        (low, high) = if fits(middle) { (middle, high) } else { (low, middle - 1) };
-    }
-    low
+    last_that(1, u64::from(most) + 1, |length| fits(length as u32)) as u32
 }

@@ -239,13 +239,5 @@ impl Shape {
 
 /// The last value that `fits`, where all before it do.
 fn largest(range: RangeInclusive<u64>, fits: impl Fn(u64) -> bool) -> Option<u64> {
-    let (mut low, mut high) = range.into_inner();
-    if !fits(low) {
-        return None;
-    }
-    while low < high {
-        let middle = (low + high).div_ceil(2);
-        if fits(middle) { low = middle } else { high = middle - 1 }
-    }
-    Some(low)
+    fits(*range.start()).then(|| batchfit_run::last_that(*range.start(), range.end() + 1, &fits))
 }

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to batchfit. Only what `batchfit` exports is stable.
 
+mod bisect;
 mod device;
 mod named;
 mod optimizers;
@@ -9,6 +10,7 @@ mod run;
 mod targets;
 mod words;
 
+pub use bisect::last_that;
 pub use device::Device;
 pub use named::ParseSettingError;
 pub use optimizers::Optimizer;

@@ -3,6 +3,7 @@
 //! The drift is forecast where a trial has told its allocations, and each confirmation then corrects it.
 
 use batchfit_backend::{Purpose, StopReason, StopRule};
+use batchfit_run::last_that;
 
 use crate::bounds::Bounds;
 use crate::creep::HOST_NOISE;
@@ -89,12 +90,8 @@ impl Drift<'_> {
             return None;
         }
         let goal = 1.0 - margin.min(MOST_OF_THE_ROOM * room);
-        let (mut within, mut beyond) = (least, most + 1);
-        while beyond - within > 1 {
-            let size = within + (beyond - within) / 2;
-            *(if self.expected(size)? + error <= goal { &mut within } else { &mut beyond }) = size;
-        }
-        self.search.allowed_up_to(within)
+        let is_within = |size| self.expected(size).is_some_and(|expected| expected + error <= goal);
+        self.search.allowed_up_to(last_that(least, most + 1, is_within))
     }
 
     /// How much more a confirmation took than was expected. One that ran out of memory took at least all of it.

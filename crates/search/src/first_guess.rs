@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use batchfit_backend::{Description, Pool};
+use batchfit_run::last_that;
 use batchfit_spec::{Input, ShapeSpec};
 
 /// The first guess aims below the limit: a pass gives the guide a peak to extrapolate from, and a failure gives it none.
@@ -30,12 +31,7 @@ impl FirstGuess {
         let room = known.saturating_sub(pool.loaded_bytes.unwrap_or(0)) as f64 * AIMED_SHARE / in_flight as f64;
         let predict = |size| (self.0)(description, &shapes.resolve(size).ok()?);
         predict(min)?;
-        let (mut fits, mut fails) = (min, max + 1);
-        while fails - fits > 1 {
-            let size = fits + (fails - fits) / 2;
-            *(if predict(size).is_some_and(|bytes| bytes as f64 <= room) { &mut fits } else { &mut fails }) = size;
-        }
-        Some(fits)
+        Some(last_that(min, max + 1, |size| predict(size).is_some_and(|bytes| bytes as f64 <= room)))
     }
 }
 

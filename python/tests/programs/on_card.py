@@ -34,6 +34,11 @@ def held():
     return {"largest": report.largest, "intact": intact, "reserved": torch.cuda.memory_reserved() // MIB}
 
 
+def forecast():
+    report = batchfit.find(lambda: Heavy(16), (-1, 1), **{**QUICK, "confirm": True})
+    return [[trial.purpose, trial.size, trial.outcome, trial.steps_run] for trial in report.trials]
+
+
 def held_and_failing():
     model = Heavy(64).cuda()
     before = model.weight.detach().cpu()

@@ -70,10 +70,5 @@ pub(super) fn into_batches(
 
 /// The longest length below `too_long` that fits, or 0.
 fn longest_below(too_long: u32, fits_at: impl Fn(u32) -> bool) -> u32 {
-    let (mut fits, mut fails) = (0, too_long);
-    while fails - fits > 1 {
-        let middle = fits.midpoint(fails);
-        *(if fits_at(middle) { &mut fits } else { &mut fails }) = middle;
-    }
-    fits
+    batchfit_run::last_that(0, too_long.into(), |length| fits_at(length as u32)) as u32
 }

@@ -176,11 +176,7 @@ fn fit(architecture: &Architecture, count: u64, idle: u64) -> Option<Architectur
         while high < STEPS * STEPS && fits(high) {
             (low, high) = (high, 2 * high);
         }
-        while high - low > 1 {
-            let middle = low.midpoint(high);
-            if fits(middle) { low = middle } else { high = middle }
-        }
-        fitted = scaled(architecture, low);
+        fitted = scaled(architecture, batchfit_run::last_that(low, high, fits));
     }
     fitted.idle_parameters = count.checked_sub(fitted.parameters())?;
     Some(fitted)
