@@ -20,6 +20,8 @@ from ._api.resolve import Resolution, ResolvedConfig, resolve, resolve_file
 from ._batching.fallback import Fallback
 from ._batching.generate import generate
 from ._batching.plan import Plan, PlanSummary, plan
+from ._batching.steps import loss_weights
+from ._batching.stream import Stream, plan_stream
 from ._bridge.errors import BatchfitError, NothingFitsError, UsageError, WorkloadError
 from ._bridge.results import Estimate, Report, TrainerReport, Trial
 from ._core import __version__
@@ -42,6 +44,7 @@ __all__ = [
     "Report",
     "Resolution",
     "ResolvedConfig",
+    "Stream",
     "TrainerReport",
     "Trial",
     "UsageError",
@@ -55,7 +58,9 @@ __all__ = [
     "fit_trainer",
     "fit_training_arguments",
     "generate",
+    "loss_weights",
     "plan",
+    "plan_stream",
     "plan_trainer",
     "profile",
     "resolve",

@@ -8,7 +8,14 @@ import pytest
 
 CARD = pathlib.Path(__file__).parents[2] / "crates/cli/tests/gpu/card"
 # TRL, sentence-transformers and diffusers are not installed for Python 3.10.
-NEWER = ["test_coupling.py", "test_other_libraries.py", "test_recipes.py", "test_trl.py"]
+NEWER = [
+    "test_coupling.py",
+    "test_data_files.py",
+    "test_effective_batch.py",
+    "test_other_libraries.py",
+    "test_recipes.py",
+    "test_trl.py",
+]
 collect_ignore = NEWER if sys.version_info < (3, 11) else []
 
 

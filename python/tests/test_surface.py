@@ -71,7 +71,7 @@ def test_example(name):
         ("find", "find find_command fit_lightning fit_trainer fit_training_arguments"),
         ("estimate", "estimate"),
         ("profile", "profile"),
-        ("plan", "plan plan_trainer"),
+        ("plan", "plan plan_stream plan_trainer"),
         ("resolve", "resolve resolve_file"),
     ],
 )

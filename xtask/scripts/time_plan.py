@@ -1,34 +1,47 @@
-"""Times a planner on one and ten million pairs of lengths, given as CSV on its stdin: `time_plan.py COMMAND...`."""
+"""Times a planner on one and ten million pairs of lengths: `time_plan.py COMMAND...`.
 
-import math
+The command gets the path of a file as its last word: CSV, gzipped CSV, and Parquet as pandas writes it.
+"""
+
+import multiprocessing
 import os
-import random
 import subprocess
 import sys
 import tempfile
-from statistics import NormalDist
+import time
+from pathlib import Path
 
-CHUNK = 100_000
+NAMES = ("lengths.csv", "lengths.csv.gz", "lengths.parquet")
 
 
-def log_normal(median: int, longest: int) -> list[str]:
-    quantiles = (NormalDist(0, 0.8).inv_cdf((at + 0.5) / CHUNK) for at in range(CHUNK))
-    return [str(min(math.ceil(median * math.exp(quantile)), longest)) for quantile in quantiles]
+def write(folder: Path, rows: int) -> None:
+    import numpy
+    import pandas
+
+    def log_normal(median: int, longest: int) -> object:
+        return numpy.ceil(median * rng.lognormal(0, 0.8, rows)).clip(max=longest).astype(int)
+
+    rng = numpy.random.default_rng(0)
+    frame = pandas.DataFrame({"source": log_normal(100, 4096), "target": log_normal(36, 1024)})
+    frame.to_csv(folder / NAMES[0], index=False)
+    frame.to_csv(folder / NAMES[1], index=False, compression={"method": "gzip", "compresslevel": 1})
+    frame.to_parquet(folder / NAMES[2])
 
 
 def main() -> None:
-    rng, sides = random.Random(0), (log_normal(100, 4096), log_normal(36, 1024))
     for rows in (1_000_000, 10_000_000):
-        with tempfile.TemporaryFile("w+") as lengths:
-            for _ in range(rows // CHUNK):
-                pairs = zip(*(rng.choices(side, k=CHUNK) for side in sides), strict=True)
-                lengths.write("\n".join(map(",".join, pairs)) + "\n")
-            lengths.seek(0)
-            planner = subprocess.Popen(sys.argv[1:], stdin=lengths, stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(planner.pid, 0)
-        if status:
-            sys.exit("the planner failed")
-        print(f"{rows:>10,} rows: {usage.ru_utime + usage.ru_stime:.2f} s of CPU, {usage.ru_maxrss >> 10} MiB")
+        with tempfile.TemporaryDirectory() as folder:
+            # In another process, because a child's peak starts from its parent's size.
+            writer = multiprocessing.Process(target=write, args=(Path(folder), rows))
+            writer.start()
+            writer.join()
+            for name in NAMES:
+                began = time.monotonic()
+                planner = subprocess.Popen([*sys.argv[1:], Path(folder, name)], stdout=subprocess.DEVNULL)
+                _, status, usage = os.wait4(planner.pid, 0)
+                if status:
+                    sys.exit("the planner failed")
+                print(f"{rows:>10,} rows in {name}: {time.monotonic() - began:.2f} s, {usage.ru_maxrss >> 10} MiB")
 
 
 if __name__ == "__main__":

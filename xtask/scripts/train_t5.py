@@ -6,6 +6,7 @@ transformers, and dynabatch for its row.
 
 import csv
 import importlib.util
+import itertools
 import json
 import os
 import random
@@ -18,6 +19,7 @@ from typing import Any
 import batchfit
 
 VOCABULARY = 1000
+EFFECTIVE_BATCH = 64
 # dynabatch also wants words and characters, which a file of lengths does not have. These are usual for English.
 WORDS_A_TOKEN, CHARACTERS_A_TOKEN = 0.75, 4
 
@@ -35,36 +37,44 @@ def train(job: Path) -> None:
     import torch
     from torch.nn.utils.rnn import pad_sequence
 
-    batches = json.loads(job.read_text())
+    def collate(batch: list[list[int]]) -> dict[str, Any]:
+        sources, targets = ([torch.randint(1, VOCABULARY, (pair[side],)) for pair in batch] for side in (0, 1))
+        input_ids, labels = pad_sequence(sources, True), pad_sequence(targets, True, -100)
+        return {"input_ids": input_ids, "attention_mask": input_ids.ne(0).long(), "labels": labels}
+
+    steps = json.loads(job.read_text())
     model = build().train()
     optimizer, fallback = torch.optim.AdamW(model.parameters()), batchfit.Fallback(model)
     began, padded_tokens = time.process_time(), 0
-    for batch in batches:
-        sources, targets = ([torch.randint(1, VOCABULARY, (pair[side],)) for pair in batch] for side in (0, 1))
-        input_ids, labels = pad_sequence(sources, True), pad_sequence(targets, True, -100)
-        fallback.backward({"input_ids": input_ids, "attention_mask": input_ids.ne(0).long(), "labels": labels})
+    for step in steps:
+        batches = list(map(collate, step))
+        fallback.backward(*batches)
         optimizer.step()
-        padded_tokens += input_ids.numel() + labels.numel()
+        padded_tokens += sum(batch["input_ids"].numel() + batch["labels"].numel() for batch in batches)
     job.write_text(json.dumps([time.process_time() - began, padded_tokens, fallback.failures]))
     print("trained")
 
 
-def measure(name: str, batches: list[list[int]], lengths: list[tuple[int, int]], budget: str) -> bool:
+def measure(
+    name: str, batches: list[list[int]], lengths: list[tuple[int, int]], budget: str, groups: list[int] | None = None
+) -> bool:
     """Prints the figures of an epoch, and returns whether it stayed within the budget."""
+    waiting = ([lengths[row] for row in batch] for batch in batches)
+    steps = [list(itertools.islice(waiting, count)) for count in groups or [1] * len(batches)]
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job.json")
-        job.write_text(json.dumps([[lengths[row] for row in batch] for batch in batches]))
+        job.write_text(json.dumps(steps))
         # One trial of a command: it is ended if it goes over the budget.
         command = [sys.executable, __file__, "--train", str(job)]
         options: Any = {"max": 1, "confirm": False, "ok_pattern": "trained", "writable": folder, "progress": False}
         trial = batchfit.find_command(command, memory=budget, **options).trials[0]
         if trial.outcome != "fits":
-            print(f"{name}: {len(batches)} steps, {trial.outcome} ({trial.message})", flush=True)
+            print(f"{name}: {len(batches)} batches, {trial.outcome} ({trial.message})", flush=True)
             return False
         seconds, padded_tokens, failures = json.loads(job.read_text())
     padding = 1 - sum(map(sum, lengths)) / padded_tokens
     print(
-        f"{name}: {len(batches)} steps, {padding:.0%} padding, {len(lengths) / seconds:.1f} examples a CPU second, "
+        f"{name}: {len(batches)} batches, {padding:.0%} padding, {len(lengths) / seconds:.1f} examples a CPU second, "
         f"peak {trial.peak_share:.0%} of the budget, {failures} batches split",
         flush=True,
     )
@@ -94,6 +104,10 @@ def compare(path: str, budget: str = "1GiB") -> None:
     measure(
         f"batchfit, from {len(profile.trials)} trials", list(batchfit.plan(lengths, profile=profile)), lengths, budget
     )
+    for kind in ("similar", "random"):
+        plan = batchfit.plan(lengths, profile=profile, effective_batch=EFFECTIVE_BATCH, random_groups=kind == "random")
+        groups = plan.groups()
+        measure(f"steps of {EFFECTIVE_BATCH} {kind} examples", list(plan), lengths, budget, groups)
 
     start = profile.batch_size(seq_len, target_len, 1)
     report = batchfit.find(

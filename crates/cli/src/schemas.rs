@@ -43,6 +43,10 @@ const ADDED_KEYS: &[&str] = &[
     "defaults",
     "accounted",
     "counted",
+    "steps_run",
+    "groups",
+    "optimizer_steps",
+    "effective_batch",
 ];
 
 #[derive(JsonSchema)]

@@ -1,5 +1,6 @@
 //! Chooses the columns that make up an example. One that may belong to it is counted or refused, never left out.
 
+use crate::chat;
 use crate::column::{Column, Holds};
 use crate::error::quoted;
 use crate::names::{self, Role};
@@ -147,8 +148,14 @@ fn is_covered_by(column: &Column, other: &Column, takes_text: bool) -> bool {
     let is_input = |column: &Column| matches!(column.role(), Role::Whole | Role::Preamble | Role::Source);
     let (subject, other_subject) = (column.meaning.subject.as_str(), other.meaning.subject.as_str());
     let is_class = subject == "labels" && !column.meaning.is_length && column.holds_only_numbers();
+    let is_for_the_template = |column: &Column| [chat::TOOLS, chat::TEMPLATE_VARIABLES].contains(&column.name.as_str());
+    let is_conversation = column.holds.nested && ["messages", "conversation", "conversations"].contains(&subject);
     match other.role() {
-        Role::ModelInput if is_input(column) => true,
+        Role::ModelInput if is_input(column) || is_conversation => true,
+        // It is counted with the conversation.
+        role if is_for_the_template(column) => {
+            role == Role::ModelInput || (other.holds.nested && !is_for_the_template(other))
+        }
         _ if is_class => takes_text || other.holds.token_ids,
         Role::Unknown if is_origin(column) => other.holds.sentences || !takes_text,
         Role::Preamble if is_origin(column) => other_subject == "instruction",
@@ -198,7 +205,7 @@ pub(crate) fn uncounted(columns: &[Column], places: Vec<usize>) -> String {
     let problem = format!("{} may belong to the example, and would not be counted", listed(columns, places.clone()));
     if places.iter().any(|&at| columns[at].holds.nested) {
         return format!(
-            "{problem}; give the text that the chat template makes, or name all that counts with --columns"
+            "{problem}; name all that counts with --columns, and give --tokenizer for the chat template of messages"
         );
     }
     format!("{problem}; name all that counts with --columns, as in a or a,b or a+b,c")

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use batchfit_plan::Lengths;
 
 use crate::LengthsError;
+use crate::chat::Chat;
 use crate::choice::{Choice, Side};
+use crate::error::Place;
 
 /// Texts are counted so many at a time, which keeps every core busy and little text in memory.
 const TEXTS_AT_ONCE: usize = 1024;
 /// Planning so many takes about 4 GiB.
-const MAX_EXAMPLES: usize = 100_000_000;
+pub(crate) const MAX_EXAMPLES: usize = 100_000_000;
 
 /// What a file held.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,13 +26,35 @@ pub struct LengthsFile {
     pub warnings: Vec<String>,
 }
 
-/// Counts each text, which is given as its parts.
-pub(crate) type CountTokens = Arc<dyn Fn(Vec<Vec<String>>) -> Result<Vec<u32>, LengthsError> + Send + Sync>;
+pub(crate) trait Tokenizer: Send + Sync {
+    /// Counts each text, which is given as its parts. The tokenizer adds its special tokens if it is asked to.
+    fn count(&self, texts: Vec<Vec<String>>, adds_special_tokens: bool) -> Result<Vec<u32>, LengthsError>;
+
+    /// The text that the chat template makes, which has all its special tokens.
+    fn render(&self, chat: &Chat) -> Result<String, String>;
+}
 
 pub(crate) enum Cell {
     Length(u32),
     /// The parts that are not empty.
     Text(Vec<String>),
+    Chat(Box<Chat>),
+}
+
+/// A text that is still to count.
+struct Waiting {
+    side: usize,
+    row: usize,
+    parts: Vec<String>,
+    kind: TextKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum TextKind {
+    Plain,
+    Chat,
+    /// A template takes only whole conversations, so the source's tokens are counted again, and then taken off.
+    ChatWithItsSource,
 }
 
 impl Cell {
@@ -44,7 +68,9 @@ impl Cell {
             (None, part) => Ok(Some(part)),
             (Some(Self::Length(start)), Self::Length(part)) => Ok(Some(Self::Length(start.saturating_add(part)))),
             (Some(Self::Text(start)), Self::Text(part)) => Ok(Some(Self::Text([start, part].concat()))),
-            _ => Err("text and a length cannot be joined; name columns of one kind".to_owned()),
+            (Some(Self::Text(system)), Self::Chat(chat)) => Ok(Some(Self::Chat(Box::new(chat.after_system(&system))))),
+            (Some(Self::Chat(start)), Self::Chat(chat)) => Ok(Some(Self::Chat(Box::new(chat.after(&start))))),
+            _ => Err("these kinds of value cannot be joined; name columns of one kind".to_owned()),
         })
     }
 }
@@ -53,46 +79,46 @@ pub(crate) struct Collector {
     pub warnings: Vec<String>,
     /// The sources', then the targets'.
     sides: [Vec<u32>; 2],
-    /// Texts that are still to count, each with its side and its row.
-    waiting: Vec<((usize, usize), Vec<String>)>,
+    waiting: Vec<Waiting>,
     /// How many sides and how many sequences each example has, once there is one.
     form: Option<(usize, u32)>,
-    count_tokens: Option<CountTokens>,
+    tokenizer: Option<Arc<dyn Tokenizer>>,
     max_examples: usize,
 }
 
 impl Collector {
-    pub(crate) fn new(count_tokens: Option<CountTokens>) -> Self {
+    pub(crate) fn new(tokenizer: Option<Arc<dyn Tokenizer>>) -> Self {
         Self {
             warnings: Vec::new(),
             sides: Default::default(),
             waiting: Vec::new(),
             form: None,
-            count_tokens,
+            tokenizer,
             max_examples: MAX_EXAMPLES,
         }
     }
 
     pub(crate) fn takes_text(&self) -> bool {
-        self.count_tokens.is_some()
+        self.tokenizer.is_some()
     }
 
-    /// Adds the example on `line`. `cell` reads the column at a place, and gives `None` if the example lacks it.
+    /// Adds the example that stands `at` a line or a row. `cell` reads the column at a place, and gives `None` if the example lacks it.
     pub(crate) fn push_example(
         &mut self,
-        line: u64,
+        at: Place,
         choice: &Choice,
         cell: impl Fn(usize) -> Result<Option<Cell>, String>,
     ) -> Result<(), LengthsError> {
         let row = self.sides[0].len();
         if row == self.max_examples {
-            return Err(LengthsError::new(format!("there are more than {row} examples; plan them in shards")));
+            return Err(too_many(row));
         }
         let form = (choice.sides.len(), choice.sequences());
         if *self.form.get_or_insert(form) != form {
             let problem = "it has another number of lengths than the first line; give each the same";
-            return Err(LengthsError::at(line, problem));
+            return Err(at.refuse(problem));
         }
+        let mut prompt = None;
         for (side, columns) in choice.sides.iter().enumerate() {
             self.sides[side].push(0);
             let columns_in_a_sequence = match columns {
@@ -100,18 +126,36 @@ impl Collector {
                 Side::Alternatives(_) => 1,
             };
             for places in columns.places().chunks(columns_in_a_sequence) {
-                match Cell::joined(places.iter().map(|&place| cell(place))).map_err(|it| LengthsError::at(line, it))? {
+                match Cell::joined(places.iter().map(|&place| cell(place))).map_err(|problem| at.refuse(problem))? {
                     Some(Cell::Length(length)) => self.raise(side, row, length),
-                    Some(Cell::Text(parts)) => self.waiting.push(((side, row), parts)),
+                    Some(Cell::Text(parts)) => self.waiting.push(Waiting { side, row, parts, kind: TextKind::Plain }),
+                    Some(Cell::Chat(chat)) => {
+                        let source = prompt.as_ref().filter(|_| side > 0);
+                        self.push_chat((side, row), &chat, source).map_err(|problem| at.refuse(problem))?;
+                        if side == 0 {
+                            prompt = Some(*chat);
+                        }
+                    }
                     None => {
-                        let problem =
-                            format!("the {} is missing; add it, or remove the line", ["source", "target"][side]);
-                        return Err(LengthsError::at(line, problem));
+                        let side = ["source", "target"][side];
+                        return Err(at.refuse(format!("the {side} is missing; add it, or remove the line")));
                     }
                 }
             }
         }
         if self.waiting.len() < TEXTS_AT_ONCE { Ok(()) } else { self.count_waiting() }
+    }
+
+    /// A `chat` that answers a `source` goes on from it.
+    fn push_chat(&mut self, (side, row): (usize, usize), chat: &Chat, source: Option<&Chat>) -> Result<(), String> {
+        let tokenizer =
+            self.tokenizer.as_ref().ok_or("it holds a conversation; give --tokenizer, for its chat template")?;
+        let (text, kind) = match source {
+            Some(source) => (tokenizer.render(&chat.clone().after(source))?, TextKind::ChatWithItsSource),
+            None => (tokenizer.render(chat)?, TextKind::Chat),
+        };
+        self.waiting.push(Waiting { side, row, parts: vec![text], kind });
+        Ok(())
     }
 
     /// Of a side's alternatives, the longest counts.
@@ -142,10 +186,15 @@ impl Collector {
     }
 
     fn count_waiting(&mut self) -> Result<(), LengthsError> {
-        let Some(count_tokens) = self.count_tokens.clone() else { return Ok(()) };
-        let (places, texts): (Vec<_>, _) = self.waiting.drain(..).unzip();
-        for ((side, row), length) in places.into_iter().zip(count_tokens(texts)?) {
-            self.raise(side, row, length);
+        let Some(tokenizer) = self.tokenizer.clone() else { return Ok(()) };
+        let (plain, chats): (Vec<_>, _) = self.waiting.drain(..).partition(|text| text.kind == TextKind::Plain);
+        for (mut texts, adds_special_tokens) in [(plain, true), (chats, false)] {
+            let parts = texts.iter_mut().map(|text| std::mem::take(&mut text.parts)).collect();
+            let lengths = tokenizer.count(parts, adds_special_tokens)?;
+            for (Waiting { side, row, kind, .. }, length) in texts.into_iter().zip(lengths) {
+                let counted = if kind == TextKind::ChatWithItsSource { self.sides[0][row] } else { 0 };
+                self.raise(side, row, length.saturating_sub(counted));
+            }
         }
         Ok(())
     }
@@ -168,6 +217,10 @@ impl Collector {
     }
 }
 
+pub(crate) fn too_many(most: usize) -> LengthsError {
+    LengthsError::new(format!("there are more than {most} examples; plan them in shards"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -176,7 +229,9 @@ mod tests {
     fn an_endless_input_is_refused() {
         let mut collector = Collector { max_examples: 3, ..Collector::new(None) };
         let error = (0..4)
-            .try_for_each(|_| collector.push_example(1, &Choice::in_order([0]), |_| Ok(Some(Cell::Length(1)))))
+            .try_for_each(|_| {
+                collector.push_example(Place::Line(1), &Choice::in_order([0]), |_| Ok(Some(Cell::Length(1))))
+            })
             .unwrap_err();
         assert!(error.to_string().contains("more than 3 examples") && collector.sides[0].len() == 3);
     }

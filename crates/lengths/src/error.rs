@@ -6,7 +6,7 @@ use std::path::Path;
 
 const EXCERPT_CHARS: usize = 40;
 
-/// Why lengths could not be read. The message names the line, the cause and the next step.
+/// Why lengths could not be read. The message names the line or the row, the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct LengthsError {
@@ -30,6 +30,23 @@ impl LengthsError {
 
     pub(crate) fn of(self, path: &Path) -> Self {
         Self { message: format!("{}: {}", path.display(), self.message), ..self }
+    }
+}
+
+/// Where an example stands in its file.
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
+    Line(u64),
+    /// In a file that has no lines. Rows count from 0, as those of a plan do.
+    Row(u64),
+}
+
+impl Place {
+    pub(crate) fn refuse(self, problem: impl Display) -> LengthsError {
+        match self {
+            Self::Line(line) => LengthsError::at(line, problem),
+            Self::Row(row) => LengthsError::new(format!("row {row}: {problem}")),
+        }
     }
 }
 

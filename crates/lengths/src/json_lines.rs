@@ -2,21 +2,18 @@
 
 use std::io::BufRead;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::choice::{self, Choice};
 use crate::collect::{Cell, Collector};
 use crate::column::{Column, Holds};
-use crate::error::quoted;
+use crate::error::{Place, quoted};
 use crate::names::{self, Role};
-use crate::{LengthsError, number, text};
+use crate::value::{self, IGNORED_LABEL, Object};
+use crate::{LengthsError, text};
 
-/// The label of a position that the loss leaves out.
-const IGNORED_LABEL: i64 = -100;
 /// Each key is compared with every other, and keys that differ from line to line would pile up.
 const MOST_KEYS: usize = 1000;
-
-type Object = Map<String, Value>;
 
 pub(crate) fn read(input: &mut dyn BufRead, wanted: &[String], collector: &mut Collector) -> Result<(), LengthsError> {
     let takes_text = collector.takes_text();
@@ -37,16 +34,20 @@ pub(crate) fn read(input: &mut dyn BufRead, wanted: &[String], collector: &mut C
                 if examples == 1 && keys.has_unexplained_list() {
                     line_with_list = Some(line);
                 }
-                collector.push_example(line, &keys.choice, |place| keys.cell(&object, place))
+                collector.push_example(Place::Line(line), &keys.choice, |place| keys.cell(&object, place))
             }
             Value::Array(values) if (1..=2).contains(&values.len()) => {
                 line_with_list = Some(line);
-                collector.push_example(line, &Choice::in_order(0..values.len()), |at| cell(&values[at], takes_text))
+                collector.push_example(Place::Line(line), &Choice::in_order(0..values.len()), |at| {
+                    value::cell(&values[at], takes_text)
+                })
             }
             Value::Array(values) => {
                 Err(refuse(format!("it lists {} values; write one example a line, as [source, target]", values.len())))
             }
-            value => collector.push_example(line, &Choice::in_order([0]), |_| cell(&value, takes_text)),
+            value => {
+                collector.push_example(Place::Line(line), &Choice::in_order([0]), |_| value::cell(&value, takes_text))
+            }
         }
     })?;
     if let Some(line) = line_with_list.filter(|_| examples == 1) {
@@ -121,7 +122,7 @@ impl Keys<'_> {
 
     /// `None` if the object lacks the key.
     fn cell(&self, object: &Object, place: usize) -> Result<Option<Cell>, String> {
-        let Column { name, meaning, .. } = &self.columns[place];
+        let column @ Column { name, meaning, .. } = &self.columns[place];
         match object.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value) {
             None if self.takes_text || meaning.role == Role::Preamble => Ok(None),
             None => Err(format!("{} is missing; add it, or remove the line", quoted(name))),
@@ -129,10 +130,7 @@ impl Keys<'_> {
                 "{} holds a list where one length belongs; write one example a line, as `jq '.{name}[]'` does",
                 quoted(name)
             )),
-            Some(value @ (Value::Number(_) | Value::Bool(_))) if self.takes_text => {
-                Ok(Some(Cell::text(&value.to_string())))
-            }
-            Some(value) => cell(value, self.takes_text),
+            Some(value) => value::cell_in(object, column, value, self.takes_text),
         }
     }
 }
@@ -150,34 +148,13 @@ fn holds(value: &Value, takes_text: bool) -> Holds {
     }
 }
 
-/// `None` for a text that is `null`.
-fn cell(value: &Value, takes_text: bool) -> Result<Option<Cell>, String> {
-    let length = match value {
-        Value::Null if takes_text => return Ok(None),
-        Value::String(text) if takes_text => return Ok(Some(Cell::text(text))),
-        Value::String(text) => number::length(text.as_bytes(), false),
-        Value::Number(written) => number::whole(written.as_f64().unwrap_or(f64::NAN), written),
-        Value::Array(ids) if ids.iter().all(Value::is_number) => number::whole(ids.len() as f64, ids.len()),
-        Value::Array(turns) if turns.first().is_some_and(Value::is_object) => {
-            Err("it holds a conversation; apply the model's chat template first, and give the text".to_owned())
-        }
-        other => {
-            Err(format!("{} is not a length; write a whole number, token ids or text", quoted(&other.to_string())))
-        }
-    };
-    Ok(Some(Cell::Length(length?)))
-}
-
-/// A decoder-only model's labels are its input again, perhaps shifted by one, and take no positions of their own.
 fn repeats_inputs_as_labels(object: &Object) -> bool {
-    let (Some(Value::Array(inputs)), Some(Value::Array(labels))) = (object.get("input_ids"), object.get("labels"))
-    else {
-        return false;
-    };
-    let repeats = |shift: usize| {
-        inputs.iter().skip(shift).zip(labels).all(|(input, label)| label == input || *label == IGNORED_LABEL)
-    };
-    inputs.len() == labels.len() && (repeats(0) || repeats(1))
+    match (object.get("input_ids"), object.get("labels")) {
+        (Some(Value::Array(inputs)), Some(Value::Array(labels))) => {
+            value::repeats(inputs, labels, &IGNORED_LABEL.into())
+        }
+        _ => false,
+    }
 }
 
 fn malformed(error: &serde_json::Error) -> String {

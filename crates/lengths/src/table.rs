@@ -5,7 +5,7 @@ use std::io::Read;
 use crate::choice::{self, Choice};
 use crate::collect::{Cell, Collector};
 use crate::column::Holds;
-use crate::error::quoted;
+use crate::error::{Place, quoted};
 use crate::layout::Layout;
 use crate::rows::Rows;
 use crate::{LengthsError, LengthsFormat, head, number, text};
@@ -59,7 +59,7 @@ pub(crate) fn read(
         if let Some((first, count)) = blanks.empty_texts.take() {
             blanks.counted.get_or_insert(first);
             for _ in 0..count {
-                collector.push_example(first, &table.layout.choice, |_| Ok(Some(Cell::text(""))))?;
+                collector.push_example(Place::Line(first), &table.layout.choice, |_| Ok(Some(Cell::text(""))))?;
             }
         }
         thousands.note(rows);
@@ -69,7 +69,7 @@ pub(crate) fn read(
         }
         ends_in_total = !takes_text && rows.cells.get(0).is_some_and(is_total_label);
         table.check_row().map_err(|problem| LengthsError::at(line, problem))?;
-        collector.push_example(line, &table.layout.choice, |place| table.cell(place).map(Some))?;
+        collector.push_example(Place::Line(line), &table.layout.choice, |place| table.cell(place).map(Some))?;
         has_examples = true;
     }
 

@@ -49,13 +49,13 @@ fn every_form_of_one_column_reads_alike() {
         "length;\n3;\n0;\n",
         "words\n3\n0",
         "Lengths\n\nn_tokens\n3\n0\n",
-        "{\"input_ids\": [5, 6, 7], \"labels\": [-100, 6, 7]}\n{\"input_ids\": [], \"labels\": []}\n",
         "index,length\n0,3\n1,0\n",
         ",0\n0,3\n1,0\n",
-        "{\"input_ids\": [5, 6, 7], \"labels\": 700}\n{\"input_ids\": [], \"labels\": 2}\n",
-        "{\"input_ids\": [5, 6, 7], \"attention_mask\": [1, 1, 1]}\n{\"input_ids\": [], \"attention_mask\": []}\n",
     ];
     forms.iter().for_each(|form| assert_eq!(read(form), Ok((vec![3, 0], None)), "{form:?}"));
+    for beside in [r#""labels": [-100, 6, 7]"#, r#""labels": 700"#, r#""attention_mask": [1, 1, 1]"#] {
+        assert_eq!(read(&format!(r#"{{"input_ids": [5, 6, 7], {beside}}}"#)), Ok((vec![3], None)), "{beside}");
+    }
 }
 
 #[test]
@@ -91,6 +91,7 @@ fn a_bad_row_is_named_by_its_line() {
         ("{\"source\": 1}\n\n{\"source\": 2\n", 3, "not JSON"),
         ("{\"source\": 1, \"target\": 1}\n{\"source\": 2}\n", 2, "`target` is missing"),
         ("{\"source\": null}\n", 1, "`null`"),
+        ("{\"input_ids\": [1]}\n{\"input_ids\": []}\n", 2, "`input_ids` is an empty list"),
         ("[1, 2]\n3\n", 2, "another number"),
         ("[1, 2, 3]\n", 1, "one example a line"),
     ];
@@ -110,6 +111,29 @@ fn what_holds_no_lengths_is_refused() {
     assert!(read(&unclosed).unwrap_err().to_string().contains("line 2: the row is longer than 64 MiB"));
     assert!(read(&"[".repeat(100_000)).unwrap_err().to_string().contains("recursion limit"));
     assert!(LengthsReader::new().read(std::io::repeat(b'1')).unwrap_err().to_string().contains("longer than 64 MiB"));
+}
+
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    std::io::copy(&mut flate2::read::GzEncoder::new(bytes, flate2::Compression::fast()), &mut packed).unwrap();
+    packed
+}
+
+#[test]
+fn gzip_is_read_whole_or_refused_with_its_line_and_limits_apply_to_what_it_holds() {
+    let reader = LengthsReader::new();
+    let members = [gzipped(b"source,target\r\n12,7\n"), gzipped(b"30,9\n")].concat();
+    assert_eq!(read_with(&reader, &members), Ok((vec![12, 30], Some(vec![7, 9]))));
+
+    let packed = gzipped((0..50_000).map(|row| format!("{}\n", 1 + row * 7919 % 1000)).collect::<String>().as_bytes());
+    for lost in [1, 8, packed.len() / 2, packed.len() - 5] {
+        let error = read_with(&reader, &packed[..packed.len() - lost]).unwrap_err();
+        assert!(error.line().is_some() && error.to_string().contains("damaged"), "{lost}: {error}");
+    }
+    for (byte, words) in [(b'1', "longer than 64 MiB"), (b'\n', "are blank")] {
+        let bomb = gzipped(&[byte; 1 << 20]).repeat(4000);
+        assert!(read_with(&reader, &bomb).unwrap_err().to_string().contains(words));
+    }
 }
 
 #[test]

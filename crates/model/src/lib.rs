@@ -52,4 +52,4 @@ pub use model::Stored;
 #[cfg(feature = "hub")]
 pub use observer::HubObserver;
 pub use rough::RoughModel;
-pub use tokenizer::tokenizer_file;
+pub use tokenizer::{file_beside_tokenizer, tokenizer_file};

@@ -13,15 +13,30 @@ const MAX_BYTES: u64 = 128 << 20;
 
 /// The text of a tokenizer.json, given its path, its folder or a hub id.
 pub fn tokenizer_file(source: &str) -> Result<String, ModelError> {
+    read(source, None)
+}
+
+/// The text of the file with this `name` beside that tokenizer, if there is one.
+pub fn file_beside_tokenizer(source: &str, name: &str) -> Result<Option<String>, ModelError> {
+    match read(source, Some(name)) {
+        Err(ModelError::NotOnHub { .. }) => Ok(None),
+        Err(ModelError::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        text => text.map(Some),
+    }
+}
+
+fn read(source: &str, other_name: Option<&str>) -> Result<String, ModelError> {
     let path = expand_home(source);
     let id = HubId::parse(source).filter(|_| !path.exists() && !source.ends_with(".json"));
-    let path = if path.is_dir() { path.join(FILE) } else { path };
+    let own_path = if path.is_dir() { path.join(FILE) } else { path };
+    let path = other_name.map_or(own_path.clone(), |name| own_path.with_file_name(name));
     let unreadable = |cause| ModelError::Read { path: path.clone(), cause };
+    let parse = |file: &mut dyn Read, size| read_whole(file, size).map_err(unreadable);
     match id {
-        Some(id) => Hub::from_env().read_start(&id, FILE, |file, size| read_whole(file, size).map_err(unreadable)),
-        None => batchfit_files::open_regular(&path)
-            .and_then(|(mut file, size)| read_whole(&mut file, size))
-            .map_err(unreadable),
+        Some(id) => Hub::from_env().read_start(&id, other_name.unwrap_or(FILE), parse),
+        None => {
+            batchfit_files::open_regular(&path).map_err(unreadable).and_then(|(mut file, size)| parse(&mut file, size))
+        }
     }
 }
 

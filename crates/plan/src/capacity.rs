@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use batchfit_run::last_that;
+
 use crate::lengths::Shape;
 
 /// How many examples of a source and a target length fit, with any fraction.
@@ -45,11 +47,8 @@ impl Capacity {
     /// The most of `shape` that fits alone. The longer side is cut first.
     pub(crate) fn truncated(&self, shape: Shape) -> Option<Shape> {
         let cut_at = |longest: u32| shape.map(|length| length.min(longest));
-        let (mut fits, mut fails) = (0, shape.source.max(shape.target));
-        while fails - fits > 1 {
-            let middle = fits + (fails - fits) / 2;
-            *(if self.most(cut_at(middle)) > 0 { &mut fits } else { &mut fails }) = middle;
-        }
+        let fails = shape.source.max(shape.target);
+        let fits = last_that(0, fails.into(), |longest| self.most(cut_at(longest as u32)) > 0) as u32;
         (fits > 0).then(|| cut_at(fits))
     }
 }

@@ -1,25 +1,20 @@
 //! One pass over the data.
 
-use std::cmp::Reverse;
 use std::iter::StepBy;
 use std::ops::Range;
 
 use fastrand::Rng;
 use serde::Serialize;
 
-use crate::capacity::Capacity;
+use crate::draft::Draft;
 use crate::group::Groups;
-use crate::lengths::{Example, Shape, Slot};
+use crate::lengths::{Example, Slot};
 use crate::mix::{mix, ranges, shuffle};
-use crate::pack::Packs;
 use crate::plan::Layout;
 use crate::{Plan, PlanError, PlanSummary};
 
-/// Loads that differ by less are equal, whatever rounding made of them.
-const LOAD_RESOLUTION: f64 = 1e-9;
-
 /// The batches of one epoch, for all ranks. The hardest is first, so that a failure shows at once; the longest source and
-/// the longest target follow it.
+/// the longest target follow it. Random groups keep the order in which they were drawn.
 #[derive(Clone, Debug)]
 pub struct Epoch {
     rows: Vec<usize>,
@@ -28,10 +23,14 @@ pub struct Epoch {
     /// The tokens of each of `rows` that a loss counts.
     loss_tokens: Vec<u32>,
     slots: Vec<Slot>,
+    /// The optimizer step of each of those.
+    step_of: Vec<usize>,
+    /// The tokens that each optimizer step's loss counts, on all ranks.
+    step_tokens: Vec<u64>,
     summary: PlanSummary,
 }
 
-/// The examples of one step on one rank.
+/// The examples of one forward pass on one rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Batch<'a> {
@@ -43,7 +42,23 @@ pub struct Batch<'a> {
     pub target_len: u32,
     /// When packing, how many of `rows` each packed row takes in turn; otherwise empty.
     pub packs: &'a [usize],
+    /// The optimizer step that it belongs to, from 0. With an effective batch, several batches of a rank share one.
+    pub step: usize,
     pub(crate) loss_tokens: &'a [u32],
+    pub(crate) step_tokens: u64,
+    pub(crate) world_size: usize,
+}
+
+impl Batch<'_> {
+    /// What to multiply the batch's mean loss by, so that the gradients of its step, averaged over the ranks, are those
+    /// of one batch. It goes by the targets' tokens, or without targets by all.
+    pub fn weight(&self) -> f64 {
+        self.tokens() as f64 * self.world_size as f64 / self.step_tokens.max(1) as f64
+    }
+
+    pub(crate) fn tokens(&self) -> u64 {
+        self.loss_tokens.iter().copied().map(u64::from).sum()
+    }
 }
 
 /// An iterator over batches. To resume in mid-epoch, [`skip`](Iterator::skip) the steps that are done, which is free.
@@ -63,6 +78,8 @@ pub struct PlanDocument<'a> {
     batches: Vec<&'a [usize]>,
     /// When packing, how many of a batch's rows each packed row takes in turn.
     packs: Option<Vec<&'a [usize]>>,
+    /// With an effective batch, how many of `batches`, in turn, make each optimizer step.
+    groups: Option<Vec<usize>>,
 }
 
 impl Epoch {
@@ -80,6 +97,13 @@ impl Epoch {
         Ok(Batches { epoch: self, places: (rank..self.slots.len()).step_by(world_size) })
     }
 
+    /// The same, as a list for each optimizer step. To resume in mid-epoch, skip the steps that are done.
+    pub fn steps_for(&self, rank: usize) -> Result<impl Iterator<Item = Vec<Batch<'_>>>, PlanError> {
+        let mut batches = self.batches_for(rank)?.peekable();
+        let take_step = move |step| std::iter::from_fn(|| batches.next_if(|batch| batch.step == step)).collect();
+        Ok((0..self.step_tokens.len()).map(take_step))
+    }
+
     /// The steps and the padding, beside those of a fixed batch.
     pub fn summary(&self) -> &PlanSummary {
         &self.summary
@@ -91,6 +115,8 @@ impl Epoch {
             summary: &self.summary,
             batches: batches.iter().map(|batch| batch.rows).collect(),
             packs: (!self.packs.is_empty()).then(|| batches.iter().map(|batch| batch.packs).collect()),
+            groups: (self.summary.effective_batch)
+                .map(|_| batches.chunk_by(|one, next| one.step == next.step).map(<[_]>::len).collect()),
         };
         serde_json::to_string(&document).expect("every key is a field's name")
     }
@@ -104,13 +130,17 @@ impl<'a> Iterator for Batches<'a> {
     }
 
     fn nth(&mut self, skipped: usize) -> Option<Batch<'a>> {
-        let Slot { rows, packs, shape } = &self.epoch.slots[self.places.nth(skipped)?];
+        let place = self.places.nth(skipped)?;
+        let (Slot { rows, packs, shape }, step) = (&self.epoch.slots[place], self.epoch.step_of[place]);
         Some(Batch {
             rows: &self.epoch.rows[rows.clone()],
             seq_len: shape.source,
             target_len: shape.target,
             packs: &self.epoch.packs[packs.clone()],
+            step,
             loss_tokens: &self.epoch.loss_tokens[rows.clone()],
+            step_tokens: self.epoch.step_tokens[step],
+            world_size: self.epoch.summary.world_size,
         })
     }
 
@@ -127,75 +157,54 @@ impl Plan {
         // The two are scrambled, because with `seed + epoch`, seed 1 would repeat the order of seed 0's next epoch.
         let seed = Rng::with_seed(self.planner.seed).u64(..) ^ Rng::with_seed(!epoch).u64(..).rotate_left(32);
         let mut rng = self.planner.shuffle.then(|| Rng::with_seed(seed));
-        let draft = match self.layout.clone() {
-            Layout::Padded(Groups { mut examples, sizes }) => {
-                rng.iter_mut().for_each(|rng| mix(&mut examples, &sizes, &self.capacity, rng));
-                Draft::padded(examples, &sizes, &self.capacity)
+        let mixed = |groups: &Groups, rng: Option<&mut Rng>| {
+            let mut examples = groups.examples.clone();
+            rng.into_iter().for_each(|rng| mix(&mut examples, &groups.sizes, &self.capacity, rng));
+            Draft::padded(examples, &groups.sizes, &self.capacity)
+        };
+        let (mut draft, mut runs) = match &self.layout {
+            Layout::Padded(groups) => (mixed(groups, rng.as_mut()), vec![1; groups.sizes.len()]),
+            Layout::Packed(packing) => packing.clone().draft(rng.as_mut()),
+            Layout::Similar { groups, batches, whole_steps } => {
+                let (mut draft, mut batches) = (mixed(groups, rng.as_mut()), batches.clone());
+                draft.reorder(&mut batches[..*whole_steps], &self.capacity, rng.as_mut());
+                return self.finish(epoch, (draft, batches));
             }
-            Layout::Packed { mut packs, sizes } => {
-                rng.iter_mut().for_each(|rng| packs.mix(rng));
-                Draft::packed(packs, &sizes, &self.capacity)
+            Layout::Drawn(drawn) => {
+                let mut order = drawn.examples.clone();
+                rng.iter_mut().for_each(|rng| shuffle(&mut order, rng));
+                return self.finish(epoch, drawn.draft(order));
             }
         };
-        draft.finish(self, epoch, rng)
+        draft.reorder(&mut runs, &self.capacity, rng.as_mut());
+        self.finish(epoch, (draft, vec![self.planner.world_size; self.steps()]))
     }
-}
 
-/// An epoch whose batches are made, but not yet in order.
-struct Draft {
-    examples: Vec<Example>,
-    packs: Vec<usize>,
-    slots: Vec<Slot>,
-}
-
-impl Draft {
-    fn padded(examples: Vec<Example>, sizes: &[usize], capacity: &Capacity) -> Self {
-        let slot = |rows: Range<usize>| Slot {
-            shape: capacity.padded(Shape::around(&examples[rows.clone()])),
-            rows,
-            packs: 0..0,
+    /// For [random groups](crate::Planner::with_random_groups): the epoch whose steps take the examples in the order of
+    /// `rows`, as a sampler of your own draws them. It names each row once, and is the same on every rank.
+    pub fn epoch_in_order(&self, epoch: u64, rows: &[usize]) -> Result<Epoch, PlanError> {
+        let Layout::Drawn(drawn) = &self.layout else {
+            return Err(PlanError::Settings("an order of rows is for --random-groups; set that too".into()));
         };
-        Self { slots: ranges(sizes).map(slot).collect(), examples, packs: Vec::new() }
+        let problem = "the order of rows must name each example once; draw them without replacement, and for all ranks";
+        let order = drawn.in_order(rows).ok_or_else(|| PlanError::Settings(problem.into()))?;
+        Ok(self.finish(epoch, drawn.draft(order)))
     }
 
-    fn packed(packs: Packs, sizes: &[usize], capacity: &Capacity) -> Self {
-        let shape = capacity.padded(Shape { source: packs.length(), target: 0 });
-        let (examples, packs) = packs.into_order();
-        let counts: Vec<usize> = ranges(sizes).map(|range| packs[range].iter().sum()).collect();
-        let slots = ranges(&counts).zip(ranges(sizes)).map(|(rows, packs)| Slot { rows, packs, shape }).collect();
-        Self { examples, packs, slots }
-    }
-
-    fn finish(self, plan: &Plan, epoch: u64, rng: Option<Rng>) -> Epoch {
-        let Self { examples, packs, mut slots } = self;
-        match rng {
-            Some(mut rng) => shuffle(&mut slots, &mut rng),
-            None => slots.sort_by_key(|slot| Reverse(slot.shape.tokens())),
-        }
-        let load = |slot: &Slot| (plan.capacity.load(slot.size(), slot.shape) / LOAD_RESOLUTION).round() as u64;
-        let mut placed = bring_forward(&mut slots, 0, |slot| (load(slot), slot.shape));
-        placed = bring_forward(&mut slots, placed, |slot| slot.shape.source);
-        bring_forward(&mut slots, placed, |slot| slot.shape.target);
-
-        let loss_tokens = |example: &Example| if plan.has_target { example.shape.target } else { example.shape.source };
+    /// `steps` says how many of the draft's batches each optimizer step takes.
+    fn finish(&self, epoch: u64, (draft, steps): (Draft, Vec<usize>)) -> Epoch {
+        let Draft { examples, packs, slots } = draft;
+        let loss_tokens = |example: &Example| if self.has_target { example.shape.target } else { example.shape.source };
+        let loss_tokens: Vec<_> = examples.iter().map(loss_tokens).collect();
+        let tokens_of = |slot: &Slot| loss_tokens[slot.rows.clone()].iter().copied().map(u64::from).sum::<u64>();
         Epoch {
-            summary: PlanSummary::new(plan, epoch, &examples, &slots),
+            summary: PlanSummary::new(self, epoch, &examples, &slots),
             rows: examples.iter().map(|example| example.row as usize).collect(),
-            loss_tokens: examples.iter().map(loss_tokens).collect(),
+            step_of: steps.iter().enumerate().flat_map(|(step, &batches)| std::iter::repeat_n(step, batches)).collect(),
+            step_tokens: ranges(&steps).map(|step| slots[step].iter().map(tokens_of).sum()).collect(),
+            loss_tokens,
             packs,
             slots,
         }
-    }
-}
-
-/// Makes sure that the first batch with the greatest `key` is among the `placed` ones, or next after them. Returns how
-/// many are placed then.
-fn bring_forward<K: Ord>(slots: &mut [Slot], placed: usize, key: impl Fn(&Slot) -> K) -> usize {
-    match (0..slots.len()).min_by_key(|&at| Reverse(key(&slots[at]))) {
-        Some(at) if at >= placed => {
-            slots[placed..=at].rotate_right(1);
-            placed + 1
-        }
-        _ => placed,
     }
 }

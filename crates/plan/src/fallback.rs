@@ -57,7 +57,7 @@ pub struct Fallback {
 pub struct Part<'a> {
     /// Some of the batch, or all of it, with the batch's lengths.
     pub batch: Batch<'a>,
-    /// What to multiply the part's mean loss by: its share of the batch's target tokens, or without targets of all.
+    /// What to multiply the part's mean loss by: its share of the target tokens, or without targets of all.
     pub weight: f64,
     /// Whether an attempt begins here. Clear the gradients then, which discards what a failed attempt left.
     pub is_first: bool,
@@ -96,21 +96,30 @@ impl Fallback {
     /// parts. Any other failure, and that of a single example, is passed on.
     ///
     /// `step` must not wait for other ranks, whose parts and attempts differ: exchange gradients after this returns.
-    pub fn run<E: Display>(
+    pub fn run<E: Display>(&mut self, batch: &Batch<'_>, step: impl FnMut(Part<'_>) -> Result<(), E>) -> Result<(), E> {
+        self.run_step(&[Batch { step_tokens: batch.tokens(), world_size: 1, ..*batch }], step)
+    }
+
+    /// The same for a rank's `batches` of one optimizer step, as [`Epoch::steps_for`](crate::Epoch::steps_for) gives
+    /// them. Each part has its [weight](Batch::weight) in the whole step, and a failure starts the whole step again.
+    pub fn run_step<E: Display>(
         &mut self,
-        batch: &Batch<'_>,
+        batches: &[Batch<'_>],
         mut step: impl FnMut(Part<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let size = if batch.packs.is_empty() { batch.rows.len() } else { batch.packs.len() };
         'attempt: loop {
-            for range in self.split(size, batch.seq_len, batch.target_len) {
-                let result = catch_unwind(AssertUnwindSafe(|| step(Part::of(batch, range.clone()))));
+            let parts = |batch: &Batch<'_>| self.split(batch.size(), batch.seq_len, batch.target_len);
+            let parts: Vec<_> =
+                batches.iter().flat_map(|batch| parts(batch).into_iter().map(|range| batch.part(range))).collect();
+            for (place, batch) in parts.into_iter().enumerate() {
+                let part = Part { batch, weight: batch.weight(), is_first: place == 0 };
+                let result = catch_unwind(AssertUnwindSafe(|| step(part)));
                 let message = match &result {
                     Ok(Ok(())) => continue,
                     Ok(Err(error)) => format!("{error:#}"),
                     Err(panic) => panic_message(&**panic),
                 };
-                if Self::is_about_size(&message) && self.tighten(range.len(), batch.seq_len, batch.target_len) {
+                if Self::is_about_size(&message) && self.tighten(batch.size(), batch.seq_len, batch.target_len) {
                     continue 'attempt;
                 }
                 return result.unwrap_or_else(|panic| resume_unwind(panic));
@@ -146,14 +155,17 @@ impl Fallback {
     }
 }
 
-impl<'a> Part<'a> {
-    /// `range` counts along the tensors' first dimension.
-    fn of(whole: &Batch<'a>, range: Range<usize>) -> Self {
-        let row = |at: usize| if whole.packs.is_empty() { at } else { whole.packs[..at].iter().sum() };
+impl Batch<'_> {
+    /// The first dimension of the tensors.
+    fn size(&self) -> usize {
+        if self.packs.is_empty() { self.rows.len() } else { self.packs.len() }
+    }
+
+    /// `range` counts along that dimension.
+    fn part(&self, range: Range<usize>) -> Self {
+        let row = |at: usize| if self.packs.is_empty() { at } else { self.packs[..at].iter().sum() };
         let rows = row(range.start)..row(range.end);
-        let packs = whole.packs.get(range.clone()).unwrap_or_default();
-        let batch = Batch { rows: &whole.rows[rows.clone()], loss_tokens: &whole.loss_tokens[rows], packs, ..*whole };
-        let tokens = |batch: &Batch<'_>| batch.loss_tokens.iter().map(|&tokens| f64::from(tokens)).sum::<f64>();
-        Self { batch, weight: tokens(&batch) / tokens(whole).max(1.0), is_first: range.start == 0 }
+        let packs = self.packs.get(range).unwrap_or_default();
+        Self { rows: &self.rows[rows.clone()], loss_tokens: &self.loss_tokens[rows], packs, ..*self }
     }
 }

@@ -6,6 +6,7 @@
 
 use crate::capacity::Capacity;
 use crate::lengths::{Example, Shape};
+use crate::mix::ranges;
 
 /// How finely the ratio of source to target is told apart, and so the most sectors.
 const SLICES: usize = 256;
@@ -24,8 +25,21 @@ pub(crate) struct Groups {
 
 /// Every example must fit alone.
 pub(crate) fn group(examples: Vec<Example>, capacity: &Capacity) -> Groups {
-    let sorted = costliest_first(examples, capacity);
-    let (sizes, padded_tokens) = cut(&sorted, capacity);
+    let all = [examples.len()];
+    group_in_steps(costliest_first(examples, capacity), &all, capacity)
+}
+
+/// The same for examples that are `sorted` already, where no batch may span two `steps`, which have so many examples.
+pub(crate) fn group_in_steps(sorted: Vec<Example>, steps: &[usize], capacity: &Capacity) -> Groups {
+    let cut_steps = |examples: &[Example]| {
+        let (mut sizes, mut padded_tokens) = (Vec::new(), 0);
+        for (own_sizes, own_tokens) in ranges(steps).map(|step| cut(&examples[step], capacity, 1.0)) {
+            sizes.extend(own_sizes);
+            padded_tokens += own_tokens;
+        }
+        (sizes, padded_tokens)
+    };
+    let (sizes, padded_tokens) = cut_steps(&sorted);
     if sorted.iter().all(|example| example.shape.target == 0) {
         return Groups { examples: sorted, sizes };
     }
@@ -33,18 +47,18 @@ pub(crate) fn group(examples: Vec<Example>, capacity: &Capacity) -> Groups {
     let (mut arranged, mut tries) = (sorted.clone(), vec![(1, sizes.len(), padded_tokens)]);
     for sectors in sector_counts(sizes.len(), sorted.len()) {
         slices.arrange(&sorted, sectors, &mut arranged);
-        let (sizes, padded_tokens) = cut(&arranged, capacity);
+        let (sizes, padded_tokens) = cut_steps(&arranged);
         tries.push((sectors, sizes.len(), padded_tokens));
     }
     let fewest = tries.iter().map(|&(_, batches, _)| batches).min().unwrap_or(0);
     let near_fewest = tries.into_iter().filter(|&(_, batches, _)| batches <= fewest + fewest / SPARE_BATCH_IN);
     let sectors = near_fewest.min_by_key(|&(.., padded_tokens)| padded_tokens).map_or(1, |(sectors, ..)| sectors);
     slices.arrange(&sorted, sectors, &mut arranged);
-    Groups { sizes: cut(&arranged, capacity).0, examples: arranged }
+    Groups { sizes: cut_steps(&arranged).0, examples: arranged }
 }
 
 /// Examples of equal lengths end up side by side, which [`mix`](crate::mix) relies on.
-fn costliest_first(mut examples: Vec<Example>, capacity: &Capacity) -> Vec<Example> {
+pub(crate) fn costliest_first(mut examples: Vec<Example>, capacity: &Capacity) -> Vec<Example> {
     // Most data has far fewer shapes than examples, so the limit is asked about each shape once.
     examples.sort_by_key(|example| !(u64::from(example.shape.source) << u32::BITS | u64::from(example.shape.target)));
     let runs = examples.chunk_by(|a, b| a.shape == b.shape);
@@ -55,15 +69,17 @@ fn costliest_first(mut examples: Vec<Example>, capacity: &Capacity) -> Vec<Examp
     sorted
 }
 
-/// Fills each batch before it starts the next. Returns the batches' sizes, and their tokens with padding.
-fn cut(mut examples: &[Example], capacity: &Capacity) -> (Vec<usize>, u128) {
+/// Fills a `share` of each batch before it starts the next. Returns the batches' sizes, and their tokens with padding.
+pub(crate) fn cut(mut examples: &[Example], capacity: &Capacity, share: f64) -> (Vec<usize>, u128) {
+    let all = examples.len();
+    let most_of = |shape: Shape| (capacity.most(shape).min(all) as f64 * share).ceil() as usize;
     let (mut sizes, mut padded_tokens) = (Vec::new(), 0);
     while let Some(first) = examples.first() {
-        let (mut shape, mut most, mut count) = (first.shape, capacity.most(first.shape), 1);
+        let (mut shape, mut most, mut count) = (first.shape, most_of(first.shape), 1);
         for example in &examples[1..] {
             if !shape.holds(example.shape) {
                 shape = shape.union(example.shape);
-                most = capacity.most(shape);
+                most = most_of(shape);
             }
             if count >= most {
                 break;

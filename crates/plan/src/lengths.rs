@@ -9,12 +9,13 @@ use crate::PlanError;
 pub struct Lengths {
     source: Vec<u32>,
     target: Option<Vec<u32>>,
+    pub(crate) first_row: usize,
 }
 
 impl Lengths {
     /// Examples of one sequence each.
     pub fn new(source: Vec<u32>) -> Self {
-        Self { source, target: None }
+        Self { source, target: None, first_row: 0 }
     }
 
     /// Examples of a source and a target. There must be as many of each.
@@ -25,7 +26,14 @@ impl Lengths {
                 "there are {sources} source lengths but {targets} target lengths; give one of each for every example"
             )));
         }
-        Ok(Self { source, target: Some(target) })
+        Ok(Self { source, target: Some(target), first_row: 0 })
+    }
+
+    /// Says that these are a part of a stream, after so many examples. Those that are too long are named by their row there.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn after(self, examples: usize) -> Self {
+        Self { first_row: examples, ..self }
     }
 
     /// The sources' lengths.

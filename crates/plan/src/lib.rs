@@ -17,7 +17,10 @@
 //! # Ok::<(), batchfit_plan::PlanError>(())
 //! ```
 
+mod abreast;
 mod capacity;
+mod draft;
+mod effective;
 mod epoch;
 mod error;
 mod fallback;
@@ -27,6 +30,7 @@ mod lengths;
 mod limit;
 mod mix;
 mod pack;
+mod packing;
 mod plan;
 mod planner;
 mod profile;

@@ -53,10 +53,6 @@ impl Packs {
         self.free.len()
     }
 
-    pub(crate) fn length(&self) -> u32 {
-        self.length
-    }
-
     /// Gives examples that share a pack one of their own, until there are `count` packs or none is shared.
     pub(crate) fn spread_to(&mut self, count: usize) {
         let mut seen = vec![false; self.count()];

@@ -1,13 +1,15 @@
 //! What all epochs share.
 
 use crate::capacity::Capacity;
+use crate::effective::{Drawn, Steps};
 use crate::group::{Groups, group};
 use crate::lengths::{Example, Shape};
-use crate::pack::Packs;
+use crate::packing::Packing;
 use crate::ranks::equalise;
 use crate::{Lengths, LongExample, PlanError, Planner};
 
-/// The batches for a data set. Their number and sizes are the same in every epoch; their members and order are not.
+/// The batches for a data set. Their members and order change with the epoch. Their number and sizes do not, unless an
+/// effective batch is packed or has random groups.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) planner: Planner,
@@ -21,30 +23,16 @@ pub struct Plan {
 #[derive(Clone, Debug)]
 pub(crate) enum Layout {
     Padded(Groups),
-    Packed {
-        packs: Packs,
-        /// How many packs each batch takes.
-        sizes: Vec<usize>,
+    Packed(Packing),
+    /// An effective batch, of examples that are of similar length.
+    Similar {
+        groups: Groups,
+        /// How many batches each optimizer step takes.
+        batches: Vec<usize>,
+        /// How many steps have the whole effective batch.
+        whole_steps: usize,
     },
-}
-
-impl Layout {
-    fn padded(examples: Vec<Example>, capacity: &Capacity, world_size: usize) -> Result<Self, PlanError> {
-        let Groups { examples, sizes } = group(examples, capacity);
-        Ok(Self::Padded(Groups { examples, sizes: equalise(sizes, world_size, capacity.multiple_of)? }))
-    }
-
-    fn packed(examples: Vec<Example>, length: u32, capacity: &Capacity, world_size: usize) -> Result<Self, PlanError> {
-        let full = capacity.rounded(capacity.most(Shape { source: length, target: 0 }));
-        let batches = |count: usize| {
-            let (rest, rounded) = (count % full, capacity.rounded(count % full));
-            let last = [rounded, rest - rounded].into_iter().filter(|&size| size > 0);
-            std::iter::repeat_n(full, count / full).chain(last).collect::<Vec<_>>()
-        };
-        let mut packs = Packs::fill(examples, length);
-        packs.spread_to(batches(packs.count()).len().next_multiple_of(world_size));
-        Ok(Self::Packed { sizes: equalise(batches(packs.count()), world_size, capacity.multiple_of)?, packs })
-    }
+    Drawn(Drawn),
 }
 
 impl Planner {
@@ -61,11 +49,35 @@ impl Planner {
         let too_long = self.settle_long_examples(&mut examples, &capacity, lengths)?;
         let longest = Shape::around(&examples);
         let warnings = self.warnings(&too_long, longest, &capacity);
-        let layout = match self.pack {
-            true => Layout::packed(examples, self.row_length(longest, &capacity)?, &capacity, self.world_size)?,
-            false => Layout::padded(examples, &capacity, self.world_size)?,
-        };
+        let row_length = self.pack.then(|| self.row_length(longest, &capacity)).transpose()?;
+        let layout = self.layout(examples, row_length, &capacity)?;
         Ok(Plan { planner: self.clone(), capacity, layout, has_target, too_long, warnings })
+    }
+
+    fn layout(
+        &self,
+        examples: Vec<Example>,
+        row_length: Option<u32>,
+        capacity: &Capacity,
+    ) -> Result<Layout, PlanError> {
+        let world_size = self.world_size;
+        if let Some(effective_batch) = self.effective_batch {
+            let steps = Steps::new(&examples, effective_batch, row_length, capacity, world_size)?;
+            // Packed rows have no padding to save, and fill best with lengths that differ.
+            if self.random_groups || self.pack {
+                return Ok(Layout::Drawn(Drawn::new(examples, steps)?));
+            }
+            let (groups, batches) = steps.of_similar(examples)?;
+            return Ok(Layout::Similar { groups, batches, whole_steps: steps.whole() });
+        }
+        let Some(length) = row_length else {
+            let Groups { examples, sizes } = group(examples, capacity);
+            return Ok(Layout::Padded(Groups { examples, sizes: equalise(sizes, world_size, capacity.multiple_of)? }));
+        };
+        match Packing::even(&examples, length, capacity, world_size) {
+            Some(even) => Ok(Layout::Packed(even)),
+            None => Packing::tight(examples, length, capacity, world_size).map(Layout::Packed),
+        }
     }
 }
 
@@ -89,10 +101,22 @@ impl Plan {
         self
     }
 
-    /// The steps that each rank takes in an epoch.
+    /// The batches that each rank runs in an epoch. Where their number changes with the epoch, those of the first.
     pub fn steps(&self) -> usize {
-        let (Layout::Padded(Groups { sizes, .. }) | Layout::Packed { sizes, .. }) = &self.layout;
-        sizes.len() / self.planner.world_size
+        match &self.layout {
+            Layout::Padded(groups) | Layout::Similar { groups, .. } => groups.sizes.len() / self.planner.world_size,
+            Layout::Packed(packing) => packing.steps,
+            Layout::Drawn(_) => self.epoch(0).summary().steps,
+        }
+    }
+
+    /// The optimizer's steps in every epoch. Without an effective batch, each batch is one.
+    pub fn optimizer_steps(&self) -> usize {
+        match &self.layout {
+            Layout::Similar { batches, .. } => batches.len(),
+            Layout::Drawn(drawn) => drawn.steps.count(),
+            Layout::Padded(_) | Layout::Packed(_) => self.steps(),
+        }
     }
 
     /// The examples that are left out or truncated.

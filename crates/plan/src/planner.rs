@@ -34,6 +34,8 @@ pub struct Planner {
     pad_to_multiple_of: u32,
     pub(crate) world_size: usize,
     accumulation: u64,
+    pub(crate) effective_batch: Option<usize>,
+    pub(crate) random_groups: bool,
     pub(crate) seed: u64,
     pub(crate) shuffle: bool,
     too_long: TooLong,
@@ -52,6 +54,8 @@ impl Planner {
             pad_to_multiple_of: 1,
             world_size: 1,
             accumulation: 1,
+            effective_batch: None,
+            random_groups: false,
             seed: 0,
             shuffle: true,
             too_long: TooLong::Fail,
@@ -91,6 +95,18 @@ impl Planner {
         Self { accumulation, ..self }
     }
 
+    /// Gives each optimizer step so many examples, on all ranks together, in as few batches as the limit allows. The
+    /// last step has what is left. A profile that was measured without accumulation leaves room for the gradients.
+    pub fn with_effective_batch(self, effective_batch: usize) -> Self {
+        Self { effective_batch: Some(effective_batch), ..self }
+    }
+
+    /// Whether the examples of an effective batch are drawn at random, as those of fixed batches are. By default they
+    /// are of similar length, which takes fewer batches.
+    pub fn with_random_groups(self, random_groups: bool) -> Self {
+        Self { random_groups, ..self }
+    }
+
     /// Seeds the shuffling: 0 by default. Every rank needs the same seed.
     pub fn with_seed(self, seed: u64) -> Self {
         Self { seed, ..self }
@@ -120,8 +136,16 @@ impl Planner {
     /// This planner, with a profile's limit lowered by what the ranks and the accumulation hold.
     pub(crate) fn beside_gradients(&self) -> Result<Self, PlanError> {
         let Some(profile) = self.limit.as_profile() else { return Ok(self.clone()) };
-        let run = Run::new().with_gpus(self.world_size as u64).with_accumulation(self.accumulation);
-        Ok(Self { limit: Limit::profile(&profile.for_run(&run)?), ..self.clone() })
+        let (mut profile, mut accumulation) = (profile.clone(), self.accumulation);
+        if self.effective_batch > Some(self.world_size) {
+            accumulation = accumulation.max(2);
+            // The trials of batchfit 0.1, which noted no run, held no gradients.
+            profile.run.get_or_insert_default();
+        }
+        let run = Run::new().with_gpus(self.world_size as u64).with_accumulation(accumulation);
+        let mut limit = Limit::profile(&profile.for_run(&run)?);
+        limit.run.clone_from(&self.limit.run);
+        Ok(Self { limit, ..self.clone() })
     }
 
     pub(crate) fn describe_limit(&self) -> String {
@@ -142,6 +166,11 @@ impl Planner {
             (self.multiple_of > 0 && self.pad_to_multiple_of > 0, "a multiple must be at least 1"),
             (self.multiple_of <= self.max_batch, "multiple-of is above max-batch; lower it, or raise max-batch"),
             ((1..=MOST_RANKS).contains(&self.world_size), "world-size must lie between 1 and 1048576"),
+            (
+                self.effective_batch.is_none_or(|examples| examples >= self.world_size),
+                "effective-batch counts all ranks' examples, so it must be at least 1 for each",
+            ),
+            (self.effective_batch.is_some() || !self.random_groups, "--random-groups needs an --effective-batch too"),
             (self.seq_len != Some(0), "seq-len must be at least 1"),
             (!(self.pack && wants_target), "pack is for decoder-only models, but the profile has a target length"),
             (
@@ -231,7 +260,7 @@ impl Planner {
 impl LongExample {
     fn new(row: usize, lengths: &Lengths, cut: Option<Shape>) -> Self {
         Self {
-            row,
+            row: lengths.first_row + row,
             source: lengths.source()[row],
             target: lengths.target().map(|targets| targets[row]),
             seq_len: cut.map(|shape| shape.source),

@@ -25,8 +25,12 @@ pub struct PlanSummary {
     pub run: Option<Run>,
     /// How many examples the epoch holds.
     pub examples: usize,
-    /// The steps of each rank.
+    /// The batches of each rank.
     pub steps: usize,
+    /// The examples of an optimizer step, on all ranks together, if the plan keeps that number.
+    pub effective_batch: Option<usize>,
+    /// The optimizer's steps. Without an effective batch, each batch is one.
+    pub optimizer_steps: usize,
     /// How many ranks share the epoch.
     pub world_size: usize,
     /// The seed of the shuffling.
@@ -86,7 +90,9 @@ impl PlanSummary {
             limit: plan.planner.describe_limit(),
             run: plan.planner.limit.run.clone(),
             examples: examples.len(),
-            steps: plan.steps(),
+            steps: slots.len() / plan.planner.world_size,
+            effective_batch: plan.planner.effective_batch,
+            optimizer_steps: plan.optimizer_steps(),
             world_size: plan.planner.world_size,
             seed: plan.planner.seed,
             epoch,

@@ -25,12 +25,14 @@ struct Plan {
 #[pymethods]
 impl Plan {
     /// `flags` are those of `batchfit plan`. The lengths and the profile's JSON stand in for the files that it names.
+    /// In a stream, `first_row` is that of the first of these examples.
     #[new]
     fn new(
         python: Python<'_>,
         flags: Vec<String>,
         sources: Option<Vec<u32>>,
         targets: Option<Vec<u32>>,
+        first_row: usize,
         profile: Option<&str>,
         progress: Py<PyAny>,
     ) -> PyResult<Self> {
@@ -38,6 +40,7 @@ impl Plan {
             (Some(sources), Some(targets)) => Some(Lengths::pairs(sources, targets).map_err(refuse)?),
             (sources, _) => sources.map(Lengths::new),
         };
+        let lengths = lengths.map(|lengths| lengths.after(first_row));
         let profile = profile.map(Profile::from_json).transpose().map_err(refuse)?;
         let pending = Pending::default();
         let (progress, interrupt) = (pending.listener(progress), pending.interrupt());
@@ -46,31 +49,46 @@ impl Plan {
         Ok(Self { plan, warnings })
     }
 
-    fn steps(&self) -> usize {
-        self.plan.steps()
+    fn optimizer_steps(&self) -> usize {
+        self.plan.optimizer_steps()
     }
 
     fn too_long(&self) -> PyResult<String> {
         json(serde_json::to_string(self.plan.too_long()))
     }
 
-    /// The rows, the source length and the target length of each of a rank's batches.
-    fn batches(&self, python: Python<'_>, epoch: u64, rank: usize) -> PyResult<Vec<(Vec<usize>, u32, u32)>> {
-        python.detach(|| {
-            let epoch = self.plan.epoch(epoch);
-            let batches = epoch.batches_for(rank).map_err(refuse)?;
-            Ok(batches.map(|batch| (batch.rows.to_vec(), batch.seq_len, batch.target_len)).collect())
+    /// `order` is that of a sampler's rows.
+    fn epoch(&self, python: Python<'_>, epoch: u64, order: Option<Vec<usize>>) -> PyResult<Epoch> {
+        python.detach(|| match order {
+            Some(rows) => self.plan.epoch_in_order(epoch, &rows).map(Epoch).map_err(refuse),
+            None => Ok(Epoch(self.plan.epoch(epoch))),
         })
-    }
-
-    /// As JSON, and for people.
-    fn summary(&self, python: Python<'_>, epoch: u64) -> PyResult<(String, String)> {
-        let epoch = python.detach(|| self.plan.epoch(epoch));
-        Ok((json(serde_json::to_string(epoch.summary()))?, batchfit_cli::describe_plan(epoch.summary())))
     }
 
     fn fallback(&self) -> Fallback {
         Fallback(self.plan.fallback())
+    }
+}
+
+#[pyclass(frozen, module = "batchfit._core")]
+struct Epoch(batchfit::Epoch);
+
+#[pymethods]
+impl Epoch {
+    /// The rows of a rank's batches, for each optimizer step.
+    fn steps(&self, rank: usize) -> PyResult<Vec<Vec<Vec<usize>>>> {
+        let steps = self.0.steps_for(rank).map_err(refuse)?;
+        Ok(steps.map(|step| step.iter().map(|batch| batch.rows.to_vec()).collect()).collect())
+    }
+
+    /// The rows, the source length and the target length of each batch of all ranks.
+    fn batches(&self) -> Vec<(Vec<usize>, u32, u32)> {
+        self.0.batches().map(|batch| (batch.rows.to_vec(), batch.seq_len, batch.target_len)).collect()
+    }
+
+    /// As JSON, and for people.
+    fn summary(&self) -> PyResult<(String, String)> {
+        Ok((json(serde_json::to_string(self.0.summary()))?, batchfit_cli::describe_plan(self.0.summary())))
     }
 }
 
@@ -118,6 +136,7 @@ fn read_profile(path: std::path::PathBuf) -> PyResult<String> {
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(read_profile, module)?)?;
     module.add_class::<Plan>()?;
+    module.add_class::<Epoch>()?;
     module.add_class::<Fallback>()?;
     module.add_function(wrap_pyfunction!(profile_batch_size, module)?)
 }

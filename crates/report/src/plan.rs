@@ -45,13 +45,20 @@ impl HtmlReport {
 fn answer(summary: &PlanSummary) -> Markup {
     let &PlanSummary { steps, world_size, fixed, .. } = summary;
     let ranks = if world_size > 1 { format!(" on each of {world_size} ranks") } else { String::new() };
-    let headline = format!("An epoch takes {steps} step{}{ranks}", if steps == 1 { "" } else { "s" });
+    let (one, several, title) = match summary.effective_batch {
+        Some(_) => ("batch", "batches", "Batches"),
+        None => ("step", "steps", "Steps"),
+    };
+    let headline = format!("An epoch takes {steps} {}{ranks}", if steps == 1 { one } else { several });
     let gain = fixed.steps as f64 / steps as f64;
     let detail = format!("A fixed batch of {} takes {}, {gain:.1}× as many.", fixed.batch_size, fixed.steps);
     html! {
         (parts::verdict(Some(true), headline, detail))
         dl .tiles {
-            (tile("Steps", number("steps", steps as u64), format!("{} with a fixed batch", fixed.steps)))
+            @if let Some(examples) = summary.effective_batch {
+                (tile("Optimizer steps", summary.optimizer_steps, format!("of {examples} examples")))
+            }
+            (tile(title, number("steps", steps as u64), format!("{} with a fixed batch", fixed.steps)))
             (tile("Padding", percent(summary.padding), format!("{} with a fixed batch", percent(fixed.padding))))
             (tile("Examples", number("examples", summary.examples as u64), format!("of {} tokens", count(summary.tokens))))
             @if !summary.too_long.is_empty() { (tile("Too long", summary.too_long.len(), "left out or truncated")) }

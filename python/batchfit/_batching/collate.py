@@ -4,15 +4,26 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .._bridge.errors import UsageError
 from .lengths import is_sequence
 
 IGNORED_LABEL = -100
+Collate = Callable[[list[Any]], Any]
+
+
+def collator(collate: Collate | None, row_length: int | None) -> Collate:
+    """What makes a batch's tensors. `row_length` is that of a plan that packs."""
+    if row_length is not None:
+        return Packing(row_length)
+    if collate is None:
+        raise UsageError("only a plan that packs makes its own tensors; give the function that pads a batch")
+    return collate
 
 
 class Truncating:
     """Cuts examples as the plan says. A cut follows from an example's lengths, so no row numbers are needed."""
 
-    def __init__(self, collate: Callable[[list[Any]], Any], too_long: list[dict[str, Any]]) -> None:
+    def __init__(self, collate: Collate, too_long: list[dict[str, Any]]) -> None:
         self.collate = collate
         self.cuts: dict[tuple[int, int | None], tuple[int, int | None]] = {}
         for long in too_long:

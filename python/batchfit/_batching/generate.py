@@ -67,7 +67,7 @@ def generate(
     plan = make_plan(planned_lengths(model, ids, max_new_tokens, profile), settings)._core
 
     results: dict[int, list[list[int]]] = {}
-    decisions, waiting = plan.fallback(), plan.batches(0, 0)[::-1]
+    decisions, waiting = plan.fallback(), plan.epoch(0, None).batches()[::-1]
     while waiting:
         rows, *lengths = waiting.pop()
         (_, end), *_ = decisions.split(len(rows), *lengths)

@@ -11,18 +11,20 @@ LONGEST = 2**32 - 1
 IGNORED_LABEL = -100
 # A data frame's columns are taken in order only under these names, since others may stand for an id.
 SIDE_NAMES = (["0", "1"], ["source", "target"])
+# What follows `prompt`, `chosen` and `rejected` in the keys of TRL's versions.
+ID_ENDINGS = ("_ids", "_input_ids")
 
 
-def lengths_of(examples: Any, has_target: bool | None = None) -> tuple[list[int], list[int] | None]:
+def lengths_of(examples: Any, has_target: bool | None = None, first_row: int = 0) -> tuple[list[int], list[int] | None]:
     """The sources' and the targets', from numbers, pairs of them, or tokenized examples.
 
     Unless `has_target` says otherwise, labels that repeat the inputs are the same sequence.
     """
     if isinstance(examples, Mapping) or not isinstance(examples, Sized):
-        raise UsageError("batches are planned by row, so give a list or a dataset that has a length, or a file")
+        raise UsageError("batches are planned by row, so give a file, or data that has a length; else use plan_stream")
     sources, targets, has_labels = [], [], False
     labels_repeat_inputs = has_target is None
-    for row, example in enumerate(rows_of(examples)):
+    for row, example in enumerate(rows_of(examples), first_row):
         try:
             source, *target = map(length, sides(example))
         except (TypeError, KeyError, ValueError) as error:
@@ -77,10 +79,24 @@ def is_another_sequence(name: str) -> bool:
     return is_ids and name not in ("input_ids", "decoder_input_ids")
 
 
+def is_preference(example: Any) -> bool:
+    return isinstance(example, Mapping) and any(f"chosen{ending}" in example for ending in ID_ENDINGS)
+
+
+def preference_length(example: Mapping[str, Any], longest: int | None) -> int:
+    """The tokens of both sequences: TRL's collators pad them alike, and cut each at `longest`."""
+    prompt, chosen, rejected = (
+        max(len(example.get(part + ending, ())) for ending in ID_ENDINGS) for part in ("prompt", "chosen", "rejected")
+    )
+    return 2 * min(prompt + max(chosen, rejected), longest or LONGEST)
+
+
 def count_ids(ids: Any) -> int:
     # Of text, len() counts characters, and of a tokenizer's tensor of shape (1, n) it is 1.
     if isinstance(ids, str) or (len(ids) > 0 and is_sequence(ids[0])):
         raise ValueError("token ids must be one flat sequence")
+    if len(ids) == 0:
+        raise ValueError("token ids are an empty list")
     return len(ids)
 
 

@@ -15,24 +15,26 @@ def run_in_parts(
     batches: Sequence[Any],
     run: Callable[[int, Any], Any],
     done: int = 0,
+    sequences: int = 1,
 ) -> list[Any]:
     """Calls `run(index, part)` on parts that cover each batch once, and returns each batch's sum of what it returned.
 
     The gradients of the first `done` batches are there already. A failure spoils those too, so all are run again.
+    An example may be several `sequences`, as in preference data. A batch then has all first ones, and then all second.
     """
     while True:
         sums: list[Any] = [0.0] * len(batches)
         try:
             for index in range(done, len(batches)):
                 batch = batches[index]
-                size, *lengths = shape_of(batch, model)
-                for start, end in decisions.split(size, *lengths) if can_be_split(batch) else [(0, size)]:
-                    sums[index] += run(index, batch if end - start == size else part_of(batch, start, end))
+                size, *lengths = shape_of(batch, model, sequences)
+                for start, end in decisions.split(size, *lengths) if can_be_split(batch, size) else [(0, size)]:
+                    sums[index] += run(index, batch if end - start == size else part_of(batch, size, start, end))
             return sums
         except Exception as error:
             if not is_about_size(error):
                 raise
-            if not can_be_split(batch):
+            if not can_be_split(batch, size):
                 message = "a batch ran out of memory, and its tensors share no rows to split; lower the limit"
                 raise NothingFitsError(message) from error
             if not decisions.tighten(end - start, *lengths):
@@ -81,21 +83,21 @@ def is_encoder_decoder(model: Any) -> bool:
     return bool(getattr(getattr(model, "config", None), "is_encoder_decoder", False))
 
 
-def shape_of(batch: Any, model: Any) -> tuple[int, int, int]:
-    """The size, the source length and the target length."""
-    size, seq_len = (*main_input(batch).shape, 1)[:2]
+def shape_of(batch: Any, model: Any, sequences: int) -> tuple[int, int, int]:
+    """The examples, and the source length and the target length of one, with all its `sequences`."""
+    rows, seq_len = (*main_input(batch).shape, 1)[:2]
     labels = labels_of(batch)
     has_target = is_encoder_decoder(model) and labels is not None and labels.ndim > 1
-    return size, seq_len, labels.shape[1] if has_target else 0
+    return rows // sequences, seq_len * sequences, labels.shape[1] if has_target else 0
 
 
-def can_be_split(batch: Any) -> bool:
-    size = len(main_input(batch))
-    return all(len(tensor) in (size, 1) for tensor in tensors_of(batch))
+def can_be_split(batch: Any, size: int) -> bool:
+    return all(len(tensor) in (len(main_input(batch)), size, 1) for tensor in tensors_of(batch))
 
 
-def part_of(batch: Any, start: int, end: int) -> Any:
-    size = len(main_input(batch))
+def part_of(batch: Any, size: int, start: int, end: int) -> Any:
+    """Of the batch's `size` examples, those from `start` to `end`."""
+    rows = len(main_input(batch))
 
     def cut(value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -103,6 +105,8 @@ def part_of(batch: Any, start: int, end: int) -> Any:
         if isinstance(value, (tuple, list)) and tensors_of(value):
             return getattr(value, "_make", type(value))(map(cut, value))
         has_rows = isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0
+        if getattr(value, "ndim", 0) > 0 and len(value) == rows > size:
+            return value[[first + row for first in range(0, rows, size) for row in range(start, end)]]
         return value[start:end] if has_rows and len(value) == size else value
 
     return cut(batch)
@@ -111,6 +115,8 @@ def part_of(batch: Any, start: int, end: int) -> Any:
 def loss_tokens(batch: Any, model: Any) -> int:
     """What a transformers model's loss is the mean over: the labels that are not ignored, or else the examples."""
     labels = labels_of(batch)
+    if isinstance(batch, Mapping) and "shift_labels" in batch:
+        return int(batch["shift_labels"].ne(IGNORED_LABEL).sum())
     if labels is None or labels.is_floating_point():
         return len(main_input(batch))
     is_causal = labels.ndim > 1 and not is_encoder_decoder(model) and getattr(model, "can_generate", bool)()

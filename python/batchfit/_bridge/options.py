@@ -218,6 +218,8 @@ class PlanOptions(PredictOptions, total=False):
     columns: Sequence[str]
     format: str
     tokenizer: str | os.PathLike[str]
+    effective_batch: int
+    random_groups: bool
     max_batch: int
     multiple_of: int
     pad_to_multiple_of: int

@@ -27,6 +27,7 @@ const EXAMPLES: &str = "\
 Examples:
   batchfit plan lengths.csv --profile profile.json --json    fill a measured limit
   batchfit plan lengths.csv --base-batch 8 --world-size 4    8 of the longest examples fit
+  batchfit plan data.parquet --base-batch 8 --effective-batch 64   keep 64 examples in each optimizer step
   batchfit plan lengths.csv --model t5-small --gpu t4        fill an estimated limit
   batchfit plan texts.jsonl --tokenizer tokenizer.json --max-tokens 8192 --pack --seq-len 1024";
 
@@ -35,7 +36,7 @@ Examples:
 #[command(after_help = EXAMPLES, mut_arg("target_len", |flag| flag.hide(true)))]
 #[command(mut_arg("seq_len", |flag| flag.help(SEQ_LEN).help_heading(BATCHES).value_parser(parse_length)))]
 pub(super) struct Args {
-    /// One or two lengths for each example, in CSV, TSV, JSON Lines or plain text [default: stdin, also written -]
+    /// One or two lengths for each example, in Parquet, CSV, TSV, JSON Lines or plain text, perhaps gzipped [default: stdin, also written -]
     #[arg(value_parser = path_parser())]
     lengths: Option<PathBuf>,
     /// The source's column and the target's, by name or by number from 1; a+b joins two [default: told from the header]
@@ -44,7 +45,7 @@ pub(super) struct Args {
     /// auto, csv, tsv, jsonl or text
     #[arg(long, default_value_t, help_heading = INPUT)]
     format: LengthsFormat,
-    /// Read text, and count its tokens with this tokenizer.json, folder or hub id
+    /// Read text or chat messages, and count their tokens with this tokenizer.json, folder or hub id
     #[arg(long, value_name = "SOURCE", help_heading = INPUT)]
     tokenizer: Option<String>,
 
@@ -55,6 +56,12 @@ pub(super) struct Args {
     #[arg(conflicts_with_all = ["base_batch", "max_tokens", "model"])]
     threshold: Option<f64>,
 
+    /// Give each optimizer step so many examples, on all ranks together, in as few batches as fit
+    #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, help_heading = BATCHES)]
+    effective_batch: Option<usize>,
+    /// Draw each step's examples at random, as fixed batches do [default: examples of similar length]
+    #[arg(long, help_heading = BATCHES)]
+    random_groups: bool,
     /// The most examples in a batch, or packed rows with --pack
     #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, help_heading = BATCHES)]
     max_batch: Option<usize>,
@@ -86,7 +93,7 @@ pub(super) struct Args {
     /// List only this rank's batches, from 0
     #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, help_heading = EPOCH)]
     rank: Option<usize>,
-    /// Resume: leave out the batches of the steps before this one
+    /// Resume: leave out the batches of the optimizer steps before this one
     #[arg(long, value_name = "N", value_parser = parse_whole::<usize>, default_value_t, help_heading = EPOCH)]
     start_step: usize,
 
@@ -132,9 +139,10 @@ pub(super) fn run(args: &Args, context: &Context<'_>) -> Result<Answer, Error> {
     };
     let epoch = plan.epoch(args.epoch);
     let batches = match args.rank {
-        Some(rank) => epoch.batches_for(rank).map_err(Error::bad_input)?.skip(args.start_step),
-        None => epoch.batches().skip(args.start_step * epoch.summary().world_size),
+        Some(rank) => epoch.batches_for(rank).map_err(Error::bad_input)?,
+        None => epoch.batches(),
     };
+    let batches = batches.filter(|batch| batch.step >= args.start_step);
     let answer = match context.json {
         true => Answer { printed: Printed::LargeJson(epoch.to_json(&batches.collect::<Vec<_>>())), ..warned },
         false => Answer { printed: Printed::Text(describe_plan(epoch.summary())), ..warned }
@@ -167,14 +175,16 @@ impl Args {
         if self.rank.is_some_and(|rank| rank >= self.world_size.unwrap_or(1)) {
             return Err(Error::bad_input("--rank counts from 0, so it must be below --world-size"));
         }
-        let choice = self.limit.choose(profile, self.world_size.unwrap_or(1), warnings)?;
+        let ranks = self.world_size.unwrap_or(1);
+        let choice = self.limit.choose(profile, ranks, self.effective_batch > Some(ranks), warnings)?;
         let lengths = lengths.map_or_else(|| self.read(warnings), Ok)?;
         let plan = self.planner(Planner::new(choice.for_lengths(&lengths)?)).plan(&lengths);
         let plan = plan.map(|plan| plan.with_earlier_warnings(warnings));
         if let Ok(plan) = &plan {
             *warnings = plan.warnings().to_vec();
-            if self.start_step > plan.steps() {
-                return Err(Error::bad_input(format!("--start-step is beyond the epoch's {} steps", plan.steps())));
+            let steps = plan.optimizer_steps();
+            if self.start_step > steps {
+                return Err(Error::bad_input(format!("--start-step is beyond the epoch's {steps} steps")));
             }
         }
         Ok(plan.map(|plan| (plan, lengths)))
@@ -205,6 +215,8 @@ impl Args {
     fn planner(&self, planner: Planner) -> Planner {
         planner
             .given(self.threshold, Planner::with_threshold)
+            .given(self.effective_batch, Planner::with_effective_batch)
+            .with_random_groups(self.random_groups)
             .given(self.max_batch, Planner::with_max_batch)
             .given(self.multiple_of, Planner::with_multiple_of)
             .given(self.pad_to_multiple_of, Planner::with_pad_to_multiple_of)

@@ -39,11 +39,12 @@ pub(crate) enum Choice {
 }
 
 impl LimitFlags {
-    /// `profile` stands in for the file. The plan is for so many `ranks`.
+    /// `profile` stands in for the file. The plan is for so many `ranks`, and `accumulates` if a step may take several batches.
     pub(crate) fn choose(
         &self,
         profile: Option<Profile>,
         ranks: usize,
+        accumulates: bool,
         warnings: &mut Vec<String>,
     ) -> Result<Choice, Error> {
         if self.run.run().target_len.is_some() {
@@ -56,6 +57,7 @@ impl LimitFlags {
             // Ranks that train hold buckets for their gradients; in the other modes each works alone.
             if run.mode() == Mode::Train {
                 run.gpus = run.gpus.max(Some(ranks as u64));
+                run.accumulation = run.accumulation.max(accumulates.then_some(2));
             }
             return Ok(Choice::Estimated(Box::new((self.card.estimator(run), model))));
         }

@@ -16,7 +16,7 @@ pub fn describe_plan(summary: &PlanSummary) -> String {
         ("limit", summary.limit.clone()),
         ("examples", format!("{examples}, of {} tokens", units::count(summary.tokens))),
         (
-            "steps",
+            if summary.effective_batch.is_some() { "batches" } else { "steps" },
             format!(
                 "{steps}{ranks}  (a fixed batch of {} takes {}, {gain:.1}× as many)",
                 fixed.batch_size, fixed.steps
@@ -27,6 +27,9 @@ pub fn describe_plan(summary: &PlanSummary) -> String {
             format!("{}  (a fixed batch has {})", units::percent(summary.padding), units::percent(fixed.padding)),
         ),
     ];
+    if let Some(examples) = summary.effective_batch {
+        facts.insert(2, ("steps", format!("{}, of {examples} examples", summary.optimizer_steps)));
+    }
     facts.extend(summary.run.as_ref().map(|run| ("run", run.to_string())));
     format!("{}\n\n{}", histogram(&summary.histogram), labelled(facts))
 }

@@ -24,6 +24,8 @@ struct Case {
     too_long: TooLong,
     pack: bool,
     seed: u64,
+    /// The effective batch, and whether its groups are random.
+    groups: Option<(usize, bool)>,
 }
 
 fn cases() -> impl Strategy<Value = Case> {
@@ -52,8 +54,14 @@ fn cases() -> impl Strategy<Value = Case> {
             too_long,
             pack,
             seed,
+            groups: None,
         },
     )
+}
+
+fn grouped_cases() -> impl Strategy<Value = Case> {
+    (cases(), 5..70_usize, any::<bool>())
+        .prop_map(|(case, examples, random)| Case { groups: Some((examples, random)), ..case })
 }
 
 impl Case {
@@ -74,8 +82,13 @@ impl Case {
             .with_too_long(self.too_long)
             .with_pack(self.pack)
             .with_seed(self.seed);
+        let planner = match self.groups {
+            Some((examples, random)) => planner.with_effective_batch(examples).with_random_groups(random),
+            None => planner,
+        };
+        let refusals = ["ranks need", "no example fits", "ranks cannot share"];
         match planner.plan(&lengths) {
-            Err(PlanError::Settings(why)) if why.contains("ranks need") || why.contains("no example fits") => None,
+            Err(PlanError::Settings(why)) if refusals.iter().any(|words| why.contains(words)) => None,
             plan => Some(plan.unwrap()),
         }
     }
@@ -110,7 +123,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn each_example_appears_once_unless_it_is_skipped(case in cases(), epoch in 0..5_u64) {
+    fn each_example_appears_once_unless_it_is_skipped(case in prop_oneof![cases(), grouped_cases()], epoch in 0..5_u64) {
         let Some(plan) = case.plan() else { return Ok(()) };
         let epoch = plan.epoch(epoch);
         let skipped = plan.too_long().iter().filter(|long| long.seq_len.is_none()).map(|long| long.row);
@@ -138,6 +151,25 @@ proptest! {
                 prop_assert!(count > 0 && rows.by_ref().take(count).map(|it| it.0).sum::<u32>() <= batch.seq_len);
             }
             prop_assert!(rows.all(|(source, target)| !case.pack && source <= batch.seq_len && target <= batch.target_len));
+        }
+    }
+
+    #[test]
+    fn each_optimizer_step_has_the_effective_batch_in_equally_many_batches_that_fit(case in grouped_cases(), epoch in 0..5_u64) {
+        let Some(plan) = case.plan() else { return Ok(()) };
+        let (epoch, effective_batch) = (plan.epoch(epoch), case.groups.unwrap().0);
+        let ranks: Vec<Vec<_>> = (0..case.world_size).map(|rank| epoch.steps_for(rank).unwrap().collect()).collect();
+        prop_assert!(ranks.iter().all(|steps| steps.len() == plan.optimizer_steps()));
+        for step in 0..plan.optimizer_steps() {
+            prop_assert!(ranks.iter().all(|steps| steps[step].len() == ranks[0][step].len()));
+            let batches = || ranks.iter().flat_map(|steps| &steps[step]);
+            let examples: usize = batches().map(|batch| batch.rows.len()).sum();
+            let is_last = step + 1 == plan.optimizer_steps();
+            prop_assert!(examples == effective_batch || (is_last && examples < effective_batch + case.world_size));
+            prop_assert!(batches().all(|batch| case.load(size(batch), batch) <= 1.0 + 1e-9));
+            prop_assert!(batches().all(|batch| (1..=case.max_batch).contains(&size(batch))));
+            let mean_weight = batches().map(Batch::weight).sum::<f64>() / case.world_size as f64;
+            prop_assert!(mean_weight == 0.0 || (mean_weight - 1.0).abs() < 1e-9);
         }
     }
 

@@ -1,5 +1,7 @@
 //! Plans, through the public interface.
 
+mod effective;
+mod even_ranks;
 mod fallback;
 mod invariants;
 mod plans;
