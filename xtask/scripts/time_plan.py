@@ -16,7 +16,7 @@ NAMES = ("lengths.csv", "lengths.csv.gz", "lengths.parquet")
 
 def write(folder: Path, rows: int) -> None:
     import numpy
-    import pandas
+    import pandas  # type: ignore[import-untyped]
 
     def log_normal(median: int, longest: int) -> object:
         return numpy.ceil(median * rng.lognormal(0, 0.8, rows)).clip(max=longest).astype(int)

@@ -37,7 +37,7 @@ def variables_of(kind: type[torch.nn.Module]) -> Iterator[Any]:
                 yield {"": cell.cell_contents}
 
 
-def count_in(value: object) -> object:
+def count_in(value: Any) -> object:
     if isinstance(value, (int, itertools.count)):
         return repr(value)
     if type(value) is torch.Tensor and value.numel() == 1 and not value.is_meta:

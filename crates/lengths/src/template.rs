@@ -112,6 +112,8 @@ fn environment() -> Result<Environment<'static>, Error> {
     environment.set_fuel(Some(MOST_INSTRUCTIONS));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", to_json);
+    // In Python `None` is not, and templates ask that of `tools`.
+    environment.add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_function("raise_exception", |message: String| Err::<String, _>(invalid(message)));
     environment.add_function("strftime_now", |format: String| {
         let mut now = String::new();

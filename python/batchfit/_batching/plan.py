@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .. import _core
@@ -21,6 +21,8 @@ from .steps import BatchOfRows, StepSampler
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from .._core import Epoch
 
 
 class PlanSummary(Result):
@@ -69,7 +71,7 @@ class Plan:
     _sampler: Iterable[int] | None = None
     _epoch = _start_step = 0
     # The coming epoch. It is kept because a sampler draws another order each time that it is asked.
-    _drawn: tuple[_core.Epoch, list[list[list[int]]]] | None = None
+    _drawn: tuple[Epoch, list[list[list[int]]]] | None = None
 
     def __init__(self) -> None:
         raise TypeError("a Plan is made by batchfit.plan")
@@ -129,7 +131,7 @@ class Plan:
     def _draw_from(self, sampler: Iterable[int] | None) -> None:
         self._sampler, self._drawn = sampler, None
 
-    def _draw(self) -> tuple[_core.Epoch, list[list[list[int]]]]:
+    def _draw(self) -> tuple[Epoch, list[list[list[int]]]]:
         if self._drawn is None:
             if set_epoch := getattr(self._sampler, "set_epoch", None):
                 set_epoch(self._epoch)

@@ -118,7 +118,7 @@ class WholeSteps(Steps):
         return loss
 
     def mean_of(self, model: Any, batch: Any, weight: float) -> Any:
-        """Forward and backward on the batch's mean loss, times `weight`. Given no count, every model takes that mean."""
+        """A pass on the batch's mean loss, times `weight`. Given no count, every model takes that mean."""
         import torch
 
         args, count = self.trainer.args, None
