@@ -2,9 +2,11 @@
 
 Each line of the file is a run, with its `source`, a `config` beside the file, the `flags` that ask `estimate` for it, a
 `quantity` with its `value`, other readings under `also`, and a `grade`, which is A where every setting is known.
-Errors are over the runs of grade A, and verdicts over all. Build BATCHFIT with `--release` for the times.
+Errors of memory are over the runs of grade A, and the rest over all.
+Build BATCHFIT with `--release` for the times.
 """
 
+import itertools
 import json
 import statistics
 import subprocess
@@ -29,6 +31,15 @@ class Pair:
         measured = self.reading(quantity)
         return self.estimate[key] / measured - 1 if measured and self.run["grade"] == "A" else None
 
+    def time_ratio(self) -> float:
+        return float(self.estimate["step_seconds"] / self.reading("step_seconds"))
+
+    def is_twin_of(self, other: "Pair") -> bool:
+        own, others = ({**pair.estimate["run"], "batch": pair.estimate["batch"]} for pair in (self, other))
+        differing = {name for name in own if own[name] != others[name]}
+        is_same_job = all(self.run[key] == other.run[key] for key in ("config", "gpu"))
+        return is_same_job and differing in ({"attention"}, {"precision"}, {"precision", "no_upcast"})
+
 
 def estimate(batchfit: str, folder: Path, run: dict[str, Any]) -> Pair:
     command = [batchfit, "estimate", str(folder / run["config"]), "--json", "--approximate", *run["flags"]]
@@ -39,13 +50,24 @@ def estimate(batchfit: str, folder: Path, run: dict[str, Any]) -> Pair:
     return Pair(run, json.loads(ran.stdout), time.perf_counter() - began)
 
 
-def errors(key: str, quantity: str) -> Callable[[list[Pair]], str]:
-    def summary(pairs: list[Pair]) -> str:
-        found = [error for pair in pairs if (error := pair.error(key, quantity)) is not None]
-        median = statistics.median(map(abs, found or [0]))
-        return f"{len(found)}: {median:.1%}, {min(found):+.1%} to {max(found):+.1%}" if found else ""
+def spread(errors: list[float]) -> str:
+    median = statistics.median(map(abs, errors or [0]))
+    return f"{len(errors)}: {median:.1%}, {min(errors):+.1%} to {max(errors):+.1%}" if errors else ""
 
-    return summary
+
+def errors(key: str, quantity: str) -> Callable[[list[Pair]], str]:
+    return lambda pairs: spread([error for pair in pairs if (error := pair.error(key, quantity)) is not None])
+
+
+def step_times(pairs: list[Pair]) -> str:
+    return spread([pair.time_ratio() - 1 for pair in pairs if pair.reading("step_seconds")])
+
+
+def ratios_of_times(pairs: list[Pair]) -> str:
+    """Over the twins: runs of one model that differ in attention or in precision, and in nothing else."""
+    timed = [pair for pair in pairs if pair.reading("step_seconds")]
+    twins = [(one, other) for one, other in itertools.combinations(timed, 2) if one.is_twin_of(other)]
+    return spread([one.time_ratio() / other.time_ratio() - 1 for one, other in twins])
 
 
 def verdicts(counts: Callable[[Pair], bool], verdict: str) -> Callable[[list[Pair]], str]:
@@ -73,6 +95,8 @@ COLUMNS = {
     "Allocated peak (runs: median error, range)": errors("peak_bytes", "allocated_peak"),
     "Reserved": errors("reserved_bytes", "reserved_peak"),
     "KV tokens": errors("kv_tokens", "kv_tokens"),
+    "Step time": step_times,
+    "Ratio of twins' times": ratios_of_times,
     "Ran out, said to fit": verdicts(ran_out, "fits"),
     "Finished, given `no`": verdicts(lambda pair: not ran_out(pair), "no"),
     "Under 60%, given `fits`": verdicts(was_roomy, "fits"),

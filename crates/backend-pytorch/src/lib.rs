@@ -33,6 +33,7 @@ pub fn job_line(job: &Value) -> String {
         "host",
         "inputs",
         "job",
+        "kernels",
         "layouts",
         "models",
         "padding",

@@ -76,8 +76,8 @@ def traits_of(operator: Any) -> Traits:
 
 
 class Hollow(TorchDispatchMode):  # type: ignore[misc]
-    def __init__(self, watch: Callable[[list[torch.Tensor], Any], None], guess: Callable[..., Any]) -> None:
-        """`watch` sees each call's tensors and result. `guess` may answer a call that needs values."""
+    def __init__(self, watch: Callable[..., None], guess: Callable[..., Any]) -> None:
+        """`watch` sees each call, its tensors and its result. `guess` may answer a call that needs values."""
         super().__init__()
         self.watch, self.guess, self.layouts = watch, guess, Layouts()
 
@@ -95,7 +95,7 @@ class Hollow(TorchDispatchMode):  # type: ignore[misc]
             return operator(*args, **kwargs)
         given = list(tensors_among((*args, *kwargs.values())))
         result = self.run(operator, traits, given, args, kwargs)
-        self.watch(given, result)
+        self.watch((operator, args, kwargs), given, result)
         return result
 
     def run(self, operator: Any, traits: Traits, given: list[torch.Tensor], args: Any, kwargs: dict[str, Any]) -> Any:

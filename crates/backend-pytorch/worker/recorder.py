@@ -16,6 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from .hollow import tensors_among
 from .job import UsageError
+from .kernels import Kernel, kernel_of
 
 MOST_EVENTS = 1_000_000
 
@@ -35,6 +36,8 @@ class Recorded:
 
     at_start: list[Block]
     events: list[Block | str] = field(default_factory=list)
+    # How often each runs. The estimator knows the optimizer's.
+    kernels: Counter[Kernel] = field(default_factory=Counter)
 
 
 class Recorder:
@@ -79,7 +82,7 @@ class Recorder:
         self.steps.append(Recorded([block for block, _ in self.live.values()]))
         self.phase = "forward"
 
-    def watch(self, given: list[torch.Tensor], result: Any) -> None:
+    def watch(self, call: Any, given: list[torch.Tensor], result: Any) -> None:
         if len(self.steps[-1].events) > MOST_EVENTS:
             raise UsageError(
                 f"the step makes more than {MOST_EVENTS // 2} tensors, as a loop over every token does, and would take "
@@ -91,6 +94,12 @@ class Recorder:
         ]
         made = list(tensors_among([result]))
         is_product = len(given) > 1 and made
+        if not self.is_optimizing:
+            kernel = kernel_of(call, given, result, made)
+            if expanded and is_product:
+                # bitsandbytes writes the weight out in 16 bits, and computes in those.
+                kernel = kernel._replace(bytes=kernel.bytes + sum(block.size for block in expanded), width=2)
+            self.steps[-1].kernels[kernel] += 1
         self.steps[-1].events += expanded if is_product else []
         for tensor in made:
             block = self.block_of(tensor)
@@ -210,4 +219,5 @@ def described(step: Recorded) -> dict[str, Any]:
         return block.size, block.holding, modules.setdefault(block.module, len(modules))
 
     held = [row(block) for block in (*(it for it in step.at_start if it not in counts), *state) if block.size]
-    return {"held": held, "made": list(map(row, numbers)), "events": events, "modules": list(modules)}
+    kernels = [(*kernel, times) for kernel, times in step.kernels.items()]
+    return {"held": held, "made": list(map(row, numbers)), "events": events, "modules": list(modules), "kernels": kernels}

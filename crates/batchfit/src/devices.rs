@@ -1,12 +1,12 @@
 //! The devices of this machine.
 
 use batchfit_backend::Device;
-use batchfit_estimate::Estimator;
+use batchfit_estimate::{Card, Estimator};
 use batchfit_memory::{Gpu, HostMemory, gpus};
 use batchfit_runner::Budget;
 use serde::Serialize;
 
-use crate::Backend;
+use crate::{Backend, Given};
 
 /// A device, and what this build can do with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -77,25 +77,35 @@ pub fn devices() -> Vec<DeviceInfo> {
 
 /// The memory that a run may have of a device of this machine, and what to call it. `Auto` is the first NVIDIA GPU.
 pub(crate) fn free_memory(device: Device) -> Option<(String, u64)> {
-    let gpu = match device {
-        Device::Auto => gpus().into_iter().next(),
-        Device::Cuda(index) => gpus().into_iter().find(|gpu| gpu.index == index),
-        Device::Cpu | Device::Metal => {
-            let usual = HostMemory::read().available_bytes as f64 * Budget::DEFAULT_HOST_SHARE;
-            return Some(("this machine's host memory".to_owned(), usual as u64));
-        }
-        _ => None,
-    };
+    if matches!(device, Device::Cpu | Device::Metal) {
+        let usual = HostMemory::read().available_bytes as f64 * Budget::DEFAULT_HOST_SHARE;
+        return Some(("this machine's host memory".to_owned(), usual as u64));
+    }
     // The rest of the machine lives in a unified GPU's memory too.
     let share = |gpu: &Gpu| if gpu.is_unified { Budget::DEFAULT_HOST_SHARE } else { 1.0 };
-    gpu.map(|gpu| (format!("what is free of {}", gpu.name), (gpu.free_bytes as f64 * share(&gpu)) as u64))
+    nvidia_gpu(device)
+        .map(|gpu| (format!("what is free of {}", gpu.name), (gpu.free_bytes as f64 * share(&gpu)) as u64))
 }
 
 /// An estimator for what is free of `device`, or for no device if there is none such. It starts no framework.
 pub fn estimator_for(device: Device) -> Estimator {
     let estimator = Estimator::new().with_device(device);
     match free_memory(device) {
-        Some((name, bytes)) => estimator.with_named_memory(name, bytes),
+        Some((name, bytes)) => estimator.given(card_of(device), Estimator::with_gpu).with_named_memory(name, bytes),
         None => estimator,
+    }
+}
+
+/// The card that `device` is, if the estimator knows it.
+pub(crate) fn card_of(device: Device) -> Option<Card> {
+    nvidia_gpu(device)?.name.parse().ok()
+}
+
+/// `Auto` is the first.
+pub(crate) fn nvidia_gpu(device: Device) -> Option<Gpu> {
+    match device {
+        Device::Auto => gpus().into_iter().next(),
+        Device::Cuda(index) => gpus().into_iter().find(|gpu| gpu.index == index),
+        _ => None,
     }
 }

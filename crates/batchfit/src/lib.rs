@@ -72,7 +72,7 @@ pub use batchfit_backend_tch as tch;
 pub use batchfit_config::{AccountedKey, BatchSize, ConfigError, Effect, Layout, Setting, Source, Strategy, Trainer};
 pub use batchfit_estimate::{
     Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, Method, ModuleBytes, Phase,
-    Verdict,
+    Timing, Verdict,
 };
 pub use batchfit_lengths::{LengthsError, LengthsFile, LengthsFormat, LengthsReader};
 pub use batchfit_memory::CountingAllocator;

@@ -45,6 +45,7 @@ const ADDED_KEYS: &[&str] = &[
     "counted",
     "steps_run",
     "groups",
+    "timing",
     "optimizer_steps",
     "effective_batch",
 ];

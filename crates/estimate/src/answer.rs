@@ -2,6 +2,7 @@
 
 use batchfit_backend::{Accumulation, Mode};
 use batchfit_model::Model;
+use batchfit_model::architecture::Body;
 
 use crate::footprint::Footprint;
 use crate::graph::cached_tokens;
@@ -9,8 +10,8 @@ use crate::room::{Overhead, Room};
 use crate::setup::{Setup, is_trained_roughly};
 use crate::torch::{Holding, Moment};
 use crate::{
-    Breakdown, Estimate, EstimateError, Estimator, Verdict, changes, kv_cache, lengths, lora_targets, serve, training,
-    warnings,
+    Breakdown, Estimate, EstimateError, Estimator, Verdict, changes, kv_cache, lengths, lora_targets, serve, timing,
+    training, warnings,
 };
 
 const PYTORCH: &str = "PyTorch 2.15 with transformers 5.27";
@@ -24,6 +25,9 @@ impl Estimator {
         let mut estimate = self.itemise(&setup, &footprint, batch);
         estimate.warnings = warnings::about(&setup, &lora_targets::check(&setup, &footprint.inventory)?);
         self.add_accumulation(&mut estimate, accumulation);
+        if setup.mode != Mode::Serve {
+            self.add_time(&mut estimate, &footprint.kernels, timing::summed_between_gpus(&setup));
+        }
         if let Some(room) = self.room() {
             fit(&mut estimate, &setup, &footprint, room);
         }
@@ -143,6 +147,7 @@ impl Estimator {
             trainable_parameters: trainable as u64,
             gradient_bytes: gradient_bytes as u64,
             kv_cache_bytes: if training { 0 } else { (sequence * batch as f64) as u64 },
+            couples_batch: matches!(model.architecture().body, Body::ResNet(_)),
             tokens_per_batch: seq_len.map(|length| length * batch),
             ..self.figures(footprint, batch)
         }
@@ -168,6 +173,9 @@ fn fit(estimate: &mut Estimate, setup: &Setup<'_>, footprint: &Footprint, room: 
     setup.settings.judge(estimate, footprint, room, max_batch);
     let pool_bytes = estimate.batching_bytes.filter(|_| setup.mode == Mode::Serve);
     estimate.kv_tokens = pool_bytes.map(|bytes| serve::pool_tokens(setup, bytes as f64));
+    if setup.settings.is_brief {
+        return;
+    }
     if estimate.seq_len.is_some() && setup.settings.beside.is_empty() {
         let (curve, longest) = lengths::explore(setup, footprint, estimate.batch, max_batch, room);
         (estimate.curve, estimate.max_seq_len) = (curve, Some(longest));

@@ -20,10 +20,10 @@ pub struct Card {
     pub usable_bytes: u64,
     /// The name without a size, as `simplify` leaves it.
     #[serde(skip)]
-    model: &'static str,
+    pub(crate) model: &'static str,
     /// The sizes that the card is marketed under, in GB.
     #[serde(skip)]
-    marketed_gb: &'static [u32],
+    pub(crate) marketed_gb: &'static [u32],
     #[serde(skip)]
     pub(crate) kernels: Kernels,
     /// Its memory is the host's.

@@ -10,7 +10,7 @@ use crate::allocator::Trace;
 use crate::graph::{Cache, Inventory, Net, Pass};
 use crate::setup::Setup;
 use crate::size::Size;
-use crate::torch::{Holding, Moment};
+use crate::torch::{Holding, Kernel, Moment};
 
 /// The peak is a maximum of lines in the batch: flat while the optimizer's step sets it, and then rising.
 #[derive(Clone)]
@@ -18,6 +18,10 @@ pub(crate) struct Footprint {
     pub moments: Vec<Moment>,
     pub inventory: Inventory,
     pub trace: Trace,
+    /// What one batch runs, without the optimizer.
+    pub kernels: Vec<Kernel>,
+    /// How many of those, from the first, are an encoder's.
+    pub encoders_kernels: usize,
     /// What replays have shown, by batch. A search comes back to the same few, and a clone's too.
     pub replayed: Rc<RefCell<HashMap<u64, u64>>>,
 }
@@ -32,7 +36,14 @@ impl Footprint {
     /// What `net` has held so far.
     pub(crate) fn after(net: &Net) -> Self {
         let trace = Trace { step: net.tape.take_events(), ..Trace::default() };
-        Self { moments: net.tape.take_peaks(), inventory: net.inventory.take(), trace, replayed: Rc::default() }
+        Self {
+            moments: net.tape.take_peaks(),
+            inventory: net.inventory.take(),
+            trace,
+            kernels: net.tape.take_kernels(),
+            encoders_kernels: net.encoders_kernels.get(),
+            replayed: Rc::default(),
+        }
     }
 
     /// Adds to the peaks alone. The trace has these bytes tensor by tensor.

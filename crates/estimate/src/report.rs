@@ -57,6 +57,17 @@ pub struct Estimate {
     pub bytes_per_sample: u64,
     /// `batch` × `seq_len`.
     pub tokens_per_batch: Option<u64>,
+    /// The time of a step: in training of one update with all its micro-batches, and in generation of all tokens. It is
+    /// absent in serving, and without a device.
+    pub step_seconds: Option<f64>,
+    /// How far that time can be trusted.
+    pub timing: Option<Timing>,
+    /// The part of it that is spent once, however many micro-batches there are.
+    #[serde(skip)]
+    pub(crate) update_seconds: f64,
+    /// Whether a sample's result depends on the others in its batch, as under batch norm.
+    #[serde(skip)]
+    pub(crate) couples_batch: bool,
     /// The device's name, if it has one.
     pub device: Option<String>,
     /// The device's memory. Without a device, this and the fields after it are absent.
@@ -89,6 +100,30 @@ pub struct Estimate {
     pub changes: Vec<Change>,
     /// What to know before relying on the figures.
     pub warnings: Vec<String>,
+}
+
+/// What a step's time rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "unstable-schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Timing {
+    /// The card's published speeds, on a card for which such times were compared with published runs.
+    Compared,
+    /// The published speeds of any other card.
+    Extrapolated,
+    /// The device is not a known card, so a usual one stands in. Only ratios of such times mean something.
+    Nominal,
+}
+
+impl std::fmt::Display for Timing {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.pad(match self {
+            Self::Compared => "estimated",
+            Self::Extrapolated => "extrapolated from other cards",
+            Self::Nominal => "nominal, since the device's speed is not known",
+        })
+    }
 }
 
 /// Where an estimate's allocations come from.

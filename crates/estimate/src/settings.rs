@@ -14,6 +14,8 @@ pub struct Estimator {
     pub(crate) utilization: Option<f64>,
     pub(crate) device: Option<String>,
     pub(crate) memory: Option<u64>,
+    /// The card, if it is known. The memory may be less than its own.
+    pub(crate) card: Option<Card>,
     pub(crate) on_cpu: bool,
     pub(crate) kernels: Kernels,
     pub(crate) approximate: bool,
@@ -22,6 +24,7 @@ pub struct Estimator {
     pub(crate) effective_batch: Option<u64>,
     pub(crate) base_lr: Option<(f64, u64)>,
     pub(crate) beside: Beside,
+    pub(crate) is_brief: bool,
 }
 
 impl Estimator {
@@ -49,7 +52,7 @@ impl Estimator {
 
     /// Answers for this card.
     pub fn with_gpu(self, card: Card) -> Self {
-        Self { kernels: card.kernels, ..self.with_named_memory(card.name, card.usable_bytes) }
+        Self { kernels: card.kernels, card: Some(card), ..self.with_named_memory(card.name, card.usable_bytes) }
     }
 
     /// Answers for a device of this name and size.
@@ -59,7 +62,7 @@ impl Estimator {
 
     /// Answers for a device of this size.
     pub fn with_memory(self, bytes: u64) -> Self {
-        Self { device: None, memory: Some(bytes), ..self }
+        Self { device: None, card: None, memory: Some(bytes), ..self }
     }
 
     /// The kind of device that the memory is of: a CUDA card by default. On [`Device::Cpu`] the process itself counts, and
@@ -87,6 +90,12 @@ impl Estimator {
     #[doc(hidden)]
     pub fn with_beside(self, beside: Beside) -> Self {
         Self { beside, ..self }
+    }
+
+    /// Whether to leave out the curve and the changes, which take most of an estimate's time.
+    #[doc(hidden)]
+    pub fn with_brief(self, is_brief: bool) -> Self {
+        Self { is_brief, ..self }
     }
 
     /// The kernels that run on its device.

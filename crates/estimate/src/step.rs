@@ -42,6 +42,9 @@ fn generation(setup: &Setup<'_>) -> Footprint {
         None => (prompt, setup.prefill_chunk.map_or(prompt, |chunk| chunk.min(prompt))),
     };
     let mut footprint = ending_at(end, tokens);
+    // Every earlier chunk or token is timed as the last, which takes longest.
+    let passes = end as f64 / tokens as f64;
+    footprint.kernels[footprint.encoders_kernels..].iter_mut().for_each(|kernel| *kernel = kernel.repeated(passes));
     if end > tokens {
         let pass = std::mem::take(&mut footprint.trace.step);
         grow_cache(setup, &mut footprint.trace, tokens, end);
@@ -50,6 +53,7 @@ fn generation(setup: &Setup<'_>) -> Footprint {
     if total > end {
         let last = ending_at(total, 1);
         footprint.moments.extend(last.moments);
+        footprint.kernels.extend(last.kernels.iter().map(|kernel| kernel.repeated((total - end) as f64)));
         footprint.trace.free_the_rest();
         grow_cache(setup, &mut footprint.trace, end, total);
         footprint.trace.then(&last.trace.step);

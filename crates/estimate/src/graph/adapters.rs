@@ -3,7 +3,7 @@
 use super::Net;
 use crate::lora_targets::{Lora, Whole};
 use crate::size::Size;
-use crate::torch::{FLOAT, Holding, Tensor};
+use crate::torch::{FLOAT, Holding, Kernel, Tensor};
 
 impl Net {
     /// peft keeps adapters in fp32, whatever the base model's type.
@@ -24,8 +24,8 @@ impl Net {
         let (rows, width, x) = (x.elements / from, result.width, x.clone().cast(FLOAT));
         let dropped = self.dropout(x.clone(), lora.dropout);
         let low_rank = |x: Tensor| {
-            let narrow = self.apply(x, self.adapter(lora.rank, from), rows * lora.rank);
-            self.apply(narrow, self.adapter(to, lora.rank), rows * to)
+            let narrow = self.apply(x, self.adapter(lora.rank, from), rows * lora.rank, from);
+            self.apply(narrow, self.adapter(to, lora.rank), rows * to, lora.rank)
         };
         if !lora.dora {
             let update = low_rank(dropped).scale();
@@ -37,9 +37,12 @@ impl Net {
         let is_copied = self.pass.quantized || self.pass.width != FLOAT;
         let weight = if is_copied { matrix(to) } else { self.tape.parameter(Size::fixed(to) * from, FLOAT, false) };
         drop((matrix(to), matrix(to)));
+        // Each of those five matrices is written once and read once.
+        self.tape.run(Kernel::moving(Size::fixed(from + 4 * to) * from * FLOAT * 2));
         let (magnitude, update) = (self.adapter(1, to), low_rank(dropped.clone()));
         // With dropout the base layer runs a second time, on the dropped input.
-        let base = if lora.dropout > 0.0 { self.apply(dropped, weight.clone(), rows * to) } else { result.clone() };
+        let base =
+            if lora.dropout > 0.0 { self.apply(dropped, weight.clone(), rows * to, from) } else { result.clone() };
         let rescaled = base.clone().times(magnitude.clone()).plus(update.clone().times(magnitude).scale());
         drop((identity_and_update, weight, base, update));
         result.plus(rescaled).cast(width)
@@ -48,6 +51,6 @@ impl Net {
     /// The experts' `weight` with an adapter for each of them merged into it: a second copy, made in each forward pass.
     pub(super) fn adapt_experts(&self, weight: Tensor, count: u64, rank: u64, (from, to): (u64, u64)) -> Tensor {
         let [down, up] = [self.adapter(count * rank, from), self.adapter(to, count * rank)];
-        down.cast(weight.width).matmul(up.cast(weight.width), weight.elements)
+        down.cast(weight.width).matmul(up.cast(weight.width), weight.elements, rank)
     }
 }

@@ -7,7 +7,7 @@ use super::block::{Context, Encoded};
 use super::layers::Place;
 use crate::cards::Kernels;
 use crate::size::Size;
-use crate::torch::{FLOAT, HALF, Holding, Keeps, Tensor};
+use crate::torch::{FLOAT, HALF, Holding, Keeps, Kernel, Math, Tensor};
 
 /// PyTorch's fused kernels take grouped queries only up to this head width; beyond it the keys are repeated.
 const WIDEST_GROUPED_HEAD: u64 = 256;
@@ -151,6 +151,7 @@ impl Net {
         let elements = Size::per_sample(tokens) * width;
         let stored = elements.scaled(cache.width.unwrap_or(new.width as f64));
         let entry = self.tape.held_as(Holding::KvCache, stored, 1);
+        self.tape.run(Kernel::moving(stored * 2));
         // After an earlier pass the whole cache is counted throughout, and the copy only for this moment.
         if self.pass.past == 0 {
             self.hand_to_caller(entry);
@@ -183,12 +184,13 @@ impl Net {
         let attention = view.attention;
         let [key, value] = [&heads.key, &heads.value].map(|x| repeat_heads(&x.clone().cast(FLOAT), attention));
         let rows = Size::per_sample(view.queries) * attention.heads;
-        let mut scores = heads.query.clone().cast(FLOAT).scale().matmul(key.scale(), rows * view.keys);
+        let mut scores =
+            heads.query.clone().cast(FLOAT).scale().matmul(key.scale(), rows * view.keys, attention.head_dim);
         if let Some(bias) = &view.bias {
             scores = scores.plus(bias.clone());
         }
         let probabilities = self.dropout(scores.softmax(FLOAT), attention.dropout);
-        probabilities.matmul(value, rows * value_dim(attention)).cast(heads.query.width).copy()
+        probabilities.matmul(value, rows * value_dim(attention), view.keys).cast(heads.query.width).copy()
     }
 
     fn fused(&self, heads: &Heads, view: &View<'_>) -> Tensor {
@@ -216,7 +218,20 @@ impl Net {
         // Flash attention answers in the queries' layout, which when it is head by head is not the one that the next layer needs.
         let flash = bias.is_none() && query.width < FLOAT && attention.head_dim == value_dim(attention);
         let rows = Size::per_sample(view.queries) * attention.heads;
-        let output = query.fused_attention(key_operand, value_operand, bias, rows * value_dim(attention), rows);
+        let math = if flash && self.pass.kernels != Kernels::BeforeAmpere {
+            Math::FlashAttention
+        } else {
+            Math::EfficientAttention
+        };
+        // Told that attention is causal, and given no mask, the kernels pass over the scores above the diagonal.
+        let scored = if view.causal && bias.is_none() && view.queries > 1 { 0.5 } else { 1.0 };
+        let flops = (rows * view.keys * (attention.head_dim + value_dim(attention)) * 2).scaled(scored);
+        let output = query.fused_attention(
+            [key_operand, value_operand],
+            bias,
+            (rows * value_dim(attention), rows),
+            (math, flops),
+        );
         if flash && (attention.rotary_is_joined || attention.queries_by_head) { output.copy() } else { output }
     }
 
@@ -229,7 +244,8 @@ impl Net {
             if in_order { self.operand(x.clone()) } else { self.operand(x.clone()).copy() }
         };
         let rows = Size::per_sample(view.queries) * attention.heads;
-        let mut scores = operand(&heads.query, false).matmul(operand(&key, in_order), rows * view.keys).scale();
+        let mut scores =
+            operand(&heads.query, false).matmul(operand(&key, in_order), rows * view.keys, attention.head_dim).scale();
         if attention.softcap {
             scores = scores.scale().map(Keeps::Output).scale();
         }
@@ -256,7 +272,11 @@ impl Net {
         }
         drop(scores);
         probabilities = self.dropout(probabilities, attention.dropout);
-        let mixed = self.operand(probabilities.clone()).matmul(operand(&value, in_order), rows * value_dim(attention));
+        let mixed = self.operand(probabilities.clone()).matmul(
+            operand(&value, in_order),
+            rows * value_dim(attention),
+            view.keys,
+        );
         (mixed.copy(), Some(probabilities))
     }
 }

@@ -6,7 +6,7 @@ use super::Net;
 use super::layers::{Place, fused_gate};
 use crate::lora_targets::Lora;
 use crate::size::Size;
-use crate::torch::{FLOAT, Keeps, LONG, Tensor};
+use crate::torch::{FLOAT, Keeps, Kernel, LONG, Tensor};
 
 impl Net {
     pub(super) fn mixture(&self, x: &Tensor, mlp: &Mlp, experts: Experts, norm: Norm, hidden: u64) -> Tensor {
@@ -30,7 +30,7 @@ impl Net {
         }
         let mut shared = own_norm(self.dense_mlp(x, mlp, hidden, experts.shared_width));
         if experts.shared_gate {
-            shared = self.apply(x.clone(), self.weight(1, hidden), tokens).map(Keeps::Output).times(shared);
+            shared = self.apply(x.clone(), self.weight(1, hidden), tokens, hidden).map(Keeps::Output).times(shared);
         }
         routed.plus(shared)
     }
@@ -44,7 +44,7 @@ impl Net {
             weight = self.adapt_experts(weight, 1, lora.rank, (hidden, experts.count));
         }
         let weight = weight.cast(width);
-        let logits = self.apply(x.clone().cast(width), weight, tokens * experts.count);
+        let logits = self.apply(x.clone().cast(width), weight, tokens * experts.count, hidden);
         let probabilities = self.with_bias(logits, experts.count, experts.router_bias).cast(FLOAT).map(Keeps::Output);
         probabilities.largest(tokens * experts.active).cast(width)
     }
@@ -100,7 +100,10 @@ impl Net {
         if let Some(rank) = self.pass.lora.as_ref().map(|lora| rank(lora)).filter(|&rank| rank > 0) {
             weight = self.adapt_experts(weight, count, rank, (from, to));
         }
-        let product = x.clone().cast(self.pass.width).matmul(weight, rows * to);
+        let product = x.clone().cast(self.pass.width).matmul(weight, rows * to, from);
+        // Each row reads one expert at most.
+        let or_fewer_bytes = Some(x.bytes() + product.bytes() + rows * from * to * self.pass.width);
+        let product = product.computed_as(|kernel| Kernel { or_fewer_bytes, ..kernel });
         biases.iter().fold(product, Tensor::plus_in_place)
     }
 }

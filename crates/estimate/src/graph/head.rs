@@ -7,7 +7,7 @@ use super::fused_loss::chunk_bytes;
 use super::layers::{Place, activate};
 use crate::lora_targets::Whole;
 use crate::size::Size;
-use crate::torch::{FLOAT, Keeps, LONG, Tensor};
+use crate::torch::{FLOAT, HALF, Keeps, Kernel, LONG, Tensor};
 
 impl Net {
     pub(super) fn head(
@@ -42,7 +42,9 @@ impl Net {
             self.tape.enter_head();
             let logits = x.elements / width * vocabulary;
             match table.filter(|_| tied) {
-                Some(table) => self.apply(x, self.saved_copy(Whole::Head, vocabulary, width).unwrap_or(table), logits),
+                Some(table) => {
+                    self.apply(x, self.saved_copy(Whole::Head, vocabulary, width).unwrap_or(table), logits, width)
+                }
                 None => self.linear(&x, Linear { name: "lm_head", bias: false }, width, vocabulary, Place::Head),
             }
         };
@@ -84,7 +86,12 @@ impl Net {
         self.tape.enter_head();
         self.input(hidden.elements / width, LONG);
         let chunk = chunk_bytes(hidden.elements, self.pass.tokens, vocabulary, hidden.width, self.pass.kernels);
-        hidden.fused_loss(weight, chunk)
+        // Each product writes a chunk of logits or reads one, and reads the whole head.
+        let operand = if self.pass.autocast { HALF } else { hidden.width };
+        let (logits, chunks) = (hidden.elements / width * vocabulary, vocabulary.div_ceil(2 * width));
+        let bytes = logits * operand * 2 / chunks + weight.elements * operand;
+        let product = Kernel { flops: logits * width * 2 / chunks, width: operand, ..Kernel::moving(bytes) };
+        hidden.fused_loss(weight, chunk, product.repeated(chunks as f64))
     }
 
     pub(super) fn classify(&self, x: &Tensor, width: u64, labels: u64, bias: bool) -> Tensor {

@@ -5,7 +5,7 @@ use batchfit_model::architecture::{Activation, Gate, Linear, Mlp, Norm, NormKind
 use super::{Inventory, Net, Weight};
 use crate::lora_targets::Whole;
 use crate::size::Size;
-use crate::torch::{FLOAT, HALF, Holding, Keeps, Tensor, Width};
+use crate::torch::{FLOAT, HALF, Holding, Keeps, Kernel, Tensor, Width};
 
 /// Where a linear layer stands, which decides whether LoRA and quantisation reach it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,13 +61,13 @@ impl Net {
         if self.pass.autocast { x.cast(HALF) } else { x }
     }
 
-    /// `x @ weight`, with `elements` in the result.
-    pub(super) fn apply(&self, x: Tensor, weight: Tensor, elements: Size) -> Tensor {
+    /// `x @ weight`, with `elements` in the result, each a sum of `terms`.
+    pub(super) fn apply(&self, x: Tensor, weight: Tensor, elements: Size, terms: u64) -> Tensor {
         if !self.pass.autocast {
-            return x.matmul(weight, elements);
+            return x.matmul(weight, elements, terms);
         }
         if weight.width == HALF {
-            return self.operand(x).matmul(weight, elements);
+            return self.operand(x).matmul(weight, elements, terms);
         }
         // Autocast caches the copies of weights that can be trained, until the forward pass ends.
         let cached = !self.tape.is_recomputing() && (self.pass.lora.is_none() || weight.needs_gradient());
@@ -75,7 +75,7 @@ impl Net {
         if cached {
             self.until_forward_ends.borrow_mut().push(weight.clone());
         }
-        self.operand(x).matmul(weight, elements)
+        self.operand(x).matmul(weight, elements, terms)
     }
 
     pub(super) fn with_bias(&self, x: Tensor, length: u64, bias: bool) -> Tensor {
@@ -93,8 +93,14 @@ impl Net {
         };
         let result = match expanded {
             // bitsandbytes answers in its input's type, whatever autocast says, and keeps no copy of the weight.
-            Some(expanded) => x.clone().matmul(weight, rows * to).with_scratch(expanded.bytes()),
-            None => self.apply(x.clone(), weight, rows * to),
+            Some(expanded) => {
+                // It computes in 16 bits, so it first expands the weight to that, and casts wider activations both ways.
+                let casts = if x.width == HALF { Size::default() } else { rows * (from + to) * (FLOAT + HALF) };
+                let expanding = Kernel::moving(weight.elements * (1 + HALF) + casts);
+                let result = x.clone().matmul(weight, rows * to, from).with_scratch(expanded.bytes());
+                result.computed_as(|kernel| Kernel { width: HALF, ..kernel }).also_running(expanding)
+            }
+            None => self.apply(x.clone(), weight, rows * to, from),
         };
         let result = self.with_bias(result, to, layer.bias);
         let Some(lora) = &self.pass.lora else { return result };

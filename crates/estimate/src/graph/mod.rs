@@ -109,6 +109,8 @@ pub(crate) struct Net {
     pub tape: Rc<Tape>,
     pub pass: Pass,
     pub inventory: RefCell<Inventory>,
+    /// How many of the kernels are an encoder's, which generation runs only once.
+    pub encoders_kernels: Cell<usize>,
     /// The number of the block that runs, in its stack.
     block_index: Cell<usize>,
     /// What stays until the forward pass returns: the inputs' masks, and autocast's copies of the weights.
@@ -119,11 +121,12 @@ pub(crate) struct Net {
 
 impl Net {
     pub(crate) fn new(pass: Pass) -> Rc<Self> {
-        let (inventory, block_index, until_forward_ends, held_by_caller) = Default::default();
+        let (inventory, encoders_kernels, block_index, until_forward_ends, held_by_caller) = Default::default();
         Rc::new(Self {
             tape: Tape::new(pass.training),
             pass,
             inventory,
+            encoders_kernels,
             block_index,
             until_forward_ends,
             held_by_caller,
@@ -141,6 +144,7 @@ impl Net {
             Body::EncoderDecoder { encoder, decoder } => {
                 let table = self.token_table(decoder);
                 let encoded = self.stack(encoder, table.as_ref(), self.pass.source_tokens, None);
+                self.encoders_kernels.set(self.tape.kernel_count());
                 let source = Encoded { states: encoded.clone(), padded: self.is_padded(encoder) };
                 let hidden = self.stack(decoder, table.as_ref(), self.pass.tokens, Some(source));
                 if !self.pass.training || self.pass.keep_outputs {

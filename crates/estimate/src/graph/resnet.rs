@@ -4,7 +4,7 @@ use batchfit_model::architecture::{Output, ResNet};
 
 use super::Net;
 use crate::size::Size;
-use crate::torch::{Keeps, Tensor};
+use crate::torch::{Keeps, Kernel, Math, Tensor};
 
 /// How much narrower a bottleneck is than its block.
 const REDUCTION: u64 = 4;
@@ -69,8 +69,9 @@ impl Net {
     /// A convolution and its batch norm.
     fn convolve(&self, x: &Maps, channels: u64, kernel: u64, stride: u64) -> Maps {
         let side = x.side.div_ceil(stride);
-        let weight = self.weight(channels, x.channels * kernel * kernel);
-        let convolved = self.apply(x.tensor.clone(), weight, elements(channels, side));
+        let terms = x.channels * kernel * kernel;
+        let convolved = self.apply(x.tensor.clone(), self.weight(channels, terms), elements(channels, side), terms);
+        let convolved = convolved.computed_as(|product| Kernel { math: Math::Convolution, ..product });
         Maps { tensor: convolved.normalize(Size::fixed(channels), &self.weight(1, 2 * channels)), channels, side }
     }
 }

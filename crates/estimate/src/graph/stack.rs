@@ -96,7 +96,7 @@ impl Net {
         let hidden = stack.hidden;
         let convolve = |x: Tensor, fan_in: u64, positions: u64| {
             self.with_bias(
-                self.apply(x, self.weight(hidden, fan_in), Size::per_sample(positions) * hidden),
+                self.apply(x, self.weight(hidden, fan_in), Size::per_sample(positions) * hidden, fan_in),
                 hidden,
                 true,
             )

@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::Width;
 use super::ledger::{Holding, Ledger, Moment, Storage};
+use super::{Kernel, Width};
 use crate::Phase;
 use crate::allocator::Event;
 use crate::size::Size;
@@ -24,6 +24,7 @@ pub(crate) struct Tensor {
 pub(crate) struct Tape {
     ledger: Rc<RefCell<Ledger>>,
     nodes: RefCell<Vec<Node>>,
+    kernels: RefCell<Vec<Kernel>>,
     recording: Cell<bool>,
     recomputing: Cell<bool>,
     /// Whether new tensors belong to the logits.
@@ -37,6 +38,8 @@ struct Node {
     saved: Vec<Rc<Storage>>,
     /// What its backward holds for a moment, beside the gradients that it makes.
     scratch: Size,
+    /// What its backward runs, where that is more than a pass over its tensors.
+    kernels: Vec<Kernel>,
     in_head: bool,
     gradient: Option<Rc<Storage>>,
 }
@@ -148,11 +151,36 @@ impl Tape {
         std::mem::take(&mut self.ledger.borrow_mut().events)
     }
 
+    pub(crate) fn run(&self, kernel: Kernel) {
+        self.kernels.borrow_mut().push(kernel);
+    }
+
+    /// Every kernel so far.
+    pub(crate) fn take_kernels(&self) -> Vec<Kernel> {
+        self.kernels.take()
+    }
+
+    pub(crate) fn kernel_count(&self) -> usize {
+        self.kernels.borrow().len()
+    }
+
     pub(crate) fn take_peaks(&self) -> Vec<Moment> {
         self.ledger.borrow_mut().take_peaks()
     }
 
+    /// Each new gradient is made from the output's, and from its share of what the operator saved.
+    fn run_backward_of(&self, node: &Node, gradient: Size) {
+        if !node.kernels.is_empty() {
+            return self.kernels.borrow_mut().extend(&node.kernels);
+        }
+        let made =
+            || node.inputs.iter().filter_map(|edge| if let Flow::New(bytes) = edge.flow { Some(bytes) } else { None });
+        let others = node.saved.iter().fold(node.scratch * 2, |sum, saved| sum + saved.bytes);
+        made().for_each(|bytes| self.run(Kernel::moving(gradient + bytes + others / made().count() as u64)));
+    }
+
     fn differentiate(&self, node: Node, gradient: Rc<Storage>) {
+        self.run_backward_of(&node, gradient.bytes);
         let scratch = (node.scratch != Size::default())
             .then(|| Storage::new(&self.ledger, activations(node.in_head), node.scratch));
         let make = |edge: &Edge| match edge.flow {
@@ -167,6 +195,9 @@ impl Tape {
     fn deliver(&self, edge: &Edge, gradient: Rc<Storage>) {
         let holding = self.gradient_holding(edge.node);
         let target = &mut self.nodes.borrow_mut()[edge.node];
+        if target.gradient.is_some() && !matches!(edge.flow, Flow::Piece) {
+            self.run(Kernel::moving(gradient.bytes * 3));
+        }
         target.gradient = Some(match (target.gradient.take(), edge.flow) {
             (None, _) => gradient,
             (Some(earlier), Flow::Piece) => {
@@ -218,13 +249,17 @@ impl Tensor {
         Self { node, ..self }
     }
 
-    /// Records this tensor as an operator's output, if one of its inputs needs a gradient.
-    pub(super) fn made_from<'a>(self, inputs: impl IntoIterator<Item = (&'a Tensor, Flow)>) -> Self {
+    /// Records this tensor as an operator's output, if one of its inputs needs a gradient. Unless it is a view, a kernel
+    /// has read the inputs and written it.
+    pub(super) fn made_from<'a>(self, inputs: impl IntoIterator<Item = (&'a Tensor, Flow), IntoIter: Clone>) -> Self {
+        let inputs = inputs.into_iter();
+        if inputs.clone().all(|(input, _)| !Rc::ptr_eq(&input.storage, &self.storage)) {
+            self.tape.run(Kernel::moving(inputs.clone().fold(self.bytes(), |sum, (input, _)| sum + input.bytes())));
+        }
         if !self.tape.recording.get() {
             return Self { node: None, ..self };
         }
-        let inputs: Vec<_> =
-            inputs.into_iter().filter_map(|(input, flow)| Some(Edge { node: input.node?, flow })).collect();
+        let inputs: Vec<_> = inputs.filter_map(|(input, flow)| Some(Edge { node: input.node?, flow })).collect();
         let node = (!inputs.is_empty()).then(|| self.tape.push(Node { inputs, ..Node::default() }));
         Self { node, ..self }
     }
@@ -237,6 +272,19 @@ impl Tensor {
     /// Lets the backward of the operator that made this tensor hold so much more for a moment.
     pub(crate) fn with_scratch(self, bytes: Size) -> Self {
         self.with_node(|node| node.scratch += bytes)
+    }
+
+    /// Amends the kernel that has just made this tensor. Backward runs its like so many times for each gradient.
+    pub(super) fn made_by(self, amend: impl FnOnce(Kernel) -> Kernel, times_a_gradient: f64) -> Self {
+        let Some(kernel) = self.tape.kernels.borrow_mut().pop().map(amend) else { return self };
+        self.tape.run(kernel);
+        self.with_node(|node| node.kernels = vec![kernel.repeated(times_a_gradient * node.inputs.len() as f64)])
+    }
+
+    /// Lets the product that made this tensor also run `kernel`, and its backward too.
+    pub(crate) fn also_running(self, kernel: Kernel) -> Self {
+        self.tape.run(kernel);
+        self.with_node(|node| node.kernels.push(kernel))
     }
 
     fn with_node(self, change: impl FnOnce(&mut Node)) -> Self {

@@ -1,8 +1,11 @@
 //! Operators: what each makes, what it keeps for backward, and what its backward makes. They follow the CUDA kernels.
 
 use super::autograd::Flow;
-use super::{BOOL, FLOAT, Holding, LONG, Tensor, Width};
+use super::{BOOL, FLOAT, Holding, Kernel, LONG, Math, Tensor, Width};
 use crate::size::Size;
+
+/// Attention's backward makes the scores again, and then four products where forward has two.
+const ATTENTION_BACKWARD: f64 = 2.5;
 
 /// What an operator needs for its backward.
 #[derive(Clone, Copy)]
@@ -102,6 +105,7 @@ impl Tensor {
 
     /// `self += other`
     pub(crate) fn plus_in_place(self, other: &Self) -> Self {
+        self.tape.run(Kernel::moving(self.bytes() * 2 + other.bytes()));
         self.clone().made_from([(&self, Flow::Through), (other, Flow::Through)])
     }
 
@@ -118,9 +122,16 @@ impl Tensor {
         self.tape.tensor(self.elements.broadcast(other.elements), self.width.max(other.width))
     }
 
-    /// A matrix product or a convolution.
-    pub(crate) fn matmul(self, other: Self, elements: Size) -> Self {
-        product(self.tape.tensor(elements, self.width), &self, &other)
+    /// A matrix product, each of whose `elements` is a sum of `terms`.
+    pub(crate) fn matmul(self, other: Self, elements: Size, terms: u64) -> Self {
+        let width = self.width;
+        let output = product(self.tape.tensor(elements, width), &self, &other);
+        output.made_by(|kernel| Kernel { flops: elements * terms * 2, width, ..kernel }, 1.0)
+    }
+
+    /// Says that the product which has just made this tensor is of another kind, or has other operands than it seems.
+    pub(crate) fn computed_as(self, amend: impl FnOnce(Kernel) -> Kernel) -> Self {
+        self.made_by(amend, 1.0)
     }
 
     /// Lets the operator that made this tensor also give `parameter` its gradient, as a fused bias gets its own.
@@ -130,7 +141,9 @@ impl Tensor {
 
     /// Looks rows of this table up.
     pub(crate) fn embed(self, elements: Size) -> Self {
-        self.resize(elements, Keeps::Nothing)
+        let rows = self.resize(elements, Keeps::Nothing);
+        let bytes = rows.bytes() * 2;
+        rows.made_by(|kernel| Kernel { bytes, ..kernel }, 1.0)
     }
 
     /// Layer norm or batch norm, with a mean and a deviation for each of `groups`.
@@ -165,7 +178,13 @@ impl Tensor {
     }
 
     /// Flash or memory-efficient attention. Of the scores it keeps one number for each of the `rows`.
-    pub(crate) fn fused_attention(self, key: Self, value: Self, bias: Option<Self>, output: Size, rows: Size) -> Self {
+    pub(crate) fn fused_attention(
+        self,
+        [key, value]: [Self; 2],
+        bias: Option<Self>,
+        (output, rows): (Size, Size),
+        (math, flops): (Math, Size),
+    ) -> Self {
         let statistics = self.tape.tensor(rows, FLOAT);
         // The bias gets a gradient for each sample, which is then summed.
         let full_bias = bias.iter().filter(|bias| bias.needs_gradient() && bias.elements.per_sample == 0.0);
@@ -173,16 +192,23 @@ impl Tensor {
             full_bias.map(|bias| Size { fixed: 0.0, per_sample: bias.bytes().fixed }).next().unwrap_or_default();
         let inputs = [&self, &key, &value].into_iter().chain(&bias);
         let output = self.tape.tensor(output, self.width).made_from(inputs.clone().map(Self::new_gradient));
+        // One backward kernel makes all the gradients.
+        let gradients = inputs.clone().filter(|input| input.needs_gradient()).count().max(1) as f64;
+        let attention = |kernel| Kernel { flops, math, width: self.width, ..kernel };
+        let output = output.made_by(attention, ATTENTION_BACKWARD / gradients);
         inputs.chain([&statistics, &output]).fold(output.clone(), Self::saving).with_scratch(scratch)
     }
 
     /// The loss of these hidden states under the head's `weight`, a `chunk` of logits at a time. Liger makes the gradients
     /// at once and keeps them; the others make them in backward.
-    pub(crate) fn fused_loss(self, weight: Self, chunk: Size) -> Self {
+    pub(crate) fn fused_loss(self, weight: Self, chunk: Size, logits: Kernel) -> Self {
         let gradient_of = |input: &Self| input.needs_gradient().then(|| self.tape.tensor(input.elements, FLOAT));
         let gradients = [gradient_of(&self), gradient_of(&weight)];
         drop(self.tape.tensor(chunk, 1));
         let loss = self.tape.tensor(Size::fixed(1), FLOAT).made_from([self.new_gradient(), weight.new_gradient()]);
+        let loss = loss.made_by(|_| logits, 1.0);
+        // TRL's and Cut Cross Entropy make the logits a second time.
+        self.tape.run(logits);
         gradients.iter().flatten().chain([&self]).fold(loss, Self::saving).with_scratch(chunk)
     }
 

@@ -6,6 +6,7 @@ use batchfit_run::Mode;
 use super::batches::Batches;
 use super::{Recorder, TracePlan, modules};
 use crate::changes::change;
+use crate::size::Size;
 use crate::{Card, CardFit, Change, Estimate, Estimator, Method};
 
 impl Estimator {
@@ -41,6 +42,10 @@ impl Estimator {
                 .push(format!("{tokens} of the new tokens are counted as part of the prompt, which takes more"));
         }
         self.add_accumulation(&mut estimate, accumulation);
+        estimate.couples_batch = recording.couples_batch;
+        if plan.further_tokens == 0 {
+            self.add_time(&mut estimate, &recording.kernels(), Size::default());
+        }
         if let Some((room, max_batch)) = self.room().zip(max_batch) {
             // The waste jumps about, so the batch may fit above the largest that was found, or not below it.
             let max_batch = match room.holds(&footprint, batch) {
@@ -49,7 +54,7 @@ impl Estimator {
                 false => batches.max_batch(room, batch - 1, batch - 1)?,
             };
             self.judge(&mut estimate, &footprint, room, max_batch);
-            if batch > max_batch {
+            if batch > max_batch && !self.is_brief {
                 estimate.changes = self.changes_of_batch_or_card(&mut batches, batch, max_batch)?;
             }
         }

@@ -7,7 +7,7 @@ use crate::allocator::{Event, Trace};
 use crate::footprint::Footprint;
 use crate::optimizer::gradient_share;
 use crate::size::Size;
-use crate::torch::{Holding, Tape};
+use crate::torch::{Holding, Kernel, Math, Tape, Width};
 use crate::weights::WORKSPACE_BYTES;
 use crate::{Estimator, Phase};
 
@@ -23,6 +23,10 @@ pub struct Recording {
     pub(super) made: Vec<Allocation>,
     pub(super) events: Vec<Happening>,
     pub(super) modules: Vec<String>,
+    /// What it runs, without the optimizer.
+    kernels: Vec<RecordedKernel>,
+    /// Whether it has batch norm.
+    pub(super) couples_batch: bool,
     pub(super) parameters: u64,
     pub(super) trainable_parameters: u64,
     /// Of those, the ones in embeddings and the ones in the largest tensor.
@@ -35,6 +39,16 @@ pub struct Recording {
     pub(super) precision: Precision,
     /// What was counted at its most, because it depends on data.
     pub(super) bounds: Vec<String>,
+}
+
+/// The fields of a [`Kernel`], at the recording's batch.
+#[derive(Clone, Copy, Debug, Deserialize)]
+struct RecordedKernel {
+    bytes: f64,
+    flops: f64,
+    math: Math,
+    width: Width,
+    times: f64,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -91,6 +105,18 @@ impl Recording {
         self.made.iter().map(|made| made.line(batch, is_fixed(made.holding))).collect()
     }
 
+    /// They hold for its own batch alone.
+    pub(super) fn kernels(&self) -> Vec<Kernel> {
+        let kernel = |&RecordedKernel { bytes, flops, math, width, times }| Kernel {
+            flops: Size::bytes(flops),
+            math,
+            width,
+            times,
+            ..Kernel::moving(Size::bytes(bytes))
+        };
+        self.kernels.iter().map(kernel).collect()
+    }
+
     /// What DDP adds: buckets as large as the gradients.
     pub(super) fn bucket_bytes(&self, settings: &Estimator) -> u64 {
         if settings.run.gpus() > 1 && gradient_share(&settings.run) == 1.0 { self.gradient_bytes } else { 0 }
@@ -135,8 +161,9 @@ impl Recording {
             step: tape.take_events(),
             expandable_segments: settings.run.expandable_segments == Some(true),
         };
-        let (inventory, replayed) = Default::default();
-        let mut footprint = Footprint { moments: tape.take_peaks(), trace, inventory, replayed };
+        let (inventory, kernels, encoders_kernels, replayed) = Default::default();
+        let mut footprint =
+            Footprint { moments: tape.take_peaks(), trace, inventory, kernels, encoders_kernels, replayed };
         self.held.iter().for_each(|held| footprint.hold_throughout(held.holding, Size::fixed(held.bytes)));
         footprint.hold_throughout(Holding::Gradients, buckets);
         settings.beside.add_to(&mut footprint);
