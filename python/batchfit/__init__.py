@@ -1,7 +1,7 @@
 """Finds the largest batch that your model can run on your device.
 
-`find` measures it, `estimate` predicts it, `profile` and `plan` vary it with the examples' lengths, and `resolve`
-writes it into a config. Only the names in `__all__` are public.
+`find` measures it, `estimate` predicts it, `tune` finds the fastest settings around it, `profile` and `plan` vary it
+with the examples' lengths, and `resolve` writes it into a config. Only the names in `__all__` are public.
 
 Importing this package imports neither torch nor transformers.
 """
@@ -12,9 +12,9 @@ from ._api.batch_finder import (
     FINDER_CONSTRAINTS_KEY,
     find_max_minibatch,
 )
-from ._api.estimate import estimate
 from ._api.find import find, find_command
 from ._api.launched import trial_step
+from ._api.predictions import estimate, tune
 from ._api.profile import Profile, profile
 from ._api.resolve import Resolution, ResolvedConfig, resolve, resolve_file
 from ._batching.fallback import Fallback
@@ -23,7 +23,7 @@ from ._batching.plan import Plan, PlanSummary, plan
 from ._batching.steps import loss_weights
 from ._batching.stream import Stream, plan_stream
 from ._bridge.errors import BatchfitError, NothingFitsError, UsageError, WorkloadError
-from ._bridge.results import Estimate, Report, TrainerReport, Trial
+from ._bridge.results import Estimate, Report, Remedy, TrainerReport, Trial, TunedOption, Tuning
 from ._core import __version__
 from ._integrations.lightning.fit import fit_lightning
 from ._integrations.transformers.arguments import fit_training_arguments
@@ -41,12 +41,15 @@ __all__ = [
     "Plan",
     "PlanSummary",
     "Profile",
+    "Remedy",
     "Report",
     "Resolution",
     "ResolvedConfig",
     "Stream",
     "TrainerReport",
     "Trial",
+    "TunedOption",
+    "Tuning",
     "UsageError",
     "WorkloadError",
     "__version__",
@@ -66,4 +69,5 @@ __all__ = [
     "resolve",
     "resolve_file",
     "trial_step",
+    "tune",
 ]

@@ -55,9 +55,10 @@ mod profile_file;
 mod pytorch;
 mod selftest;
 mod trace;
+mod tune;
 mod workload;
 
-pub use auto::{Edit, Resolution, ResolveError, ResolvedConfig, Resolver};
+pub use auto::{Edit, Resolution, ResolveError, ResolvedConfig, Resolver, TunedConfig, TunedKey};
 pub use backends::Backend;
 pub use batchfit_backend::{
     Accumulation, BackendError, Deadlines, Description, ErrorKind, Failure, Interrupt, Loaded, Measurement, Outcome,
@@ -71,8 +72,8 @@ pub use batchfit_backend_candle as candle;
 pub use batchfit_backend_tch as tch;
 pub use batchfit_config::{AccountedKey, BatchSize, ConfigError, Effect, Layout, Setting, Source, Strategy, Trainer};
 pub use batchfit_estimate::{
-    Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, Method, ModuleBytes, Phase,
-    Timing, Verdict,
+    Allow, Breakdown, Card, CardFit, Change, CurvePoint, Estimate, EstimateError, Estimator, Keep, Method, ModuleBytes,
+    Phase, Remedy, Timing, TunedOption, Tuning, Verdict,
 };
 pub use batchfit_lengths::{LengthsError, LengthsFile, LengthsFormat, LengthsReader};
 pub use batchfit_memory::CountingAllocator;
@@ -103,4 +104,7 @@ pub use profile_file::{ProfileFile, ProfileFileError};
 pub use pytorch::PyTorchSettings;
 pub use selftest::{Check, CheckOutcome, SelfTest, SelfTestReport};
 pub use trace::{TraceError, Tracer};
+pub use tune::Tuner;
+#[doc(hidden)]
+pub use tune::is_at_hand;
 pub use workload::Workload;

@@ -11,7 +11,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::Value;
 
-use crate::output::json::{CheckedEstimate, NoPlan, NoProfile, ResolvedFile, Versioned};
+use crate::output::json::{CheckedEstimate, NoPlan, NoProfile, ResolvedFile, Tuned, Versioned};
 
 /// Keys that what batchfit 0.1 wrote does not have.
 const ADDED_KEYS: &[&str] = &[
@@ -89,6 +89,7 @@ fn the_committed_schemas_are_current() {
     let schemas = [
         ("find", schema::<Report>(written(), "batchfit find --json")),
         ("estimate", schema::<CheckedEstimate>(written(), "batchfit estimate --json")),
+        ("tune", schema::<Tuned>(written(), "batchfit tune --json")),
         ("profile", schema::<Either<ProfileDocument, Versioned<NoProfile>>>(written(), "batchfit profile")),
         ("plan", schema::<Either<PlanDocument, Versioned<NoPlan>>>(written(), "batchfit plan --json")),
         ("resolve", schema::<Either<ResolvedFile, Versioned<Resolution>>>(written(), "batchfit resolve --json")),

@@ -1,4 +1,4 @@
-//! Replaces or adds one whole number or string.
+//! Replaces or adds one whole number, flag or string.
 
 use std::ops::Range;
 
@@ -20,8 +20,14 @@ impl Document {
         self.with_scalar(key, text, &quoted(text), &Key::default())
     }
 
+    /// The same for a `word` that YAML reads as text without quotes, and so gets none there.
+    pub(crate) fn with_word(&self, key: &Key, word: &str, beside: &Key) -> Result<Self, ConfigError> {
+        let literal = if self.syntax == Syntax::Yaml { word.to_owned() } else { quoted(word) };
+        self.with_scalar(key, word, &literal, beside)
+    }
+
     /// Sets `key` to `value`, which this syntax spells as `literal`.
-    fn with_scalar(&self, key: &Key, value: &str, literal: &str, beside: &Key) -> Result<Self, ConfigError> {
+    pub(crate) fn with_scalar(&self, key: &Key, value: &str, literal: &str, beside: &Key) -> Result<Self, ConfigError> {
         let (span, written) = match self.tree.root.path_to(key) {
             Some(path) => self.replacement(key, &path, literal)?,
             None => self.addition(key, literal, beside)?,

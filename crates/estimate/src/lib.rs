@@ -41,6 +41,8 @@ mod timing;
 mod torch;
 mod trace;
 mod training;
+#[doc(hidden)]
+pub mod tune;
 mod warnings;
 mod weights;
 
@@ -54,6 +56,7 @@ pub use room::{DEFAULT_HEADROOM, NCCL_BYTES};
 pub use settings::Estimator;
 #[doc(hidden)]
 pub use trace::{Recorder, Recording, TracePlan};
+pub use tune::{Allow, Keep, Remedy, TunedOption, Tuning};
 
 /// Settings that make no sense, by themselves or for the model. The message names the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

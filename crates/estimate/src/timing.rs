@@ -17,6 +17,8 @@ const CONVOLUTION_SHARE: f64 = 0.5;
 const FLASH_SHARE: f64 = 0.55;
 /// The older kernel that takes masks has about half of that.
 const EFFICIENT_SHARE: f64 = 0.3;
+/// Before Ampere, whose asynchronous copies let that kernel load one tile while it computes another, it has this part.
+const UNOVERLAPPED_PART: f64 = 0.6;
 /// The share of the published bandwidth, of memory or of a link, that a transfer gets.
 const BANDWIDTH_SHARE: f64 = 0.75;
 /// A GPU takes so long to fill its cores with a kernel, and to drain them.
@@ -84,15 +86,16 @@ impl Device {
             (_, Math::Convolution, Kernels::Nvidia) => float.max(half / 2.0),
             _ => float,
         };
-        published
-            * match kernel.math {
-                Math::Product => PRODUCT_SHARE,
-                Math::Convolution => CONVOLUTION_SHARE,
-                Math::FlashAttention => FLASH_SHARE,
-                // Without tensor cores the softmax is a small part.
-                Math::EfficientAttention if kernel.width > HALF => FLASH_SHARE,
-                Math::EfficientAttention => EFFICIENT_SHARE,
-            }
+        let overlap = if self.kernels == Kernels::BeforeAmpere { UNOVERLAPPED_PART } else { 1.0 };
+        let share = match kernel.math {
+            Math::Product => PRODUCT_SHARE,
+            Math::Convolution => CONVOLUTION_SHARE,
+            Math::FlashAttention => FLASH_SHARE,
+            // Without tensor cores the softmax is a small part.
+            Math::EfficientAttention if kernel.width > HALF => FLASH_SHARE * overlap,
+            Math::EfficientAttention => EFFICIENT_SHARE * overlap,
+        };
+        published * share
     }
 
     fn moving_seconds(&self, bytes: f64) -> f64 {

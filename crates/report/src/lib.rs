@@ -26,6 +26,7 @@ mod profile;
 mod search;
 #[doc(hidden)]
 pub mod text;
+mod tuning;
 #[doc(hidden)]
 pub mod units;
 

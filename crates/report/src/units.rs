@@ -37,3 +37,14 @@ pub fn count(count: u64) -> String {
     let scale = COUNT_SCALES.into_iter().find(|(scale, _)| count as f64 >= *scale);
     scale.map_or(count.to_string(), |(scale, suffix)| format!("{:.1}{suffix}", count as f64 / scale))
 }
+
+/// Three digits: `0.412`, `41.2` or `4120`.
+pub fn rate(value: f64) -> String {
+    let decimals = (2.0 - value.max(1e-9).log10().floor()).max(0.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+/// `412 ms` or `4.12 s`.
+pub fn seconds(seconds: f64) -> String {
+    if seconds < 1.0 { format!("{} ms", rate(seconds * 1e3)) } else { format!("{} s", rate(seconds)) }
+}

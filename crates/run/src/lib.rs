@@ -8,6 +8,7 @@ mod named;
 mod optimizers;
 mod run;
 mod targets;
+mod tweak;
 mod words;
 
 pub use bisect::last_that;
@@ -16,4 +17,5 @@ pub use named::ParseSettingError;
 pub use optimizers::Optimizer;
 pub use run::{ESTIMATE_SEQ_LEN, IMAGE_SIZE, Run, TRIAL_SEQ_LEN};
 pub use targets::{is_experts_tensor, is_regex, split_targets};
+pub use tweak::Tweak;
 pub use words::{Attention, KvDtype, Mode, Precision, Sharding, Task};

@@ -178,16 +178,11 @@ class ResolveFileOptions(ResolveOptions, total=False):
     harmless: Sequence[str]
 
 
-class EstimateOptions(PredictOptions, total=False):
+class ModelOnDeviceOptions(PredictOptions, total=False):
     batch: int
-    require: int
     effective_batch: int
-    base_lr: float
-    base_batch: int
-    utilization: Share
     memory: Size
     headroom: Share
-    check: bool
     trace: bool
     trust_remote_code: bool
     host_memory: Size
@@ -203,6 +198,23 @@ class EstimateOptions(PredictOptions, total=False):
     intermediate_size: int
     vocabulary: int
     report: str | os.PathLike[str]
+
+
+class EstimateOptions(ModelOnDeviceOptions, total=False):
+    require: int
+    base_lr: float
+    base_batch: int
+    utilization: Share
+    check: bool
+
+
+class TuneOptions(ModelOnDeviceOptions, total=False):
+    allow: Sequence[str]
+    keep: Sequence[str]
+    time_limit: Duration
+    write: bool
+    trainer: str
+    harmless: Sequence[str]
 
 
 class PlanOptions(PredictOptions, total=False):

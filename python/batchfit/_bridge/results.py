@@ -153,6 +153,7 @@ class Estimate(Result):
         overhead_bytes: What that card holds beside the tensors: the context, and fragmentation.
         breakdown: The bytes of the weights, the activations and so on at the peak.
         method, modules: `graph` or `trace`; in a trace, each module's `name`, `bytes` and `breakdown` at the peak.
+        step_seconds, timing: The time of an optimizer step, and its basis: `compared`, `extrapolated` or `nominal`.
         kv_cache_bytes, kv_tokens: The cache of `batch` whole sequences; in serving, the tokens that the pool holds.
         parameters, trainable_parameters, gradient_bytes: Counts, and the size of all gradients.
         bytes_per_sample, tokens_per_batch: What a further sample adds; `batch` × `seq_len`.
@@ -179,6 +180,8 @@ class Estimate(Result):
     breakdown: dict[str, int]
     method: str
     modules: list[dict[str, Any]]
+    step_seconds: float | None
+    timing: str | None
     kv_cache_bytes: int
     kv_tokens: int | None
     parameters: int
@@ -207,3 +210,70 @@ class Estimate(Result):
     check: Report | None
 
     _nested = {"check": Report}
+
+
+class TunedOption(Result):
+    """One combination of settings that fits.
+
+    Attributes:
+        batch, accumulation: The micro-batch on each GPU, and how many of those make an optimizer step.
+        samples_per_second, step_seconds: Its speed on all GPUs together, and the time of an optimizer step.
+        measured: Whether that time is from real steps, which then also fitted.
+        required_bytes: The smallest device on which it completes, by the estimate.
+        changes, gives_up: How it differs from the run that was given, and what that does to the result.
+        flags, run: The flags with which `batchfit estimate` gives this run, and the same as settings.
+    """
+
+    batch: int
+    accumulation: int
+    samples_per_second: float
+    step_seconds: float
+    measured: bool
+    required_bytes: int
+    changes: list[str]
+    gives_up: list[str]
+    flags: list[str]
+    run: dict[str, Any]
+
+
+class Remedy(Result):
+    """A change after which something fits.
+
+    Attributes:
+        description, flags: What it is, in words and as flags to add to `batchfit tune`.
+        option: The fastest option afterwards.
+    """
+
+    description: str
+    flags: list[str]
+    option: TunedOption
+
+    _nested = {"option": TunedOption}
+
+
+class Tuning(Result):
+    """The settings with which a run fits its device.
+
+    Attributes:
+        options: What fits, the fastest first.
+        remedies: If nothing does: the least change that would, the smallest card, and the fewest of this card.
+        effective_batch: The samples of an optimizer step, which every option keeps.
+        timing: What the times that were not measured rest on, as in `Estimate`.
+        model, run, device, capacity_bytes: What was tuned.
+        edits, written: Each `key` of a config with the fastest option's `value`, and whether the file now has them.
+        warnings: What to know before relying on the options.
+    """
+
+    options: list[TunedOption]
+    remedies: list[Remedy]
+    effective_batch: int | None
+    timing: str | None
+    model: str
+    run: dict[str, Any]
+    device: str | None
+    capacity_bytes: int
+    edits: list[dict[str, Any]]
+    written: bool
+    warnings: list[str]
+
+    _nested = {"options": TunedOption, "remedies": Remedy}

@@ -6,13 +6,14 @@ use batchfit_model::Model;
 
 use super::ResolveError;
 use super::sizing::Sizing;
+use crate::devices::card_of;
 use crate::{Backend, Given, PyTorchSettings, TraceError, Tracer, Workload};
 
 /// At such a batch the peak lies outside the optimizer's step, so its breakdown has the state without temporaries.
 const HUGE_BATCH: u64 = 1 << 20;
 
 /// A model, and the name that it was loaded by. One of which only the size is known has none.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Named {
     pub model: Model,
     pub source: Option<String>,
@@ -25,6 +26,7 @@ impl Sizing<'_> {
         Estimator::new()
             .with_run(Run { accumulation: None, task: None, ..run.clone() })
             .with_approximate(self.resolver.approximate)
+            .with_brief(self.resolver.is_brief)
     }
 
     /// `estimator`, on the device that the answer is for. `unheld_bytes` are counted by the estimate, and are not there.
@@ -39,7 +41,7 @@ impl Sizing<'_> {
         };
         // The card and the device decide which kernels run.
         Ok(estimator
-            .given(self.resolver.card, Estimator::with_gpu)
+            .given(self.resolver.card.or_else(|| card_of(self.target.device)), Estimator::with_gpu)
             .with_device(if self.target.device == Device::Metal { Device::Metal } else { on_host })
             .with_named_memory(name, bytes.saturating_add(unheld_bytes).max(1))
             .given(headroom, Estimator::with_headroom)

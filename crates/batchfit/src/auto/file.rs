@@ -115,7 +115,7 @@ impl Resolver {
         Ok(config)
     }
 
-    fn sizing(&self, path: &Path, document: &Document, sizes: &Sizes) -> Result<Sizing<'_>, ResolveError> {
+    pub(super) fn sizing(&self, path: &Path, document: &Document, sizes: &Sizes) -> Result<Sizing<'_>, ResolveError> {
         let mut given = self.overrides();
         // The file's accumulation is about to be replaced, so it may be anything.
         given.run.accumulation = given.run.accumulation.or(self.effective_batch);

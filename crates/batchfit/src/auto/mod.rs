@@ -15,7 +15,9 @@ mod resolver;
 mod sizing;
 mod target;
 mod tools_step;
+mod tuned;
 
 pub use file::{Edit, ResolvedConfig};
 pub use resolution::{Resolution, ResolveError};
 pub use resolver::Resolver;
+pub use tuned::{TunedConfig, TunedKey};

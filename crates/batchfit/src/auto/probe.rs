@@ -2,7 +2,7 @@
 
 use batchfit_backend::{Attention, Device, Mode, Run, TrialBackend};
 use batchfit_config::Strategy;
-use batchfit_estimate::{Breakdown, Estimator};
+use batchfit_estimate::{Breakdown, Estimator, TunedOption};
 use batchfit_runner::{Budget, Command, Worker};
 use batchfit_search::Search;
 
@@ -48,14 +48,9 @@ impl Sizing<'_> {
             Some(Program::Worker(worker)) => (Box::new((*worker).given(budget, Worker::with_budget)), search),
             Some(Program::Command(command)) => (Box::new((*command).given(budget, Command::with_budget)), search),
             None => {
-                let (workload, search) = self.workload(wanted, search)?;
+                let (workload, search) = self.workload(wanted.run.clone(), search)?;
                 warnings.extend(self.check_framework(workload.backend())?);
-                let worker = resolver.worker(&workload, budget.unwrap_or_default())?;
-                let worker = probe
-                    .writable
-                    .iter()
-                    .fold(probe.empty.iter().fold(worker, Worker::with_empty), Worker::with_writable);
-                (Box::new(worker.given(probe.unguarded.then_some(true), Worker::with_unguarded)), search)
+                (Box::new(resolver.worker(&workload, budget.unwrap_or_default())?), search)
             }
         };
         let report = probe.cache.run_with(&search, &mut backend, observe)?;
@@ -73,9 +68,16 @@ impl Sizing<'_> {
         Ok(Resolution { batch_size: batch_size.filter(|_| !resolution.was_interrupted()), ..resolution })
     }
 
+    /// The step of one of `tune`'s options, with room left for what the method holds beside it.
+    pub(super) fn timed_step(&mut self, option: &TunedOption) -> Result<(Worker, Search), ResolveError> {
+        let held_bytes = self.held()?.at(option.accumulation).bytes_at(option.sequences);
+        let (workload, search) = self.workload(option.run.clone(), Search::new())?;
+        Ok((self.resolver.worker(&workload, self.resolver.budget(held_bytes).unwrap_or_default())?, search))
+    }
+
     /// The step that the estimator would count, with the same defaults.
-    fn workload(&self, wanted: &WantedBatch, search: Search) -> Result<(Workload, Search), ResolveError> {
-        let (resolver, probe, mut run) = (self.resolver, &self.resolver.probe, wanted.run.clone());
+    fn workload(&self, mut run: Run, search: Search) -> Result<(Workload, Search), ResolveError> {
+        let (resolver, probe) = (self.resolver, &self.resolver.probe);
         // Only the precision and the length are taken from it, so what it cannot count does not matter.
         let lengths = Run { mode: Some(Mode::Infer), seq_len: run.seq_len, precision: run.precision, ..Run::new() };
         let estimator = Estimator::new().with_run(lengths).with_approximate(true);
@@ -143,15 +145,18 @@ impl Resolver {
     }
 
     fn worker(&self, workload: &Workload, budget: Budget) -> Result<Worker, ResolveError> {
-        match (&self.probe.launcher, workload.backend()) {
-            (Some(launcher), _) => Ok(launcher.worker(workload, budget)?),
-            (None, Backend::PyTorch) => {
-                Ok(workload.0.check().map(|()| workload.0.pytorch_worker().with_budget(budget))?)
+        let worker = match (&self.probe.launcher, workload.backend()) {
+            (Some(launcher), _) => launcher.worker(workload, budget)?,
+            (None, Backend::PyTorch) => workload.0.check().map(|()| workload.0.pytorch_worker().with_budget(budget))?,
+            (None, backend) => {
+                return Err(ResolveError::Settings(format!(
+                    "a probe in {backend} runs in a copy of this program; give the resolver `Launcher::register()` from \
+                     the top of `main`"
+                )));
             }
-            (None, backend) => Err(ResolveError::Settings(format!(
-                "a probe in {backend} runs in a copy of this program; give the resolver `Launcher::register()` from the \
-                 top of `main`"
-            ))),
-        }
+        };
+        let worker = self.probe.empty.iter().fold(worker, Worker::with_empty);
+        let worker = self.probe.writable.iter().fold(worker, Worker::with_writable);
+        Ok(worker.given(self.probe.unguarded.then_some(true), Worker::with_unguarded))
     }
 }

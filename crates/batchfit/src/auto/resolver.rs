@@ -11,6 +11,7 @@ use batchfit_runner::{Command, Worker};
 use batchfit_search::Search;
 use batchfit_spec::ShapeSpec;
 
+use super::figures::Named;
 use crate::{Backend, Cache, Launcher};
 
 /// Turns a [`BatchSize`](crate::BatchSize) of `auto` into a number, in a config struct or in a file.
@@ -57,6 +58,9 @@ pub struct Resolver {
     pub(super) accumulation_key: Option<String>,
     pub(super) trainer: Option<Trainer>,
     pub(super) harmless: Vec<String>,
+    /// While one file is estimated in many variants: its model, and that no estimate needs its curve.
+    pub(super) loaded: Option<Named>,
+    pub(super) is_brief: bool,
 }
 
 /// What only a probe needs.

@@ -58,6 +58,10 @@ impl<'a> Sizing<'a> {
                 (strategy, reason) = (Strategy::Probe, "the model has no config to estimate from".to_owned());
                 None
             }
+            (None, Some(_)) if let Some(loaded) = &resolver.loaded => {
+                reading.model.clone_from(&loaded.source);
+                Some(loaded.model.clone())
+            }
             (None, Some(source)) => Some(model::load(&source, &mut reading)?),
             (None, None) => {
                 let problem = "no model is named; give one, such as --model gpt2, or a program to probe";

@@ -5,14 +5,15 @@ mod session;
 
 use std::path::PathBuf;
 
-use batchfit_backend::{BackendError, ErrorKind, Interrupt};
-use batchfit_estimate::{CardFit, Estimate, EstimateError, Estimator};
-use batchfit_runner::Worker;
-use batchfit_search::SearchError;
+use batchfit_backend::{Attention, BackendError, ErrorKind, Interrupt, Run};
+use batchfit_estimate::{CardFit, Estimate, EstimateError, Estimator, TunedOption};
+use batchfit_runner::{Budget, Worker};
+use batchfit_search::{Search, SearchError};
 use batchfit_spec::ShapeSpec;
 
 use self::session::Session;
-use crate::{Cache, Given, Workload};
+use crate::tune::Bench;
+use crate::{Backend, Cache, Given, Workload};
 
 /// Runs a workload's step in PyTorch on tensors that take no memory, and gives its allocations to an [`Estimator`].
 ///
@@ -66,6 +67,29 @@ impl From<BackendError> for TraceError {
             ErrorKind::Cancelled => Self::Interrupted,
             _ => SearchError::from(error).into(),
         }
+    }
+}
+
+impl From<Workload> for Tracer {
+    fn from(workload: Workload) -> Self {
+        Self::new(workload)
+    }
+}
+
+/// The same step, really run.
+impl Bench for Tracer {
+    fn trial(&self, option: &TunedOption, capacity_bytes: u64) -> Result<(Worker, Search), BackendError> {
+        // transformers chooses a fused kernel by itself, where the model has one.
+        let mut run =
+            Run { attention: option.run.attention.filter(|&it| it == Attention::Eager), ..option.run.clone() };
+        if self.shapes.is_some() {
+            (run.seq_len, run.target_len, run.image_size) = (None, None, None);
+        }
+        let workload = self.workload.clone().with_backend(Backend::PyTorch).with_run(run);
+        workload.0.check()?;
+        let budget = Budget::new().with_device(workload.0.device).with_memory(capacity_bytes);
+        let worker = workload.0.pytorch_worker().with_budget(budget.given(self.host_memory, Budget::with_host_memory));
+        Ok((self.with_files(worker), workload.guide(Search::new().given(self.shapes.clone(), Search::with_shapes))))
     }
 }
 

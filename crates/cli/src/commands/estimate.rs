@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use batchfit::{
-    Budget, Card, CardFit, Estimate, Estimator, Given, HtmlReport, Mode, Model, ModelError, Report, RoughModel, Search,
-    Workload,
+    Budget, Card, CardFit, Estimate, EstimateError, Estimator, Given, HtmlReport, Mode, Model, ModelError, Report,
+    RoughModel, Search, TraceError, Tracer, Workload,
 };
 use batchfit_calculator::CommandLine;
 use batchfit_report::units;
@@ -40,16 +40,16 @@ Examples:
 pub(super) struct Args {
     /// A preset, a config.json, a safetensors or GGUF file, a folder or a hub id; or to trace, file.py:factory or timm:NAME
     #[arg(required_unless_present_any = ["params", "list_gpus", "trace"], conflicts_with = "rough")]
-    model: Option<String>,
+    pub model: Option<String>,
     /// The batch on each GPU [default: 1]
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = BATCH)]
-    batch: Option<u64>,
+    pub batch: Option<u64>,
     /// Check that this batch fits the device; the exit code is 1 if not
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, conflicts_with = "effective_batch", help_heading = BATCH)]
     require: Option<u64>,
     /// Give the micro-batch and the accumulation that make this batch
     #[arg(long, value_name = "N", value_parser = parse_whole::<u64>, help_heading = BATCH)]
-    effective_batch: Option<u64>,
+    pub effective_batch: Option<u64>,
     /// Scale this learning rate linearly to the effective batch
     #[arg(long, value_name = "RATE", requires = "base_batch", help_heading = BATCH)]
     base_lr: Option<f64>,
@@ -59,7 +59,7 @@ pub(super) struct Args {
     #[command(flatten)]
     pub run: RunFlags,
     #[command(flatten)]
-    card: CardFlags,
+    pub card: CardFlags,
     /// The share of the device that a server takes [default: 90%]
     #[arg(long, value_name = "SHARE", value_parser = parse_share, help_heading = DEVICE)]
     utilization: Option<f64>,
@@ -67,11 +67,11 @@ pub(super) struct Args {
     #[arg(long, conflicts_with = "report", help_heading = DEVICE)]
     list_gpus: bool,
     #[command(flatten)]
-    tracing: TraceFlags,
+    pub tracing: TraceFlags,
     #[command(flatten)]
     rough: RoughFlags,
     #[command(flatten)]
-    page: ReportFlag,
+    pub page: ReportFlag,
 }
 
 #[derive(clap::Args)]
@@ -97,6 +97,51 @@ struct RoughFlags {
 impl Args {
     pub(super) fn runs_code(&self) -> bool {
         self.tracing.check || self.needs_trace()
+    }
+
+    /// Whether a flag asks for more than the estimate of one run.
+    pub(super) fn asks_for_more(&self) -> bool {
+        self.require.is_some() || self.base_lr.or(self.utilization).is_some() || self.list_gpus || self.tracing.check
+    }
+
+    pub(super) fn check_page(&self) -> Result<(), Error> {
+        let factory = self.model.as_deref().and_then(|model| model.rsplit_once(':')).map(|(file, _)| file);
+        self.page.check(&[self.model.as_deref(), factory].map(|name| ("the model", name.map(Path::new))))
+    }
+
+    /// The flags that say what the model is, beside its name.
+    pub(super) fn flags_of_the_model(&self) -> Vec<String> {
+        let RoughFlags { params, hidden_size, layers, intermediate_size, vocabulary } = self.rough;
+        let names = ["--params", "--hidden-size", "--layers", "--intermediate-size", "--vocabulary"];
+        let given = names.into_iter().zip([params, hidden_size, layers, intermediate_size, vocabulary]);
+        let rough = given.filter_map(|(name, value)| Some([name.to_owned(), value?.to_string()]));
+        rough.flatten().chain(self.tracing.flags()).collect()
+    }
+
+    /// The graph answers what it can, and a trace the rest.
+    pub(super) fn by_graph_or_trace<T>(
+        &self,
+        context: &Context<'_>,
+        by_graph: impl FnOnce(&Model) -> Result<T, EstimateError>,
+        by_trace: impl FnOnce(&Tracer) -> Result<T, TraceError>,
+    ) -> Result<T, Error> {
+        let source = self.model.as_deref();
+        let trace = |workload| Ok(by_trace(&self.tracing.tracer(workload, context)?)?);
+        if self.needs_trace() {
+            return trace(self.tracing.workload(source, context)?);
+        }
+        let refusal = match self.model(Model::load).map(|model| by_graph(&model)) {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(error)) if error.suits_a_trace() => Error::from(error),
+            Ok(Err(error)) => return Err(error.into()),
+            Err(error @ ModelError::Unsupported { .. }) => Error::from(error),
+            Err(error) => return Err(error.into()),
+        };
+        let Ok(workload) = self.tracing.workload(source, context) else { return Err(refusal) };
+        trace(workload).map_err(|error: Error| match error.status {
+            Status::Interrupted => error,
+            _ => Error::bad_input(format!("{}.\nA trace was tried: {}", refusal.message, error.message)),
+        })
     }
 
     fn needs_trace(&self) -> bool {
@@ -133,8 +178,7 @@ pub(super) fn run(args: &Args, context: &Context<'_>) -> Result<Answer, Error> {
         let cards = Card::all().iter().map(|card| (card.name, units::bytes(card.usable_bytes)));
         return Ok(Answer::new(context, &versioned(json!({ "cards": Card::all() })), labelled(cards.collect())));
     }
-    let factory = args.model.as_deref().and_then(|model| model.rsplit_once(':')).map(|(file, _)| file);
-    args.page.check(&[args.model.as_deref(), factory].map(|name| ("the model", name.map(Path::new))))?;
+    args.check_page()?;
     let (estimate, cards) = estimated(args, context)?;
     if args.list_gpus {
         return Ok(Answer::new(context, &versioned(json!({ "cards": cards })), summary::of_cards(&cards)));
@@ -158,31 +202,15 @@ pub(super) fn run(args: &Args, context: &Context<'_>) -> Result<Answer, Error> {
     Ok(args.page.write(answer, context, || Ok(HtmlReport::estimate(&estimate, &cards))))
 }
 
-/// The estimate, and the cards if they are to be shown. The graph answers what it can, and a trace the rest.
+/// The estimate, and the cards if they are to be shown.
 fn estimated(args: &Args, context: &Context<'_>) -> Result<(Estimate, Vec<CardFit>), Error> {
-    let (estimator, source) = (args.estimator(), args.model.as_deref());
-    let wants_cards = args.list_gpus || args.page.is_given();
-    let trace = |workload| {
-        let tracer = args.tracing.tracer(workload, context)?;
+    let (estimator, wants_cards) = (args.estimator(), args.list_gpus || args.page.is_given());
+    let by_graph = |model: &Model| {
+        Ok((estimator.run(model)?, if wants_cards { estimator.compare_cards(model)? } else { Vec::new() }))
+    };
+    args.by_graph_or_trace(context, by_graph, |tracer| {
         let _waiting = Waiting::begin("the trace".to_owned(), &context.progress);
-        Ok(if wants_cards { tracer.compare_cards(&estimator)? } else { (tracer.run(&estimator)?, Vec::new()) })
-    };
-    if args.needs_trace() {
-        return trace(args.tracing.workload(source, context)?);
-    }
-    let refusal = match args.model(Model::load).map(|model| (estimator.run(&model), model)) {
-        Ok((Ok(estimate), model)) => {
-            return Ok((estimate, if wants_cards { estimator.compare_cards(&model)? } else { Vec::new() }));
-        }
-        Ok((Err(error), _)) if error.suits_a_trace() => Error::from(error),
-        Ok((Err(error), _)) => return Err(error.into()),
-        Err(error @ ModelError::Unsupported { .. }) => Error::from(error),
-        Err(error) => return Err(error.into()),
-    };
-    let Ok(workload) = args.tracing.workload(source, context) else { return Err(refusal) };
-    trace(workload).map_err(|error: Error| match error.status {
-        Status::Interrupted => error,
-        _ => Error::bad_input(format!("{}.\nA trace was tried: {}", refusal.message, error.message)),
+        if wants_cards { tracer.compare_cards(&estimator) } else { Ok((tracer.run(&estimator)?, Vec::new())) }
     })
 }
 

@@ -11,6 +11,7 @@ mod resolve;
 mod selftest;
 mod serve;
 mod shapes;
+mod tune;
 
 use std::sync::LazyLock;
 
@@ -50,6 +51,7 @@ pub(crate) struct Cli {
 enum Command {
     Find(Box<find::Args>),
     Estimate(Box<estimate::Args>),
+    Tune(Box<tune::Args>),
     Profile(Box<profile::Args>),
     Plan(Box<plan::Args>),
     Resolve(Box<resolve::Args>),
@@ -69,6 +71,7 @@ impl Cli {
                 true
             }
             Command::Estimate(args) => args.runs_code(),
+            Command::Tune(_) => true,
             _ => false,
         }
     }
@@ -77,6 +80,7 @@ impl Cli {
         let answer = match &self.command {
             Command::Find(args) => find::run(args, context),
             Command::Estimate(args) => estimate::run(args, context),
+            Command::Tune(args) => tune::run(args, context),
             Command::Profile(args) => profile::run(args, context),
             Command::Plan(args) => plan::run(args, context),
             Command::Resolve(args) => resolve::run(args, context),

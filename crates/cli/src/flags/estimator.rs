@@ -1,6 +1,6 @@
 //! The flags that say which device an estimate is for.
 
-use batchfit::{Card, Device, Estimator, Given, Run};
+use batchfit::{Card, Device, Estimator, Given, Resolver, Run};
 
 use super::values::{parse_budget, parse_bytes, parse_share};
 
@@ -30,6 +30,21 @@ pub(crate) struct CardFlags {
 }
 
 impl CardFlags {
+    /// Whether trials could run on the device that is meant. A card that is named is taken to be elsewhere.
+    pub(crate) fn is_at_hand(&self) -> bool {
+        self.gpu.is_none() && batchfit::is_at_hand(self.device.unwrap_or_default(), self.memory)
+    }
+
+    pub(crate) fn resolver(&self) -> Resolver {
+        Resolver::new()
+            .given(self.device, Resolver::with_device)
+            .given(self.gpu, Resolver::with_gpu)
+            .given(self.memory, Resolver::with_memory)
+            .with_approximate(self.approximate)
+            .given(self.headroom, Resolver::with_headroom)
+            .given(self.overhead, Resolver::with_overhead)
+    }
+
     pub(crate) fn estimator(&self, run: Run) -> Estimator {
         let device = self.device.unwrap_or_default();
         let estimator = match (self.memory, self.gpu) {

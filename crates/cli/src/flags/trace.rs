@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use batchfit::{Cache, Given, PyTorchSettings, ShapeSpec, Tracer, Workload};
+use batchfit::{Cache, Given, PyTorchSettings, Resolver, Search, ShapeSpec, Tracer, Workload};
 
 use super::files::{FileFlags, with_files};
 use super::values::{parse_budget, path_parser};
@@ -42,6 +42,22 @@ pub(crate) struct TraceFlags {
 impl TraceFlags {
     pub(crate) fn is_asked_for(&self) -> bool {
         self.trace || self.shapes.is_some()
+    }
+
+    /// Those without which an estimate would be of something else.
+    pub(crate) fn flags(&self) -> Vec<String> {
+        let switches = [("--trace", self.trace), ("--trust-remote-code", self.trust_remote_code)];
+        let switches = switches.into_iter().filter(|&(_, is_on)| is_on).map(|(name, _)| name.to_owned());
+        switches.chain(self.shapes.iter().flat_map(|shapes| ["--shapes".to_owned(), shapes.clone()])).collect()
+    }
+
+    pub(crate) fn applied_to(&self, resolver: Resolver, context: &Context<'_>) -> Resolver {
+        with_files!(resolver, self.files)
+            .given(self.python.as_ref(), Resolver::with_python)
+            .with_trust_remote_code(self.trust_remote_code)
+            .given(self.host_memory, Resolver::with_host_memory)
+            .with_cache(self.cache())
+            .with_search(Search::new().with_interrupt(context.interrupt.clone()))
     }
 
     pub(crate) fn shapes(&self) -> Result<Option<ShapeSpec>, Error> {

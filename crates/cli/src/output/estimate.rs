@@ -3,7 +3,7 @@
 use batchfit::{CardFit, Estimate, Mode, ModuleBytes, Phase, Report, Verdict};
 use batchfit_report::how_estimated;
 use batchfit_report::text::printable;
-use batchfit_report::units::{bytes, count, percent};
+use batchfit_report::units::{bytes, count, percent, seconds};
 
 use super::text::{labelled, table};
 
@@ -172,6 +172,8 @@ fn answer(estimate: &Estimate) -> String {
     rows.extend(longest.map(|length| ("longest input", format!("{length} at batch {}", estimate.batch))));
     rows.extend(estimate.batching_bytes.filter(|&left| left > 0).map(|left| ("left for batching", bytes(left))));
     rows.push(("each sample", bytes(estimate.bytes_per_sample)));
+    let step = estimate.step_seconds.zip(estimate.timing);
+    rows.extend(step.map(|(time, timing)| ("step time", format!("{}  ({timing})", seconds(time)))));
     rows.extend(estimate.accumulation.map(|accumulation| ("effective batch", accumulation.to_string())));
     rows.extend(estimate.learning_rate.map(|rate| ("learning rate", format!("{rate:.3e}"))));
     labelled(rows)

@@ -60,3 +60,15 @@ pub(crate) struct ResolvedFile<'a> {
     /// Whether the file was replaced.
     pub written: bool,
 }
+
+/// The options, and for a config what became of it.
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct Tuned<'a> {
+    #[serde(flatten)]
+    pub tuning: &'a batchfit::Tuning,
+    /// The values in which the fastest option differs from the config.
+    pub edits: &'a [batchfit::TunedKey],
+    /// Whether the config was replaced.
+    pub written: bool,
+}

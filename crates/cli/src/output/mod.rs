@@ -9,6 +9,7 @@ pub(crate) mod profile;
 pub(crate) mod progress;
 pub(crate) mod resolve;
 pub(crate) mod text;
+pub(crate) mod tune;
 pub(crate) mod waiting;
 
 use std::io::{self, IsTerminal, Write};

@@ -15,6 +15,7 @@ mod task;
 mod tool;
 mod training_arguments;
 mod transformers;
+mod tweaks;
 mod uncounted;
 
 use std::fmt;

@@ -22,7 +22,7 @@ const IMAGE_SIDE: u64 = 768;
 const NEW_TOKENS: [&str; 4] = ["resize_vocab", "add_tokens", "add_special_tokens", "new_special_tokens_config"];
 
 /// Each replaces `optim`, with an optimizer that holds no more than AdamW.
-const OWN_OPTIMIZERS: [&str; 5] = ["use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_muon"];
+pub(super) const OWN_OPTIMIZERS: [&str; 5] = ["use_galore", "use_apollo", "use_badam", "use_adam_mini", "use_muon"];
 
 pub(super) struct LlamaFactory;
 

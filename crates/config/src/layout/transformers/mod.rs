@@ -6,6 +6,7 @@ mod trl;
 
 use batchfit_run::{Attention, Optimizer, Precision, Run};
 
+pub(super) use self::trl::is_trl;
 use super::accounting::Table;
 use super::keys::{Found, Keys, Stated, WRITTEN_OUT, is_off, is_unexpanded};
 use super::parallel::{self, Dialect, Parallel, accelerate};

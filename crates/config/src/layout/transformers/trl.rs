@@ -95,7 +95,7 @@ const NAMES: [&str; 5] = ["output_dir", "run_name", "hub_model_id", "dataset_nam
 /// Pairs, for a trainer that is not known.
 const PREFERENCE: &str = "preference";
 
-pub(super) fn is_trl(keys: &Keys<'_>) -> bool {
+pub(in crate::layout) fn is_trl(keys: &Keys<'_>) -> bool {
     let by_keys = [&SFT_KEYS[..], &SHARED_KEYS, &DPO_KEYS, &PREFERENCE_KEYS, &ONLINE_KEYS, &RLOO_KEYS];
     let of_one_trainer = ["*desirable_weight", "center_rewards_coefficient", "teacher_model_name_or_path"];
     keys.context.trainer.is_some() || keys.any(&of_one_trainer) || by_keys.into_iter().any(|names| keys.any(names))

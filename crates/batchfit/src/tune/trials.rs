@@ -1,0 +1,139 @@
+//! Measures the best few options in real steps.
+
+use std::time::{Duration, Instant};
+
+use batchfit_backend::{BackendError, Device};
+use batchfit_estimate::tune::sort_by_speed;
+use batchfit_estimate::{TunedOption, Tuning};
+use batchfit_memory::HostMemory;
+use batchfit_runner::Worker;
+use batchfit_search::{Search, Stopped};
+
+use super::Tuner;
+use crate::devices::nvidia_gpu;
+
+/// One to make the optimizer's state, and three to time.
+const STEPS: u32 = 4;
+/// One option in so many is measured, within the bounds below.
+const ONE_IN: usize = 6;
+const FEWEST: usize = 2;
+const MOST: usize = 4;
+/// After a trial runs out of memory, options are ranked again with this share of what it was estimated to need.
+const LOWERED_SHARE: f64 = 0.85;
+const MOST_RANKINGS: usize = 3;
+
+/// What runs the trials of an option.
+pub(crate) trait Bench {
+    /// Its worker on a device of `capacity_bytes`, and the search that gives it its inputs.
+    fn trial(&self, option: &TunedOption, capacity_bytes: u64) -> Result<(Worker, Search), BackendError>;
+}
+
+/// Whether an answer for `device`, with so much `memory`, is for this machine. A size alone stands for a GPU.
+pub fn is_at_hand(device: Device, memory: Option<u64>) -> bool {
+    let total_bytes = match device {
+        Device::Cpu | Device::Metal => Some(HostMemory::read().total_bytes),
+        _ => nvidia_gpu(device).map(|gpu| gpu.total_bytes),
+    };
+    total_bytes.is_some_and(|total| memory.is_none_or(|bytes| bytes <= total))
+}
+
+enum Measured {
+    /// The time of one micro-batch with an update.
+    Seconds(f64),
+    TooLarge,
+    Failed(String),
+    CutShort,
+}
+
+impl Tuner {
+    /// `rank` gives the options by their estimates, with another headroom if there is one.
+    pub(crate) fn rank_and_measure<Error>(
+        &self,
+        mut rank: impl FnMut(Option<f64>) -> Result<Tuning, Error>,
+        bench: Option<&dyn Bench>,
+    ) -> Result<Tuning, Error> {
+        let mut tuning = rank(None)?;
+        // One process cannot time what several GPUs exchange.
+        let Some(bench) = bench.filter(|_| !self.time_limit.is_zero() && tuning.run.gpus() == 1) else {
+            return Ok(tuning);
+        };
+        let (began, mut findings) = (Instant::now(), Vec::new());
+        for ranking in 1..=MOST_RANKINGS {
+            let Some(failed) = self.measure(&mut tuning, bench, began, &mut findings) else { break };
+            findings.push(format!(
+                "a batch of {} with {} ran out of memory in a trial, so more is left free",
+                failed.batch,
+                failed.description()
+            ));
+            tuning = rank(Some(1.0 - LOWERED_SHARE * failed.required_bytes as f64 / tuning.capacity_bytes as f64))?;
+            if ranking == MOST_RANKINGS {
+                findings.push("the estimates keep being too low here; measure the size with find".to_owned());
+            }
+        }
+        findings.dedup();
+        tuning.warnings.extend(findings);
+        Ok(tuning)
+    }
+
+    /// Returns the first option that runs out of memory, which puts the others in doubt too.
+    fn measure(
+        &self,
+        tuning: &mut Tuning,
+        bench: &dyn Bench,
+        began: Instant,
+        findings: &mut Vec<String>,
+    ) -> Option<TunedOption> {
+        let count = (tuning.options.len() / ONE_IN).clamp(FEWEST, MOST).min(tuning.options.len());
+        let mut worst = None::<f64>;
+        for (place, option) in tuning.options.iter_mut().take(count).enumerate() {
+            (self.progress.0)(&format!(
+                "Measuring {} of {count}: {}, at a batch of {}.",
+                place + 1,
+                option.description(),
+                option.batch
+            ));
+            let time_left = self.time_limit.saturating_sub(began.elapsed());
+            match self.trial(option, bench, tuning.capacity_bytes, time_left) {
+                Measured::Seconds(seconds) => {
+                    let factor = seconds / (option.step_seconds * option.share_of_a_trial);
+                    option.slow_by(factor);
+                    option.measured = true;
+                    worst = Some(worst.map_or(factor, |worst| worst.max(factor)));
+                }
+                Measured::TooLarge => return Some(option.clone()),
+                Measured::Failed(why) => findings.push(format!("an option could not be measured: {why}")),
+                Measured::CutShort => {
+                    findings.push(format!("the trials ended after {place} of {count} options"));
+                    break;
+                }
+            }
+        }
+        // The others are put on the same scale, such that none overtakes one that was estimated and measured before it.
+        let unmeasured = tuning.options.iter_mut().filter(|option| !option.measured);
+        unmeasured.for_each(|option| option.slow_by(worst.unwrap_or(1.0)));
+        sort_by_speed(&mut tuning.options);
+        None
+    }
+
+    fn trial(&self, option: &TunedOption, bench: &dyn Bench, capacity_bytes: u64, time_left: Duration) -> Measured {
+        if time_left.is_zero() || self.interrupt.is_raised() {
+            return Measured::CutShort;
+        }
+        let report = bench.trial(option, capacity_bytes).map_err(Into::into).and_then(|(mut worker, search)| {
+            let search = search.with_require(option.sequences).with_confirm_steps(STEPS).with_time_limit(time_left);
+            search.with_interrupt(self.interrupt.clone()).run(&mut worker)
+        });
+        let report = match report {
+            Ok(report) => report,
+            Err(error) => {
+                return Measured::Failed(error.to_string().lines().next_back().unwrap_or_default().to_owned());
+            }
+        };
+        let seconds = report.confirmation().and_then(|trial| trial.outcome.measurement()?.step_seconds());
+        match (seconds, report.stopped) {
+            (Some(seconds), _) if seconds > 0.0 => Measured::Seconds(seconds),
+            (_, Stopped::TimeLimit | Stopped::Interrupted) => Measured::CutShort,
+            _ => Measured::TooLarge,
+        }
+    }
+}
