@@ -23,7 +23,7 @@ from ._batching.plan import Plan, PlanSummary, plan
 from ._batching.steps import loss_weights
 from ._batching.stream import Stream, plan_stream
 from ._bridge.errors import BatchfitError, NothingFitsError, UsageError, WorkloadError
-from ._bridge.results import Estimate, Report, Remedy, TrainerReport, Trial, TunedOption, Tuning
+from ._bridge.results import Estimate, Remedy, Report, TrainerReport, Trial, TunedOption, Tuning
 from ._core import __version__
 from ._integrations.lightning.fit import fit_lightning
 from ._integrations.transformers.arguments import fit_training_arguments

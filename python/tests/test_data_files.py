@@ -120,7 +120,9 @@ PARAMETERS = {"type": "object", "properties": {"zone": {"type": "string", "descr
 TOOLS = [{"type": "function", "function": {"name": "clock", "description": "Tells it.", "parameters": PARAMETERS}}]
 
 
-@pytest.mark.parametrize("template", ["llama3_2", "qwen3", "qwen3_training", "qwen3_coder", "gemma3", "gptoss", "phi3", "glm4moe"])
+@pytest.mark.parametrize(
+    "template", ["llama3_2", "qwen3", "qwen3_training", "qwen3_coder", "gemma3", "gptoss", "phi3", "glm4moe"]
+)
 def test_messages_have_the_length_that_transformers_gives_them(template):
     tokenizer = saved_tokenizer(template)
     rows = [{"messages": ASKED + ANSWER, "tools": None}, {"messages": ASKED[1:] + ANSWER, "tools": TOOLS}]

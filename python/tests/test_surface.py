@@ -91,7 +91,14 @@ def test_keywords_are_the_commands_flags_and_no_others_are_taken(command, functi
 
 def test_every_setting_of_a_run_is_a_keyword_of_each_function_that_takes_a_run():
     assert _options.RunOptions.__optional_keys__ | {"optimizer"} == set(_core.RUN_SETTINGS)
-    for function in (batchfit.find, batchfit.estimate, batchfit.tune, batchfit.profile, batchfit.plan, batchfit.resolve):
+    for function in (
+        batchfit.find,
+        batchfit.estimate,
+        batchfit.tune,
+        batchfit.profile,
+        batchfit.plan,
+        batchfit.resolve,
+    ):
         assert set(_core.RUN_SETTINGS) <= {*keywords(function), *inspect.signature(function).parameters}
 
 
@@ -109,7 +116,16 @@ def test_results_have_the_keys_of_their_json_and_are_read_only():
     summary, profile = batchfit.plan([3, 4], max_tokens=8).summary(), batchfit.Profile.load(PROFILE)
     tuning = batchfit.tune("llama-3.1-8b", gpu="4090", batch=8)
     tuned = (tuning, tuning.remedies[0], tuning.remedies[0].option)
-    for result in (config, config.training, config.training.estimate, report, report.trials[0], summary, profile, *tuned):
+    for result in (
+        config,
+        config.training,
+        config.training.estimate,
+        report,
+        report.trials[0],
+        summary,
+        profile,
+        *tuned,
+    ):
         # Only `estimate` itself can check an estimate.
         assert set(result) - {"schema"} == set(fields(type(result))) - {"check"}
         assert result.to_dict() == json.loads(json.dumps(dict(result))) == pickle.loads(pickle.dumps(result))

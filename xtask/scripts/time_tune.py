@@ -1,13 +1,16 @@
 """Compares `tune` on the CPU with trying every option: `time_tune.py BATCHFIT`, with nothing else running.
 
-Each option is then trained in a process of its own, by the plain loop below, which shares no code with the trials.
+Each option is trained by the plain loop below, which shares no code with the trials. They take turns in one process,
+because a machine's speed drifts. A real try needs a process of its own, so the time for all has one start for each.
 """
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +23,15 @@ CONFIG = {
     "num_attention_heads": 4,
     "vocab_size": 8000,
 }
-FLAGS = ["--device", "cpu", "--memory", "2GiB", "--seq-len", "256", "--effective-batch", "32"]
-# The first makes the optimizer's state, and is not timed.
-STEPS = 3
+FLAGS = ["--device", "cpu", "--memory", "2GiB", "--seq-len", "256", "--effective-batch", "16"]
+# The plain loop has no fused loss.
+KEPT = ["--keep", "fused-loss"]
+# The first makes the optimizer's state.
+ROUNDS = 5
 
 
-def samples_per_second(option: dict[str, Any]) -> float:
+def timer_of(option: dict[str, Any]) -> Callable[[], float]:
+    """Builds the model, and returns what times one optimizer step."""
     import torch
     import transformers
 
@@ -38,40 +44,43 @@ def samples_per_second(option: dict[str, Any]) -> float:
             block.gradient_checkpointing = place % every == 0
     optimizer = torch.optim.AdamW(model.parameters(), fused=run["optimizer"] == "adamw-fused")
     tokens = torch.randint(config.vocab_size, (batch, run["seq_len"]))
-    seconds = []
-    for _ in range(STEPS):
+
+    def step() -> float:
         began = time.perf_counter()
         for _ in range(accumulation):
             model(input_ids=tokens, labels=tokens).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        seconds.append(time.perf_counter() - began)
-    return float(batch * accumulation / min(seconds[1:]))
+        return time.perf_counter() - began
 
-
-def timed(command: list[str]) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return json.loads(subprocess.check_output(command)), time.perf_counter() - began
+    return step
 
 
 def main(batchfit: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "config.json")
         config.write_text(json.dumps(CONFIG))
-        tuning, tune_seconds = timed([batchfit, "tune", str(config), "--json", "--python", sys.executable, *FLAGS])
-    print("| Option | Batch | Samples a second by `tune` | Trained |\n| --- | --- | --- | --- |")
-    tried = []
-    for option in tuning["options"]:
-        tried.append(timed([sys.executable, __file__, "--train", json.dumps(option)]))
-        said = f"{option['samples_per_second']:.1f}{', measured' if option['measured'] else ''}"
-        print(f"| {', '.join(option['changes'])} | {option['batch']} | {said} | {tried[-1][0]:.1f} |", flush=True)
-    speeds, all_seconds = [speed for speed, _ in tried], sum(seconds for _, seconds in tried)
-    print(f"\nThe winner has {speeds[0] / max(speeds):.0%} of the best speed.")
+        began = time.perf_counter()
+        printed = subprocess.check_output(
+            [batchfit, "tune", config, "--json", "--python", sys.executable, *FLAGS, *KEPT]
+        )
+    tune_seconds, options = time.perf_counter() - began, json.loads(printed)["options"]
+
+    began = time.perf_counter()
+    timers = [timer_of(options[0])]
+    start_seconds = time.perf_counter() - began
+    timers += map(timer_of, options[1:])
+    steps = list(zip(*([step() for step in timers] for _ in range(ROUNDS)), strict=True))
+    medians = [statistics.median(seconds[1:]) for seconds in steps]
+    all_seconds = sum(start_seconds + sum(seconds) for seconds in steps)
+
+    print("| Option | Batch | A step by `tune` | Trained |\n| --- | --- | --- | --- |")
+    for option, median in zip(options, medians, strict=True):
+        said = f"{option['step_seconds']:.2f} s{', measured' if option['measured'] else ''}"
+        print(f"| {', '.join(option['changes'])} | {option['batch']} | {said} | {median:.2f} s |")
+    print(f"\nThe winner has {min(medians) / medians[0]:.0%} of the best speed.")
     print(f"`tune` took {tune_seconds:.0f} s, {tune_seconds / all_seconds:.0%} of the {all_seconds:.0f} s for all.")
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--train":
-        print(samples_per_second(json.loads(sys.argv[2])))
-    else:
-        main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -25,7 +25,9 @@ def kernel_of(call: tuple[Any, Any, dict[str, Any]], given: list[torch.Tensor], 
     name = operator.__name__
     read = [] if any(word in name for word in UNREAD) else given
     # An expanded tensor is larger than what it is stored in.
-    moved = sum(min(tensor.nbytes, tensor.untyped_storage().nbytes()) for tensor in (*read, *made) if not tensor.is_meta)
+    moved = sum(
+        min(tensor.nbytes, tensor.untyped_storage().nbytes()) for tensor in (*read, *made) if not tensor.is_meta
+    )
     formula = flop_registry.get(operator.overloadpacket)
     if formula is None:
         return Kernel(moved, 0, "product", 0)

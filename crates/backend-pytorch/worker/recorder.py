@@ -220,4 +220,10 @@ def described(step: Recorded) -> dict[str, Any]:
 
     held = [row(block) for block in (*(it for it in step.at_start if it not in counts), *state) if block.size]
     kernels = [(*kernel, times) for kernel, times in step.kernels.items()]
-    return {"held": held, "made": list(map(row, numbers)), "events": events, "modules": list(modules), "kernels": kernels}
+    return {
+        "held": held,
+        "made": list(map(row, numbers)),
+        "events": events,
+        "modules": list(modules),
+        "kernels": kernels,
+    }

@@ -124,7 +124,9 @@ class Tracing(Session):
             "gradient_bytes": self.gradient_bytes,
             "cache_bytes": self.recorder.cache_bytes,
             "family": getattr(getattr(self.inner, "config", None), "model_type", None) or type(self.inner).__name__,
-            "couples_batch": any("BatchNorm" in type(module).__name__ and module.training for module in self.model.modules()),
+            "couples_batch": any(
+                "BatchNorm" in type(module).__name__ and module.training for module in self.model.modules()
+            ),
             "bounds": self.guesses.bounds,
             "sources": self.sources.paths(),
         }

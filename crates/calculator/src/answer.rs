@@ -3,22 +3,27 @@
 //! The fields become a command line, which `batchfit estimate`'s own parser reads. So the figures, the defaults and the
 //! messages are the command's, and the line that the page shows is the one that was run.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::error::Error as _;
 use std::num::ParseFloatError;
 use std::sync::{Mutex, PoisonError};
 
-use batchfit_estimate::{EstimateError, Estimator};
+use batchfit_estimate::tune::Freedom;
+use batchfit_estimate::{Estimate, EstimateError, Estimator, Tuning};
 use batchfit_model::{Model, ModelConfig, ModelError};
 use batchfit_report::calculator;
+use batchfit_run::Mode;
 use clap::error::{ContextKind, ErrorKind};
 use maud::Markup;
 use serde::Deserialize;
 
 use crate::fields::{self, Control};
+use crate::models::{Access, Models};
+use crate::{typed, wording};
 
 const MAX_VALUE_LENGTH: usize = 256;
-const MAX_REMEMBERED_MODELS: usize = 64;
+/// A parsed value takes a hundred times the memory of its shortest text. ImageNet-21k's labels are a third of this.
+const MAX_CONFIG_VALUES: usize = 200_000;
 
 #[derive(Deserialize)]
 pub(super) struct Form {
@@ -30,19 +35,14 @@ pub(super) struct Form {
 
 /// A message for each bad field.
 pub(super) type Errors = BTreeMap<String, String>;
-
-/// Which of the hub's models a request may read.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Access {
-    /// It has the key, and so the use of the hub token and the caches.
-    Owner,
-    Public,
-}
+/// What to know of a field that is good.
+pub(super) type Notes = BTreeMap<&'static str, String>;
 
 #[derive(Default)]
 pub(super) struct Calculator {
-    /// So that the hub is asked once for a model, and not at every keystroke.
-    models: Mutex<HashMap<(Access, String), Model>>,
+    models: Models,
+    /// One answer is worked out at a time, which bounds the memory. A wait for the hub holds up no other.
+    turn: Mutex<()>,
 }
 
 /// The flags of `batchfit estimate`.
@@ -63,44 +63,72 @@ struct Entry<'a> {
 }
 
 impl Calculator {
-    pub(super) fn answer<Flags: CommandLine>(&self, form: &Form, access: Access) -> Result<Markup, Errors> {
-        let entries = entries::<Flags>(&form.fields)?;
+    pub(super) fn answer<Flags: CommandLine>(&self, form: &Form, access: Access) -> Result<(Markup, Notes), Errors> {
+        let (mut given, mut notes) = (form.fields.clone(), Notes::new());
+        for name in fields::all().map(|field| field.name) {
+            if let Some(value) = form.fields.get(name).and_then(|value| typed::understood(name, value.trim())) {
+                notes.insert(name, format!("Taken as {value}."));
+                given.insert(name.to_owned(), value);
+            }
+        }
+        let entries = entries::<Flags>(&given)?;
         let words = words(&entries);
         let args = parse::<Flags>(&words).map_err(|error| one(missing_field(&error), message(&error)))?;
-        let model = args.model(|name| match entries[0].control {
-            Control::File => Model::from_config(&ModelConfig::from_json(name, &form.config)?),
-            _ => self.named(name, access),
-        });
-        let model = model.map_err(|error| match (&error, access) {
-            (ModelError::Unreachable { .. }, Access::Public) => {
-                one("model", format!("{error}. To use your own caches, open the link that `batchfit serve` printed"))
-            }
-            _ => one(field_of_model::<Flags>(&entries), error),
-        })?;
+        let model = self.model(&args, &entries, &form.config, access)?;
 
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         let estimator = args.estimator();
         let beside_its_field = |error: EstimateError| one(error.setting(), &error);
         let estimate = estimator.run(&model).map_err(beside_its_field)?;
-        Ok(calculator::result(&estimate, &estimator.compare_cards(&model).map_err(beside_its_field)?, &words))
+        let cards = estimator.compare_cards(&model).map_err(beside_its_field)?;
+        notes.extend(note_on_a_cap(&entries, &estimate).map(|note| ("batch", note)));
+        Ok((calculator::result(&estimate, tuning::<Flags>(&entries, &model).as_ref(), &cards, &words), notes))
     }
 
-    fn named(&self, name: &str, access: Access) -> Result<Model, ModelError> {
-        let models = || self.models.lock().unwrap_or_else(PoisonError::into_inner);
-        let entry = (access, name.to_owned());
-        if let Some(model) = models().get(&entry) {
-            return Ok(model.clone());
+    fn model<Flags: CommandLine>(
+        &self,
+        args: &Flags,
+        entries: &[Entry],
+        config: &str,
+        access: Access,
+    ) -> Result<Model, Errors> {
+        if config.matches([',', '[', '{']).count() > MAX_CONFIG_VALUES {
+            return Err(one(
+                "config",
+                format!("this file has over {MAX_CONFIG_VALUES} values; choose a model's config.json"),
+            ));
         }
-        let model = match access {
-            Access::Owner => Model::from_name(name)?,
-            Access::Public => Model::from_public_name(name)?,
-        };
-        let mut models = models();
-        if models.len() >= MAX_REMEMBERED_MODELS {
-            models.clear();
-        }
-        models.insert(entry, model.clone());
-        Ok(model)
+        let model = args.model(|name| match entries[0].control {
+            Control::File => Model::from_config(&ModelConfig::from_json(name, config)?),
+            _ => self.models.named(name, access),
+        });
+        model.map_err(|error| match (&error, access) {
+            (ModelError::Unreachable { .. }, Access::Public) => {
+                one("model", format!("{error}. To use your own caches, open the link that `batchfit serve` printed"))
+            }
+            _ => one(field_of_model::<Flags>(entries), error),
+        })
     }
+}
+
+/// `None` for what `tune` does not take, such as serving.
+fn tuning<Flags: CommandLine>(entries: &[Entry], model: &Model) -> Option<Tuning> {
+    let tune =
+        |entries: &[Entry]| parse::<Flags>(&words(entries)).ok()?.estimator().tune(model, &Freedom::default()).ok();
+    let tuning = tune(entries)?;
+    if !tuning.options.is_empty() || tuning.run.mode() == Mode::Train {
+        return Some(tuning);
+    }
+    // In inference a smaller batch gives the same results.
+    let at_any_batch: Vec<_> = entries.iter().copied().filter(|entry| entry.name != "batch").collect();
+    tune(&at_any_batch).filter(|tuning| !tuning.options.is_empty()).or(Some(tuning))
+}
+
+fn note_on_a_cap(entries: &[Entry], estimate: &Estimate) -> Option<String> {
+    let given = |name| entries.iter().find(|entry| entry.name == name);
+    let cap = given("effective-batch").and(given("batch"))?.value.parse::<u64>().ok()?;
+    let is_capped = estimate.accumulation?.steps > 1 && estimate.max_batch? > cap;
+    is_capped.then(|| "This caps the micro-batch. Clear it for the largest that fits.".to_owned())
 }
 
 /// The fields that count, with the model's first. Each is checked alone, so that every bad one gets its message.
@@ -113,7 +141,7 @@ fn entries<Flags: CommandLine>(given: &BTreeMap<String, String>) -> Result<Vec<E
         let Some(value) = given.get(field.name) else { continue };
         let entry = Entry { name: field.name, control: field.control, value: value.trim() };
         if let Some(problem) = entry.problem::<Flags>() {
-            errors.insert(entry.name.to_owned(), problem);
+            errors.extend(one(entry.name, problem));
         } else if !entry.value.is_empty() || entry.control == Control::Check {
             entries.push(entry);
         }
@@ -189,5 +217,5 @@ fn field_of_model<Flags: CommandLine>(entries: &[Entry]) -> &'static str {
 }
 
 fn one(field: impl Into<String>, message: impl ToString) -> Errors {
-    Errors::from([(field.into(), message.to_string())])
+    Errors::from([(field.into(), wording::for_the_page(&message.to_string()))])
 }

@@ -3,6 +3,8 @@
 const TYPING_PAUSE_MS = 120;
 // Each id that is sent is a request to the hub.
 const HUB_ID_PAUSE_MS = 600;
+// An answer that takes longer than this is waiting for the hub.
+const SLOW_ANSWER_MS = 700;
 // Chat programs and browsers cut longer links.
 const MAX_CONFIG_IN_ADDRESS = 64_000;
 // The field that stands for each value of a choice. It is in the address even when empty, to keep that choice.
@@ -35,10 +37,10 @@ function takeKey() {
   }
 }
 
-/** The fields that count now, by the names of their flags. */
-function readFields() {
+/** The fields that count now, by the names of their flags; or those too that count in another tab. */
+function readFields({ ofEveryTab } = {}) {
   const fields = { mode: mode.value };
-  for (const input of all(".field:not([hidden]) [name]")) {
+  for (const input of all(`.field:is(:not([hidden])${ofEveryTab ? ", [data-when^=mode]" : ""}) [name]`)) {
     const value = input.value.trim();
     if (input.type === "checkbox") {
       if (input.checked) fields[input.name] = "";
@@ -49,7 +51,9 @@ function readFields() {
   return fields;
 }
 
-function setField(name, value) {
+/** Returns whether there is such a field. Its name may be a flag's or a keyword's, such as `seq_len`. */
+function setField(spelling, value) {
+  const name = spelling.toLowerCase().replaceAll("_", "-");
   let input = all(".field [name]").findLast((each) => each.name === name);
   if (name === "mode") {
     mode.value = value.toLowerCase();
@@ -59,15 +63,22 @@ function setField(name, value) {
   } else if (input && name in CHOICES) {
     form.elements[CHOICES[name]].value = name === "model" ? "hub" : name;
   }
-  if (!input) return;
+  if (!input) return name === "mode";
   if (input.type === "checkbox") {
     input.checked = !["0", "false", "no", "off"].includes(value.toLowerCase());
-    return;
+  } else {
+    // A link may use any spelling that the flag takes, such as gpu=h100. The server judges it.
+    if (input.options && ![...input.options].some((option) => option.value === value)) input.add(new Option(value, value));
+    input.value = value;
   }
-  // A link may use any spelling that the flag takes, such as gpu=h100. The server judges it.
-  if (input.options && ![...input.options].some((option) => option.value === value)) input.add(new Option(value, value));
-  input.value = value;
   reveal(input);
+  return true;
+}
+
+function clearField(name) {
+  const input = form.elements[name.replaceAll("_", "-")];
+  if (input?.type === "checkbox") input.checked = false;
+  else if (input) input.value = input.dataset.default ?? "";
 }
 
 function reveal(element) {
@@ -92,8 +103,10 @@ function showWhatApplies() {
 function readAddress() {
   form.reset();
   configName.value = "";
-  for (const [name, value] of new URLSearchParams(location.search || form.dataset.firstQuery)) setField(name, value);
-  configText = new URLSearchParams(location.hash.slice(1)).get("config") ?? "";
+  const unknown = [...new URLSearchParams(location.search)].filter(([name, value]) => !setField(name, value));
+  const names = unknown.map(([name]) => name).join(", ");
+  say("unknown", names && `This page has no field for these keys of the link, and left them out: ${names}.`);
+  configText = new URLSearchParams(location.hash.slice(1)).get("config") ?? history.state?.config ?? "";
   if (!configText) configName.value = "";
   update();
 }
@@ -109,12 +122,17 @@ function update(pause = 0) {
   showWhatApplies();
   clearTimeout(timer);
   pending?.abort();
+  say("loading", "");
   result.setAttribute("aria-busy", true);
   const { signal } = (pending = new AbortController());
   timer = setTimeout(async () => {
     const fields = readFields();
-    history.replaceState(null, "", address(fields));
+    // The history also holds a config that is too large for the address.
+    history.replaceState({ config: fields.config && configText }, "", address(readFields({ ofEveryTab: true })));
+    const sayLoading = () => signal.aborted || say("loading", `Loading ${fields.model} from the hub…`);
+    const slow = source.value === "hub" && setTimeout(sayLoading, SLOW_ANSWER_MS);
     const reply = await ask(fields, signal);
+    clearTimeout(slow);
     if (!signal.aborted) show(reply);
   }, pause);
 }
@@ -125,16 +143,23 @@ async function ask(fields, signal) {
     const headers = { "Content-Type": "application/json" };
     const response = await fetch(key ? `key/${key}/estimate` : "estimate", { method: "POST", headers, body, signal });
     if (response.ok) return await response.json();
-    return { errors: { [response.status === 413 && fields.config ? "config" : ""]: await response.text() } };
+    if (response.status !== 413) return { errors: { "": "The server refused this page. Open the link that it printed." } };
+    const limit = `${form.dataset.maxBytes / 2 ** 20} MiB`;
+    return { errors: { [fields.config ? "config" : ""]: `this is over ${limit}; choose a model's config.json` } };
   } catch {
     return { errors: { "": "The server does not answer. Start batchfit serve again." } };
   }
 }
 
-function show({ html, errors = {} }) {
+function say(id, text) {
+  Object.assign(byId(id), { textContent: text, hidden: !text });
+}
+
+function show({ html, errors = {}, notes = {} }) {
   const problems = showErrors(errors);
-  byId("problem").textContent = problems.join(" ");
-  byId("problem").hidden = !problems.length;
+  for (const field of all(".field")) field.querySelector(".note").textContent = notes[field.dataset.field] ?? "";
+  say("loading", "");
+  say("problem", problems.join(" "));
   result.inert = problems.length > 0;
   if (html) replaceResult(html);
   const most = result.querySelector("[data-key=max_batch]")?.textContent;
@@ -167,15 +192,32 @@ function replaceResult(html) {
   result.innerHTML = html;
   for (const id of unfolded) byId(id)?.setAttribute("open", "");
   if (!focused) return;
-  const same = all("[data-flags]", result).find((button) => button.dataset.flags === focused.dataset.flags);
+  const same = all("[data-set]", result).find((button) => button.dataset.set === focused.dataset.set);
   (same ?? result).focus({ preventScroll: true });
 }
 
-/** Sets the fields that flags such as `--batch 4 --checkpointing` name, as a step that Back undoes. */
-function applyFlags(flags) {
-  history.pushState(null, "", location.href);
-  for (const [, name, value] of flags.matchAll(/--(\S+)(?: (?!--)(\S+))?/g)) setField(name, value ?? "");
+/** Sets the fields of a query such as `batch=4&accumulation=`, and clears the empty ones, as a step that Back undoes. */
+function apply(query) {
+  history.pushState(history.state, "", location.href);
+  for (const [name, value] of new URLSearchParams(query)) (value ? setField : clearField)(name, value);
+  // An effective batch stays, and gives the same accumulation by itself.
+  if (readFields()["effective-batch"]) clearField("accumulation");
   update();
+}
+
+/** A classifier's tables of labels would not fit into a link, and only their length takes memory. */
+function withoutLabels(text) {
+  const counted = (_, value) => {
+    if (!(value?.id2label instanceof Object)) return value;
+    const { id2label, label2id, ...rest } = value;
+    return { num_labels: Object.keys(id2label).length, ...rest };
+  };
+  try {
+    return JSON.stringify(JSON.parse(text, counted));
+  } catch {
+    // The server reads more than strict JSON, and says what is wrong with the rest.
+    return text;
+  }
 }
 
 async function useConfig(file) {
@@ -184,7 +226,7 @@ async function useConfig(file) {
   const reader = new FileReader();
   reader.readAsText(file.slice(0, Number(form.dataset.maxBytes) + 1));
   await new Promise((resolve) => reader.addEventListener("loadend", resolve));
-  configText = reader.result ?? "";
+  configText = withoutLabels(reader.result ?? "");
   // Lets the same file be chosen again after an edit.
   byId("config").value = "";
   setField("config", file.name);
@@ -214,13 +256,14 @@ tabs.forEach((tab, index) => {
   });
 });
 form.addEventListener("input", ({ target }) => {
+  say("unknown", "");
   if (target.type === "file") useConfig(target.files[0]);
   else if (target.type === "text") update(target.name === "model" ? HUB_ID_PAUSE_MS : TYPING_PAUSE_MS);
   else update();
 });
 form.addEventListener("submit", (event) => event.preventDefault());
 result.addEventListener("click", ({ target }) => {
-  if (target.dataset.flags) applyFlags(target.dataset.flags);
+  if (target.dataset.set) apply(target.dataset.set);
   if ("copy" in target.dataset) copyCommand(target);
 });
 for (const type of ["dragover", "dragleave", "drop"]) {

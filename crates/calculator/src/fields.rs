@@ -42,7 +42,7 @@ pub(super) const MODE: Field = field("mode", "Mode", Text(""), ALWAYS);
 
 pub(super) const MODEL: &[Field] = &[
     field("model", "Preset", Presets, Some("source=preset")),
-    field("model", "Hub id", Text("owner/name"), Some("source=hub")),
+    field("model", "Hub id", Text("owner/name, or its address"), Some("source=hub")),
     field("config", "config.json", File, Some("source=config")),
     field("params", "Parameter count", Text("such as 7B"), ROUGH),
     field("hidden-size", "Hidden size", Whole("typical"), ROUGH),

@@ -1,11 +1,10 @@
-//! As much HTTP as one local page needs: a thread and one request for each connection, within limits.
+//! As much HTTP as one local page needs, within limits.
 //!
 //! httparse does the parsing. Servers that limit sizes and times themselves bring an async runtime with them.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 /// Room for the config of a classifier that lists tens of thousands of labels.
@@ -13,12 +12,10 @@ pub(super) const MAX_BODY_BYTES: usize = 4 << 20;
 /// Browsers send along the cookies of every other program on 127.0.0.1.
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_HEADERS: usize = 64;
-const MAX_CONNECTIONS: usize = 64;
-/// For a whole request to arrive, and again for each part of the response to leave.
+/// For the head to arrive, then for the body, and again for each part of the response to leave.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Closing on unread input resets the connection, and the client would never see why it was refused.
 const LINGER: Duration = Duration::from_secs(1);
-const ACCEPT_RETRY: Duration = Duration::from_millis(20);
 
 /// The referrer policy keeps the path, and so the key, out of `Referer`. With `no-referrer`, some browsers would also
 /// blank the `Origin` that the routes check.
@@ -30,12 +27,12 @@ const COMMON_HEADERS: &str = "Connection: close\r\n\
     img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r\n";
 
 /// A request whose body has not been read yet, so that it can be refused first.
-pub(super) struct Request<'a> {
+pub(super) struct Request {
     pub method: String,
     /// Without the query.
     pub path: String,
     headers: Vec<(String, String)>,
-    rest: io::Chain<io::Cursor<Vec<u8>>, Timed<'a>>,
+    rest: io::Chain<io::Cursor<Vec<u8>>, Timed>,
 }
 
 pub(super) struct Response {
@@ -45,42 +42,10 @@ pub(super) struct Response {
     body: String,
 }
 
-/// Answers for ever.
-pub(super) fn serve(listener: &TcpListener, respond: impl Fn(&mut Request) -> Result<Response, Response> + Sync) {
-    // Each connection holds a clone.
-    let open = Arc::new(());
-    thread::scope(|scope| {
-        loop {
-            // Beyond the limit, connections wait in the listener's queue.
-            let accepted = (Arc::strong_count(&open) <= MAX_CONNECTIONS).then(|| listener.accept());
-            let Some(Ok((stream, _))) = accepted else {
-                thread::sleep(ACCEPT_RETRY);
-                continue;
-            };
-            let (respond, counted) = (&respond, Arc::clone(&open));
-            // A client that has gone, or a thread that cannot start, costs only that connection.
-            let _ = thread::Builder::new().spawn_scoped(scope, move || {
-                let _counted = counted;
-                let _ = converse(&stream, respond);
-            });
-        }
-    })
-}
-
-fn converse(stream: &TcpStream, respond: impl Fn(&mut Request) -> Result<Response, Response>) -> io::Result<()> {
-    let (response, with_body) = match Request::read(Timed::new(stream, PATIENCE))? {
-        Ok(mut request) => (respond(&mut request).unwrap_or_else(|refusal| refusal), request.method != "HEAD"),
-        Err(refusal) => (refusal, true),
-    };
-    stream.set_write_timeout(Some(PATIENCE))?;
-    response.write(stream, with_body)?;
-    stream.shutdown(Shutdown::Write)?;
-    io::copy(&mut Timed::new(stream, LINGER), &mut io::sink()).map(drop)
-}
-
-impl<'a> Request<'a> {
+impl Request {
     /// Fails if no whole head arrives, as on the spare connections that browsers open.
-    fn read(mut input: Timed<'a>) -> io::Result<Result<Self, Response>> {
+    pub(super) fn read(stream: &Arc<TcpStream>) -> io::Result<Result<Self, Response>> {
+        let mut input = Timed::new(stream, PATIENCE);
         let (mut received, mut filled) = (vec![0; MAX_HEAD_BYTES], 0);
         loop {
             match input.read(&mut received[filled..])? {
@@ -133,6 +98,8 @@ impl<'a> Request<'a> {
 
     pub(super) fn body(&mut self) -> Result<Vec<u8>, Response> {
         let mut body = vec![0; self.body_length()?];
+        // The request may have waited for its turn.
+        self.rest.get_mut().1.deadline = Instant::now() + PATIENCE;
         self.rest.read_exact(&mut body).map_err(|_| Response::bad_request("the body did not arrive whole"))?;
         Ok(body)
     }
@@ -160,7 +127,8 @@ impl Response {
         Self { header: Some(("Location", path)), ..Self::text("303 See Other", "") }
     }
 
-    fn write(&self, mut stream: &TcpStream, with_body: bool) -> io::Result<()> {
+    /// Writes it, and ends the connection.
+    pub(super) fn send(&self, stream: &Arc<TcpStream>, with_body: bool) -> io::Result<()> {
         let Self { status, content_type, header, body } = self;
         let header = header.as_ref().map(|(name, value)| format!("{name}: {value}\r\n")).unwrap_or_default();
         let (length, body) = (body.len(), if with_body { body.as_str() } else { "" });
@@ -168,26 +136,29 @@ impl Response {
             "HTTP/1.1 {status}\r\nContent-Type: {content_type}; charset=utf-8\r\nContent-Length: {length}\r\n\
              {header}{COMMON_HEADERS}\r\n{body}"
         );
-        stream.write_all(message.as_bytes())
+        stream.set_write_timeout(Some(PATIENCE))?;
+        (&**stream).write_all(message.as_bytes())?;
+        stream.shutdown(Shutdown::Write)?;
+        io::copy(&mut Timed::new(stream, LINGER), &mut io::sink()).map(drop)
     }
 }
 
 /// Reads until a deadline. A timeout on each read would let a trickle hold a thread for ever.
-struct Timed<'a> {
-    stream: &'a TcpStream,
+struct Timed {
+    stream: Arc<TcpStream>,
     deadline: Instant,
 }
 
-impl<'a> Timed<'a> {
-    fn new(stream: &'a TcpStream, patience: Duration) -> Self {
-        Self { stream, deadline: Instant::now() + patience }
+impl Timed {
+    fn new(stream: &Arc<TcpStream>, patience: Duration) -> Self {
+        Self { stream: Arc::clone(stream), deadline: Instant::now() + patience }
     }
 }
 
-impl Read for Timed<'_> {
+impl Read for Timed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // A timeout of zero is an error, which is what a deadline that has passed should be.
         self.stream.set_read_timeout(Some(self.deadline.saturating_duration_since(Instant::now())))?;
-        self.stream.read(buffer)
+        (&*self.stream).read(buffer)
     }
 }

@@ -3,11 +3,15 @@
 //! This crate is internal to batchfit. Only what `batchfit` exports is stable.
 
 mod answer;
+mod connections;
 mod fields;
 mod http;
 mod key;
+mod models;
 mod page;
 mod routes;
+mod typed;
+mod wording;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::{io, thread};
@@ -39,7 +43,8 @@ impl Server {
             routes::Site::new().map_err(|error| io::Error::other(format!("no random key is to be had: {error}")))?;
         let [url, opening_url] =
             [site.keyed_path(), site.opening_path()].map(|path| format!("http://127.0.0.1:{port}{path}"));
-        thread::Builder::new().spawn(move || http::serve(&listener, move |request| site.respond::<Flags>(request)))?;
+        thread::Builder::new()
+            .spawn(move || connections::serve(&listener, move |request| site.respond::<Flags>(request)))?;
         Ok(Self { port, url, opening_url })
     }
 }

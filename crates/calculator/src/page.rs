@@ -9,9 +9,8 @@ use crate::fields::{self, Control, Field};
 use crate::http::MAX_BODY_BYTES;
 
 const FIRST_PRESET: &str = "llama-3.1-8b";
-const FIRST_CARD: &str = "a100-80gb";
-/// What a visit without a query shows.
-const FIRST_QUERY: &str = "batch=4&lora-rank=16&checkpointing";
+/// On this the first preset trains with every field left empty.
+const FIRST_CARD: &str = "h200";
 /// A name, and the modes that it stands for.
 const TABS: [(&str, &str); 3] = [("Training", "train"), ("Inference", "infer|generate"), ("Serving", "serve")];
 
@@ -39,6 +38,8 @@ pub(super) fn html() -> Markup {
                     div #panel role="tabpanel" {
                         (form())
                         div .stack {
+                            p #unknown .warning hidden {}
+                            p #loading .warning hidden {}
                             p #problem .warning hidden {}
                             div #result .stack tabindex="-1" role="region" aria-label="Result" aria-busy="true" {}
                         }
@@ -54,8 +55,8 @@ fn form() -> Markup {
     let sources = [("preset", "Preset"), ("hub", "Hub"), ("config", "File"), ("params", "Count")];
     let modes = [("train", ""), ("infer", "One pass"), ("generate", "Generation"), ("serve", "")];
     html! {
-        form .stack autocomplete="off" data-first-query=(FIRST_QUERY) data-max-bytes=(MAX_BODY_BYTES) {
-            div .field data-field="mode" { p .error {} }
+        form .stack autocomplete="off" data-max-bytes=(MAX_BODY_BYTES) {
+            div .field data-field="mode" { p .error {} p .note {} }
             section {
                 h2 { "Model" }
                 (choice("source", "Where the model comes from", &sources))
@@ -109,7 +110,7 @@ fn field(&Field { name, label, control, when }: &Field) -> Markup {
         Control::Select(values) => select(
             values.first().copied(),
             html! { @for value in values {
-                option value=(value) { @if value.is_empty() { "as stored" } @else { (value) } }
+                option value=(value) { @if value.is_empty() { "automatic" } @else { (value) } }
             } },
         ),
         Control::Presets => select(
@@ -131,6 +132,7 @@ fn field(&Field { name, label, control, when }: &Field) -> Markup {
             label for=(id) { (label) }
             (input)
             p #(error) .error {}
+            p .note.muted {}
         }
     }
 }

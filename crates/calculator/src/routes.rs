@@ -4,9 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 
-use crate::answer::{Access, Calculator, CommandLine};
+use crate::answer::{Calculator, CommandLine};
 use crate::http::{Request, Response};
 use crate::key::Key;
+use crate::models::Access;
 use crate::page;
 
 const LOOPBACK_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
@@ -75,7 +76,7 @@ impl Site {
         }
         let form = serde_json::from_slice(&request.body()?).map_err(Response::bad_request)?;
         let reply = match self.calculator.answer::<Flags>(&form, access) {
-            Ok(html) => json!({ "html": html.0 }),
+            Ok((html, notes)) => json!({ "html": html.0, "notes": notes }),
             Err(errors) => json!({ "errors": errors }),
         };
         Ok(Response::ok(JSON, reply.to_string()))

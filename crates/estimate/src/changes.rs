@@ -20,9 +20,9 @@ type Remedy = (&'static str, String, fn(Estimator) -> Estimator);
 pub(crate) fn that_fit(setup: &Setup<'_>, footprint: &Footprint, estimate: &Estimate) -> Vec<Change> {
     let (settings, batch) = (setup.settings, estimate.batch);
     let max_batch = |settings: &Estimator| {
-        let changed = Setup::new(settings, setup.model).ok()?;
-        let changed = Setup { accumulating: setup.accumulating, ..changed };
-        let footprint = Footprint::of(&changed);
+        let mut changed = Setup::new(settings, setup.model).ok()?;
+        // After the change, an effective batch may need no accumulation.
+        let (footprint, ..) = settings.settle(&mut changed, Footprint::of);
         let adapts_nothing = changed.lora.is_some() && footprint.inventory.adapters == 0.0;
         // Most changes are not enough, and the live tensors show that without a replay.
         let room = settings.room().filter(|room| !adapts_nothing && footprint.most_live(room.bytes) >= batch)?;

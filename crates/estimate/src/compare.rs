@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use batchfit_model::Model;
+use batchfit_run::Mode;
 use serde::Serialize;
 
 use crate::footprint::Footprint;
@@ -20,11 +21,31 @@ pub struct CardFit {
     pub fits: bool,
     /// The largest batch that does; 0 if none.
     pub max_batch: u64,
+    /// In serving, the fewest of this card among which the model and the batch fit, as a power of two up to 64.
+    pub gpus_needed: Option<u64>,
 }
+
+const COUNTS_OF_GPUS: [u64; 7] = [1, 2, 4, 8, 16, 32, 64];
 
 impl Estimator {
     /// What [`run`](Self::run) would answer for each of [`Card::all`], at a small part of the cost.
     pub fn compare_cards(&self, model: &Model) -> Result<Vec<CardFit>, EstimateError> {
+        let mut cards = self.on_each_card(model)?;
+        for gpus in COUNTS_OF_GPUS {
+            if self.run.mode() != Mode::Serve || cards.iter().all(|card| card.gpus_needed.is_some()) {
+                break;
+            }
+            // The heads may not divide among so many.
+            let split = self.clone().with_gpus(gpus).on_each_card(model).unwrap_or_default();
+            for (card, split) in cards.iter_mut().zip(split) {
+                let can_join = gpus == 1 || !card.card.is_unified;
+                card.gpus_needed = card.gpus_needed.or((split.fits && can_join).then_some(gpus));
+            }
+        }
+        Ok(cards)
+    }
+
+    fn on_each_card(&self, model: &Model) -> Result<Vec<CardFit>, EstimateError> {
         let mut footprints = HashMap::new();
         let on = |&card: &Card| {
             let settings = self.clone().with_gpu(card);
@@ -35,7 +56,7 @@ impl Estimator {
             });
             lora_targets::check(&setup, &footprint.inventory)?;
             let max_batch = settings.room().map_or(0, |room| room.max_batch_beside(batch, &footprint));
-            Ok(CardFit { card, fits: batch <= max_batch, max_batch })
+            Ok(CardFit { card, fits: batch <= max_batch, max_batch, gpus_needed: None })
         };
         Card::all().iter().map(on).collect()
     }
@@ -43,8 +64,6 @@ impl Estimator {
 
 #[cfg(test)]
 mod tests {
-    use batchfit_backend::Mode;
-
     use super::*;
 
     #[test]

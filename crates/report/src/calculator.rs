@@ -1,15 +1,15 @@
 //! What `batchfit serve` shares with the reports, so that both draw an estimate with the same code.
 
-use batchfit_estimate::{CardFit, Estimate};
+use batchfit_estimate::{CardFit, Estimate, Tuning};
 use maud::{Markup, html};
 
 pub use crate::document::STYLE;
 use crate::estimate::View;
 use crate::{command, parts};
 
-/// An estimate whose changes and cards are buttons. Each holds its flags in `data-flags`.
-pub fn result(estimate: &Estimate, cards: &[CardFit], command: &[String]) -> Markup {
-    let view = View { estimate, cards, interactive: true };
+/// An estimate whose suggestions and cards are buttons. Each holds the fields that it sets in `data-set`, as a query.
+pub fn result(estimate: &Estimate, tuning: Option<&Tuning>, cards: &[CardFit], command: &[String]) -> Markup {
+    let view = View { estimate, tuning, cards, interactive: true };
     html! {
         (view.answer())
         section .command {

@@ -91,13 +91,10 @@ fn fields(shown: &Run, option: &TunedOption, more: &[String]) -> String {
     let set =
         after.iter().filter(|setting| !before.contains(setting)).map(|(name, value)| (*name, Run::as_flag(value)));
     let unset = before.iter().filter(|(name, _)| after.iter().all(|(other, _)| other != name));
-    let accumulation = option.run.accumulation.filter(|&steps| steps > 1).map(|steps| steps.to_string());
+    let steps = Some(option.accumulation).filter(|&steps| steps > 1);
+    let steps = steps.map(|steps| steps.to_string()).unwrap_or_default();
+    let batch = [("batch", option.batch.to_string()), ("accumulation", steps)];
     let card = more.get(1).filter(|_| more[0] == "--gpu").map(|id| ("gpu", id.clone()));
-    let batch = [
-        ("batch", option.batch.to_string()),
-        ("effective_batch", String::new()),
-        ("accumulation", accumulation.unwrap_or_default()),
-    ];
     let fields = set.chain(unset.map(|(name, _)| (*name, String::new()))).chain(card).chain(batch);
     fields.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join("&")
 }

@@ -58,7 +58,9 @@ def estimate(
     """
     check_keywords(options, EstimateOptions)
     parts = {"optimizer": optimizer, "loss": loss, "autocast": autocast, "make_batch": make_batch}
-    return Question("estimate", Estimate, progress, runs_trials=bool(options.get("check"))).ask(model, shapes, parts, options)
+    return Question("estimate", Estimate, progress, runs_trials=bool(options.get("check"))).ask(
+        model, shapes, parts, options
+    )
 
 
 def tune(
@@ -124,7 +126,9 @@ class Question(Generic[Kind]):
         if model is None or isinstance(model, (str, os.PathLike)):
             return self.answer(model, settings, parts)
         if not (callable(model) or has_config(model)):
-            raise UsageError(f"a {type(model).__name__} is no model; give a module, a function that makes one, or a config")
+            raise UsageError(
+                f"a {type(model).__name__} is no model; give a module, a function that makes one, or a config"
+            )
         must_trace = parts or shapes is not None or options.get("trace")
         if callable(model) and (must_trace or not has_config(model)):
             return self.answer(None, settings, {**parts, "model": model})

@@ -13,7 +13,10 @@ use super::Tuner;
 use crate::devices::nvidia_gpu;
 
 /// One to make the optimizer's state, and three to time.
-const STEPS: u32 = 4;
+const FEWEST_STEPS: f64 = 4.0;
+/// Short steps are noisy, so there are as many as are estimated to fill this time.
+const TIMED_SECONDS: f64 = 4.0;
+const MOST_STEPS: f64 = 32.0;
 /// One option in so many is measured, within the bounds below.
 const ONE_IN: usize = 6;
 const FEWEST: usize = 2;
@@ -119,9 +122,12 @@ impl Tuner {
         if time_left.is_zero() || self.interrupt.is_raised() {
             return Measured::CutShort;
         }
-        let report = bench.trial(option, capacity_bytes).map_err(Into::into).and_then(|(mut worker, search)| {
-            let search = search.with_require(option.sequences).with_confirm_steps(STEPS).with_time_limit(time_left);
-            search.with_interrupt(self.interrupt.clone()).run(&mut worker)
+        let steps = TIMED_SECONDS / (option.step_seconds * option.share_of_a_trial);
+        let steps = steps.clamp(FEWEST_STEPS, MOST_STEPS) as u32;
+        let report = bench.trial(option, capacity_bytes).map_err(Into::into).and_then(|(worker, search)| {
+            let search = search.with_require(option.sequences).with_confirm_steps(steps).with_time_limit(time_left);
+            // A close watch would take its time from the steps.
+            search.with_interrupt(self.interrupt.clone()).run(&mut worker.confirming_first().watched_loosely())
         });
         let report = match report {
             Ok(report) => report,

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -13,9 +13,13 @@ from support import BINARY, CONFIG, Calculator
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Holds acme/net, and acme/private for those who have the token."""
+    """Holds acme/net, and acme/private for those who have the token. It knows of no acme/slow until it is let go."""
+
+    let_go = threading.Event()
 
     def do_GET(self):
+        if "/slow/" in self.path:
+            self.let_go.wait(60)
         models = ["net", "private"] if self.headers["Authorization"] == "Bearer hf_given" else ["net"]
         found = self.path in [f"/acme/{model}/resolve/main/config.json" for model in models]
         self.send_response(200 if found else 404)
@@ -23,9 +27,14 @@ class Hub(BaseHTTPRequestHandler):
         self.wfile.write(CONFIG.encode() if found else b"")
 
 
+@pytest.fixture
+def let_the_hub_go():
+    return Hub.let_go.set
+
+
 @pytest.fixture(scope="session")
 def environment(tmp_path_factory):
-    hub = HTTPServer(("127.0.0.1", 0), Hub)
+    hub = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     threading.Thread(target=hub.serve_forever, daemon=True).start()
     cache = str(tmp_path_factory.mktemp("cache"))
     kept = {name: value for name, value in os.environ.items() if name in ("PATH", "SYSTEMROOT")}

@@ -8,6 +8,12 @@ BINARY = os.environ["BATCHFIT_BINARY"]
 CONFIG = '{"model_type": "gpt2", "n_layer": 3, "n_embd": 256, "n_head": 4}'
 MARKUP = "<img src=x onerror=alert(1)>'\"&amp;"
 
+DROP = """([name, bytes]) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+  document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+}"""
+
 # The lowest contrast between any text and what lies behind it, as WCAG defines it.
 LOWEST_CONTRAST = """() => {
   const luminance = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((value) => value / 255)
@@ -58,7 +64,7 @@ def assert_shows_estimate(page, batchfit, words):
         curve = rows(page, "#curve")
         assert all([str(point["seq_len"]), str(point["max_batch"])] in curve for point in estimate["curve"])
     cards = batchfit("estimate", "--json", "--list-gpus", *words)["cards"]
-    listed = {name: (int(most), fits.endswith("yes")) for name, _, most, fits in rows(page, "#cards")}
+    listed = {name: (int(most), fits.endswith("yes")) for name, _, most, *_, fits in rows(page, "#cards")}
     assert listed == {card["name"]: (card["max_batch"], card["fits"]) for card in cards}
     return estimate
 

@@ -1,13 +1,9 @@
 """The page of `batchfit serve`, against the command line."""
 
-import pytest
-from support import CONFIG, MARKUP, assert_legible, assert_shows_estimate, command, figures
+import re
 
-DROP = """([name, bytes]) => {
-  const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-  document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
-}"""
+import pytest
+from support import CONFIG, DROP, MARKUP, assert_legible, assert_shows_estimate, command, figures
 
 
 @pytest.fixture
@@ -24,8 +20,10 @@ def assert_matches(page, batchfit):
 
 def test_training(calculator, page, assert_matches):
     calculator.open()
-    calculator.fill({"Preset": "qwen3-8b", "Card": "L40S", "Batch": "", "Length": "1024", "Effective batch": "96"})
-    flags = "--seq-len 1024 --lora-rank 16 --effective-batch 96 --checkpointing --gpu l40s"
+    calculator.fill(
+        {"Preset": "qwen3-8b", "Card": "L40S", "Length": "1024", "LoRA rank": "16", "Effective batch": "96"}
+    )
+    flags = "--seq-len 1024 --lora-rank 16 --effective-batch 96 --gpu l40s"
     estimate = assert_matches(f"qwen3-8b --mode train {flags}")
     assert figures(page)["accumulation.steps"][0] == estimate["accumulation"]["steps"] > 1
     assert_legible(page)
@@ -34,11 +32,11 @@ def test_training(calculator, page, assert_matches):
 def test_inference(calculator, page, assert_matches):
     calculator.open()
     calculator.click("tab", "Inference")
-    assert_matches("llama-3.1-8b --mode infer --batch 4 --gpu a100-80gb")
+    assert_matches("llama-3.1-8b --mode infer --gpu h200")
     calculator.click("radio", "Generation")
     calculator.click("radio", "Memory size")
     calculator.fill({"Memory": "12GiB", "Precision": "int4", "New tokens": "256"})
-    flags = "--batch 4 --precision int4 --new-tokens 256 --memory 12GiB"
+    flags = "--precision int4 --new-tokens 256 --memory 12GiB"
     assert_matches(f"llama-3.1-8b --mode generate {flags}")
 
 
@@ -99,18 +97,31 @@ def test_a_file_that_is_no_config_is_refused_beside_its_field(calculator, page, 
     assert cause in calculator.errors()["config"]
 
 
-@pytest.mark.parametrize("query", ["?model=gpt2&batch=16&gpu=t4&attention=eager", "?model=mistral-7b&memory=24GiB"])
-def test_each_change_makes_it_fit_and_back_undoes_it(calculator, page, batchfit, query):
+@pytest.mark.parametrize(
+    "query",
+    [
+        "?model=gpt2&batch=16&gpu=t4&attention=eager",
+        "?model=gpt2&batch=512&gpu=t4&mode=infer",
+        "?model=mistral-7b&gpu=t4&mode=serve",
+        "?model=smollm2-135m&memory=2GiB&effective-batch=6&seq-len=4096",
+    ],
+)
+def test_each_suggestion_gives_what_it_promises_and_back_undoes_it(calculator, page, query):
     calculator.open(query)
-    before = command(page)
-    changes = assert_shows_estimate(page, batchfit, before[2:])["changes"]
-    assert len(changes) > 1
-    for change in changes:
-        calculator.click("button", f"Apply {change['description']}")
-        assert page.text_content("#verdict").startswith("Fits")
-        assert figures(page)["max_batch"][0] == change["max_batch"]
+    before, items = command(page), page.locator(".changes li")
+    assert not page.text_content("#verdict").startswith("Fits") and items.count() > 1
+    for place in range(min(items.count(), 3)):
+        promise = items.nth(place).inner_text()
+        items.nth(place).get_by_role("button").click()
+        calculator.settle()
+        shown = figures(page)
+        assert page.text_content("#verdict").startswith("Fits") and "--" not in promise
+        if "serve" in query:
+            assert f"largest batch {shown['max_batch'][0]}\n" in promise
+        else:
+            assert re.search(f"Batch {shown['batch'][0]}[,:].* {shown['total_bytes'][1]}", promise)
         page.go_back()
-        page.wait_for_selector("#changes")
+        page.wait_for_function("!document.querySelector('#verdict').textContent.startsWith('Fits')")
         assert command(page) == before
 
 
@@ -162,7 +173,7 @@ def test_the_keyboard_alone_changes_the_tab_and_the_batch_and_applies_a_change(c
     page.keyboard.type("999")
     calculator.settle()
     assert page.get_by_role("status").last.text_content().startswith("Does not fit")
-    tab_to("#changes button")
+    tab_to(".changes button")
     page.keyboard.press("Enter")
     calculator.settle()
     assert page.text_content("#verdict").startswith("Fits")

@@ -15,4 +15,5 @@ mod resolve_methods;
 mod serve;
 mod support;
 mod too_large;
+mod tune;
 mod workers;

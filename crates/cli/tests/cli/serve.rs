@@ -5,8 +5,10 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, channel};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -14,14 +16,15 @@ use tempfile::TempDir;
 use crate::support::{batchfit, command, number};
 
 /// A server in a folder of its own, beside a mock hub on which every model is a GPT-2 of one layer.
-/// Those of the owner `private` need the token, and for those of `busy` the hub asks for a wait.
+/// Those of the owner `private` need the token, for those of `busy` the hub asks for a wait, and those of `changing`
+/// are a BERT from the second request on.
 struct Server {
     child: Child,
     port: u16,
     /// The path of the printed address.
     keyed: String,
     folder: TempDir,
-    hub_requests: Receiver<String>,
+    hub_requests: Mutex<Receiver<String>>,
 }
 
 impl Server {
@@ -32,7 +35,7 @@ impl Server {
         let printed: Value = serde_json::from_str(&line).unwrap();
         let port = number(&printed["port"]) as u16;
         let keyed = printed["url"].as_str().unwrap().replace(&format!("http://127.0.0.1:{port}"), "");
-        let server = Self { child, port, keyed, folder, hub_requests };
+        let server = Self { child, port, keyed, folder, hub_requests: Mutex::new(hub_requests) };
         assert!(regex::Regex::new("^/key/[0-9a-f]{32}/$").unwrap().is_match(&server.keyed), "{printed}");
         server
     }
@@ -83,11 +86,10 @@ fn on_hub(words: &str, hub: &str, folder: &Path) -> Command {
 }
 
 fn mock_hub() -> (String, Receiver<String>) {
-    const CONFIG: &str = r#"{"model_type": "gpt2", "n_layer": 1}"#;
     let (listener, (sender, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
+        for (count, mut stream) in listener.incoming().flatten().enumerate() {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
             let mut head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let status = match head[0].split('/').nth(1) {
@@ -95,8 +97,10 @@ fn mock_hub() -> (String, Receiver<String>) {
                 Some("busy") => "429 Too Many Requests\r\nRetry-After: 100",
                 _ => "200 OK",
             };
+            let family = if count > 0 && head[0].contains("/changing/") { "bert" } else { "gpt2" };
+            let config = json!({"model_type": family, "n_layer": 1}).to_string();
             let _ = sender.send(head.remove(0));
-            let _ = write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{CONFIG}", CONFIG.len());
+            let _ = write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{config}", config.len());
         }
     });
     (endpoint, requests)
@@ -183,6 +187,49 @@ fn malformed_and_oversized_requests_are_refused_and_the_next_is_answered() {
 }
 
 #[test]
+fn idle_connections_do_not_have_to_time_out_before_the_next_is_answered() {
+    let server = Server::start();
+    let idle: Vec<_> = (0..230).map(|_| server.connect()).collect();
+    assert_eq!(server.send("GET / HTTP/1.1|Host: localhost", "").0, 200);
+    // The oldest was closed to make room, and a later one is still open.
+    assert_eq!((&idle[0]).read(&mut [0]).unwrap(), 0);
+    write!(&idle[100], "HEAD / HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    assert_eq!(BufReader::new(&idle[100]).lines().next().unwrap().unwrap(), "HTTP/1.1 200 OK");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn many_requests_of_the_largest_size_take_under_200_mib() {
+    let server = Server::start();
+    // Short lists take the most memory for their text.
+    let bodies = [66_000, 1_000_000].map(|lists| {
+        let config = format!(r#"{{"model_type": "gpt2", "n_layer": 1, "x": [{}[]]}}"#, "[0],".repeat(lists));
+        let body = json!({"fields": {"config": "config.json"}, "config": config}).to_string();
+        body.clone() + &" ".repeat((4 << 20) - body.len())
+    });
+    thread::scope(|scope| {
+        for (body, expected) in bodies.iter().zip(["(gpt2)", "has over 200000 values"]).cycle().take(64) {
+            let post = || server.post(body).1;
+            scope.spawn(move || assert!(post().contains(expected)));
+        }
+    });
+    let status = fs::read_to_string(format!("/proc/{}/status", server.child.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()).unwrap();
+    assert!(peak.parse::<u64>().unwrap() < 200 << 10, "{peak} KiB");
+}
+
+#[test]
+fn a_config_that_changes_on_the_hub_is_read_again() {
+    let server = Server::start();
+    let shows = |family: &str| server.ask(json!({"model": "changing/net"}))["html"].as_str().unwrap().contains(family);
+    assert!(shows("(gpt2)"));
+    assert!((0..60).any(|_| {
+        thread::sleep(Duration::from_secs(1));
+        shows("(bert)")
+    }));
+}
+
+#[test]
 fn no_path_that_a_request_names_is_read_or_written() {
     let server = Server::start();
     let folder = server.folder.path();
@@ -209,7 +256,10 @@ fn no_path_that_a_request_names_is_read_or_written() {
     for name in ["gpt2", "acme/net", "acme/net"] {
         assert!(server.ask(json!({ "model": name }))["html"].as_str().unwrap().contains(&format!("{name} (gpt2)")));
     }
-    assert_eq!(Vec::from_iter(server.hub_requests.try_iter()), ["GET /acme/net/resolve/main/config.json HTTP/1.1"]);
+    assert_eq!(
+        Vec::from_iter(server.hub_requests.lock().unwrap().try_iter()),
+        ["GET /acme/net/resolve/main/config.json HTTP/1.1"]
+    );
 }
 
 #[test]

@@ -27,9 +27,12 @@ COMMANDS = {
     "profile-nothing": "profile --seq-len 64 --worker -- python worker.py 0",
     "plan": "plan lengths.csv --profile profile.json",
     "plan-packed": "plan lengths.csv --columns source --max-tokens 200 --pack --seq-len 100 --too-long truncate",
+    "plan-steps": "plan lengths.csv --max-tokens 400 --effective-batch 2",
     "plan-nothing": "plan lengths.csv --max-tokens 50",
     "selftest": "selftest --worker -- python worker.py 1000",
     "resolve": "resolve sft.yaml --gpu t4 --effective-batch 64",
+    "tune": "tune sft.yaml --gpu t4 --effective-batch 64",
+    "tune-nothing": "tune mistral-7b --gpu t4 --keep attention,optimizer",
     "resolve-size": "resolve --batch-size auto --strategy probe --worker -- python worker.py 100",
 }
 

@@ -76,7 +76,7 @@ impl Estimator {
         for &card in self.cards_with_traced_kernels().rev() {
             let room = self.clone().with_gpu(card).room();
             let max_batch = room.map_or(Ok(0), |room| batches.max_batch(room, estimate.batch, u64::MAX - 1))?;
-            cards.insert(0, CardFit { card, fits: estimate.batch <= max_batch, max_batch });
+            cards.insert(0, CardFit { card, fits: estimate.batch <= max_batch, max_batch, gpus_needed: None });
         }
         Ok(cards)
     }

@@ -5,24 +5,26 @@ mod curve;
 mod modules;
 
 use batchfit_backend::Mode;
-use batchfit_estimate::{CardFit, Estimate, Method, Verdict};
+use batchfit_estimate::{CardFit, Estimate, Method, Tuning, Verdict};
 use maud::{Markup, html};
 
-use crate::HtmlReport;
 use crate::parts::{self, Fact, number, size, tile};
-use crate::units::{bytes, count, percent};
+use crate::units::{bytes, count, percent, seconds};
+use crate::{HtmlReport, tuning};
 
 impl HtmlReport {
     /// The memory against the device, the batch against the length, and what would make the run fit. `cards` is from
     /// [`compare_cards`](batchfit_estimate::Estimator::compare_cards), or empty.
     pub fn estimate(estimate: &Estimate, cards: &[CardFit]) -> Self {
-        let view = View { estimate, cards, interactive: false };
+        let view = View { estimate, tuning: None, cards, interactive: false };
         Self::new("estimate", &estimate.model, html! { (view.answer()) (view.cards()) }, view.facts())
     }
 }
 
 pub(crate) struct View<'a> {
     pub estimate: &'a Estimate,
+    /// With this, the suggestions are its options, and not the estimate's own changes.
+    pub tuning: Option<&'a Tuning>,
     pub cards: &'a [CardFit],
     /// Whether the calculator's script is there to answer a click.
     pub interactive: bool,
@@ -31,14 +33,21 @@ pub(crate) struct View<'a> {
 impl View<'_> {
     pub(crate) fn answer(&self) -> Markup {
         let estimate = self.estimate;
+        let options = self.tuning.map(|tuning| tuning::section(tuning, Some(&estimate.run)));
+        // What would make it fit comes first, and what would make it faster comes last.
+        let (remedies, faster) = match estimate.fits {
+            Some(false) => (options.or_else(|| Some(self.changes())), None),
+            _ => (None, options),
+        };
         html! {
             (self.verdict())
             (self.tiles())
             (parts::warnings(estimate.approximation.iter().chain(&estimate.warnings)))
-            @if estimate.fits == Some(false) { (self.changes()) }
+            (remedies.unwrap_or_default())
             (bar::section(estimate))
             (modules::section(estimate))
             (curve::section(estimate))
+            (faster.unwrap_or_default())
         }
     }
 
@@ -48,12 +57,19 @@ impl View<'_> {
         let run = html! {
             "Batch " (number("batch", estimate.batch))
             @if let Some(length) = estimate.seq_len { " × length " (number("seq_len", length)) }
-            @if estimate.gpus > 1 { ", on each of " (estimate.gpus) " GPUs" }
-            ": an estimated "
+            @match (estimate.gpus, estimate.mode) {
+                (1, _) => ": an estimated ",
+                (gpus, Mode::Train) => { ", on each of " (gpus) " GPUs: an estimated " },
+                (gpus, _) => { ", shared by " (gpus) " GPUs: on each, an estimated " },
+            }
         };
         let (Some(verdict), Some(capacity)) = (estimate.verdict, estimate.capacity_bytes) else {
             let detail = html! { (run) (total) ". Name a card or a memory size for the largest batch." };
-            return parts::verdict(None, format!("Needs {}", bytes(total_bytes(estimate))), detail);
+            return parts::verdict(
+                None,
+                format!("Needs {}, in {}", bytes(total_bytes(estimate)), estimate.precision),
+                detail,
+            );
         };
         let device = estimate.device.as_ref().map_or(format!("in {}", bytes(capacity)), |name| format!("on {name}"));
         let detail = html! {
@@ -66,7 +82,11 @@ impl View<'_> {
             Verdict::Tight => "A tight fit",
             Verdict::No => "Does not fit",
         };
-        parts::verdict(Some(verdict == Verdict::Fits), format!("{headline} {device}"), detail)
+        parts::verdict(
+            Some(verdict == Verdict::Fits),
+            format!("{headline} {device}, in {}", estimate.precision),
+            detail,
+        )
     }
 
     fn tiles(&self) -> Markup {
@@ -96,6 +116,9 @@ impl View<'_> {
                 @if estimate.mode != Mode::Serve {
                     (tile("Reserved", size("reserved_bytes", estimate.reserved_bytes), "by the allocator, given room"))
                 }
+                @if let (Some(time), Some(timing)) = (estimate.step_seconds, estimate.timing) {
+                    (tile("Step time", seconds(time), timing.to_string()))
+                }
                 @if let Some(way) = estimate.accumulation {
                     (tile("Accumulation", number("accumulation.steps", way.steps), way.to_string()))
                 } @else if self.interactive && estimate.mode == Mode::Train {
@@ -118,12 +141,14 @@ impl View<'_> {
                     p .muted { "Any one of these, the cheapest first." }
                 }
                 ul .changes { @for change in &self.estimate.changes {
-                    @let flags = change.flags.join(" ");
                     li {
-                        div { p .sentence { (change.description) } code .muted { (flags) } }
+                        div {
+                            p .sentence { (change.description) }
+                            @if !self.interactive { code .muted { (change.flags.join(" ")) } }
+                        }
                         span .muted { "largest batch " (change.max_batch) }
                         @if self.interactive {
-                            button type="button" data-flags=(flags) aria-label={ "Apply " (change.description) } { "Apply" }
+                            button type="button" data-set=(as_query(&change.flags)) aria-label={ "Apply " (change.description) } { "Apply" }
                         }
                     }
                 } }
@@ -137,7 +162,8 @@ impl View<'_> {
             @if !self.cards.is_empty() {
                 section #cards {
                     h2 { "Which cards fit" }
-                    p .muted { (fitting.len()) " of " (self.cards.len()) " known cards fit this run." }
+                    p .muted { (fitting.len()) " of " (self.cards.len()) " known cards fit this run"
+                        @if self.estimate.gpus > 1 { ", with " (self.estimate.gpus) " of them" } "." }
                     @if !fitting.is_empty() { (self.card_table("Cards that fit", &fitting)) }
                     @if !small.is_empty() {
                         details #small-cards {
@@ -151,21 +177,25 @@ impl View<'_> {
     }
 
     fn card_table(&self, label: &str, cards: &[&CardFit]) -> Markup {
+        let is_served = self.estimate.mode == Mode::Serve;
         let rows = html! {
-            @for CardFit { card, fits, max_batch, .. } in cards {
+            @for CardFit { card, fits, max_batch, gpus_needed, .. } in cards {
                 tr aria-current=[(self.estimate.device.as_deref() == Some(card.name)).then_some("true")] {
                     th scope="row" {
                         @if self.interactive {
-                            button .link type="button" data-flags={ "--gpu " (card.id()) } { (card.name) }
+                            button .link type="button" data-set={ "gpu=" (card.id()) } { (card.name) }
                         } @else { (card.name) }
                     }
                     td .figure { (bytes(card.usable_bytes)) }
                     td .figure { (max_batch) }
+                    @if is_served { td .figure { (gpus_needed.map_or("–".to_owned(), |gpus| gpus.to_string())) } }
                     td { (parts::badge(*fits, if *fits { "yes" } else { "no" })) }
                 }
             }
         };
-        parts::table(label, &["Card", "#Usable", "#Largest batch", "Fits"], rows)
+        let needed = is_served.then_some("#GPUs needed");
+        let header: Vec<_> = ["Card", "#Usable", "#Largest batch"].into_iter().chain(needed).chain(["Fits"]).collect();
+        parts::table(label, &header, rows)
     }
 
     pub(crate) fn facts(&self) -> Vec<Fact> {
@@ -196,4 +226,10 @@ pub fn how_estimated(estimate: &Estimate) -> String {
 
 fn total_bytes(estimate: &Estimate) -> u64 {
     estimate.peak_bytes.saturating_add(estimate.overhead_bytes)
+}
+
+/// `--batch 4 --checkpointing` as `batch=4&checkpointing=true`.
+fn as_query(flags: &[String]) -> String {
+    let field = |words: &[String]| format!("{}={}", &words[0][2..], words.get(1).map_or("true", String::as_str));
+    flags.chunk_by(|_, next| !next.starts_with("--")).map(field).collect::<Vec<_>>().join("&")
 }

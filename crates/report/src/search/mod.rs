@@ -58,7 +58,20 @@ fn verdict(report: &Report) -> Markup {
     };
     let good =
         if report.largest.is_none() || report.error.is_some() { Some(false) } else { report.recommended.map(|_| true) };
-    parts::verdict(good, headline, format!("{proof}{ending}"))
+    parts::verdict(good, headline, format!("{proof}{ending}{}", why_below_the_largest(report)))
+}
+
+fn why_below_the_largest(report: &Report) -> String {
+    let (Some(chosen), Some(largest)) = (report.recommended, report.largest) else { return String::new() };
+    if chosen >= largest {
+        return String::new();
+    }
+    let is_refused = |trial: &&TrialRecord| trial.purpose == Purpose::Confirm && trial.outcome.failure().is_some();
+    let why = match report.trials.iter().rfind(is_refused) {
+        Some(trial) => format!("{} did not hold in a longer run", trial.size),
+        None => "some memory is left free as headroom, since a long run needs more than a short trial".to_owned(),
+    };
+    format!(" Less than the largest, {largest}, is recommended: {why}.")
 }
 
 fn tiles(report: &Report) -> Markup {

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use batchfit_backend::{BackendError, Deadlines, Description, Outcome, PhaseTime, Run, Trial, TrialBackend};
+use batchfit_backend::{BackendError, Deadlines, Description, Outcome, PhaseTime, Purpose, Run, Trial, TrialBackend};
 
 use serde::Serialize;
 
@@ -48,6 +48,8 @@ struct Settings {
     files: FileRules,
     passing_env: Vec<(OsString, OsString)>,
     is_watched_loosely: bool,
+    /// What the process that describes the workload is started for.
+    first_purpose: Purpose,
 }
 
 impl Settings {
@@ -90,6 +92,7 @@ impl Worker {
             files,
             passing_env,
             is_watched_loosely: false,
+            first_purpose: Purpose::Search,
         })
     }
 
@@ -128,6 +131,12 @@ impl Worker {
     #[doc(hidden)]
     pub fn watched_loosely(self) -> Self {
         self.with(|settings| settings.is_watched_loosely = true)
+    }
+
+    /// Saves the start of a process, where the first trial is known to be a confirmation.
+    #[doc(hidden)]
+    pub fn confirming_first(self) -> Self {
+        self.with(|settings| settings.first_purpose = Purpose::Confirm)
     }
 
     /// Counts the worker's death as out of memory if a line of its output matches this regular expression.
@@ -200,6 +209,7 @@ impl TrialBackend for Worker {
             files,
             passing_env: _,
             is_watched_loosely: _,
+            first_purpose: _,
         } = &self.settings;
         // The search has the rest of the run in its own identity.
         let job = job_line.as_ref().map(|line| line(&Run::new()));

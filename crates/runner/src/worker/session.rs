@@ -32,7 +32,7 @@ impl Session {
     pub(super) fn describe(&mut self, settings: &Settings, deadlines: &Deadlines) -> Result<Description, BackendError> {
         let warm = match self.warm.take().filter(|warm| warm.process.is_running()) {
             Some(warm) => warm,
-            None => self.start(settings, Purpose::Search, deadlines)?,
+            None => self.start(settings, settings.first_purpose, deadlines)?,
         };
         Ok(self.warm.insert(warm).description.clone())
     }
@@ -45,8 +45,8 @@ impl Session {
     ) -> Result<Outcome, BackendError> {
         let follows_on = trial.place_in_series > Some(0);
         let wants_fresh = (trial.purpose == Purpose::Confirm && !follows_on) || trial.afresh;
-        let mut kept =
-            self.warm.take().filter(|warm| !wants_fresh && warm.purpose == trial.purpose && warm.process.is_running());
+        let suits = |warm: &Warm| (!wants_fresh || warm.is_unused()) && warm.purpose == trial.purpose;
+        let mut kept = self.warm.take().filter(|warm| suits(warm) && warm.process.is_running());
         let (mut trial, mut may_repeat_for_timing) = (trial.clone(), true);
         loop {
             let lost_files = kept.is_some() && self.workspace.undo_trial()?;

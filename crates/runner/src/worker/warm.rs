@@ -34,6 +34,10 @@ impl Warm {
         Self { process, description, last_id: 0, last_failed: false, has_failed: false, purpose }
     }
 
+    pub(super) fn is_unused(&self) -> bool {
+        self.last_id == 0
+    }
+
     fn send(&self, request: &Request) -> Result<(), BackendError> {
         self.process.send(&serde_json::to_string(request).map_err(BackendError::workload)?);
         Ok(())
