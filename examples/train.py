@@ -1,20 +1,18 @@
-"""A training script that knows nothing of batchfit, on made-up images."""
+"""A training script that knows nothing of batchfit, on made-up data."""
 
 import argparse
 
 import torch
-from net import build
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--batch-size", type=int, default=8)
 size = parser.parse_args().batch_size
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
-model = build().to(device)
+model = torch.nn.Linear(4, 1_000_000, device=device)
 optimizer = torch.optim.AdamW(model.parameters())
 for _ in range(1000):
-    images, labels = torch.rand(size, 3, 224, 224, device=device), torch.randint(10, (size,), device=device)
-    loss = torch.nn.functional.cross_entropy(model(images), labels)
+    loss = model(torch.rand(size, 4, device=device)).square().mean()
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()

@@ -1,4 +1,4 @@
-"""The manual's worked examples, as they are written, in a copy of `examples`. `INSTA_UPDATE=always` rewrites their output."""
+"""The manual's worked examples, in a copy of `examples`. `INSTA_UPDATE=always` rewrites their output."""
 
 import doctest
 import os
@@ -31,7 +31,8 @@ def steps(block):
 
 
 def run(command):
-    start = f'batchfit() {{ {shlex.quote(sys.executable)} -m batchfit "$@"; }}; PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH'
+    folder = shlex.quote(str(Path(sys.executable).parent))
+    start = f'PATH={folder}:$PATH; batchfit() {{ {shlex.quote(sys.executable)} -m batchfit "$@"; }}'
     ran = subprocess.run(["bash", "-c", f"{start}; {{ {command}; }} 2>&1"], capture_output=True, encoding="utf-8")
     assert ran.returncode == 0 or "othing fits" in ran.stdout, ran.stdout
     return re.sub(r"^Waiting for .*\n| +$", "", ran.stdout, flags=re.MULTILINE)

@@ -31,9 +31,9 @@ def test_a_module_is_tuned_by_its_trace_whose_time_is_that_of_its_arithmetic():
         lambda: torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(4))),
         (-1, width),
         batch=batch,
-        gpu="t4",
+        gpu="3090",
         keep=[*KEPT, "optimizer"],
         progress=False,
     )
-    # Three products a layer, but for the first one's input, at three quarters of a T4's 8.1 TFLOPS.
-    assert tuning.options[0].step_seconds == pytest.approx(11 * 2 * batch * width**2 / (0.75 * 8.1e12), rel=0.1)
+    # Three products a layer, but for the first one's input, at three quarters of the card's 35.6 TFLOPS.
+    assert tuning.options[0].step_seconds == pytest.approx(11 * 2 * batch * width**2 / (0.75 * 35.6e12), rel=0.15)

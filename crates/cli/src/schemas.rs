@@ -44,6 +44,8 @@ const ADDED_KEYS: &[&str] = &[
     "accounted",
     "counted",
     "steps_run",
+    "step_seconds",
+    "timing",
     "groups",
     "timing",
     "optimizer_steps",

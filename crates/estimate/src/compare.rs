@@ -75,7 +75,7 @@ mod tests {
             Estimator::new().with_mode(Mode::Serve).with_batch(900),
         ];
         for run in runs {
-            for CardFit { card, fits, max_batch } in run.compare_cards(&model).unwrap().into_iter().step_by(6) {
+            for CardFit { card, fits, max_batch, .. } in run.compare_cards(&model).unwrap().into_iter().step_by(6) {
                 let estimate = run.clone().with_gpu(card).run(&model).unwrap();
                 assert_eq!((Some(fits), Some(max_batch)), (estimate.fits, estimate.max_batch), "{}", card.name);
             }

@@ -154,3 +154,12 @@ fn without_triton_trls_tile_grows_with_the_batch() {
     };
     assert!((250..300).contains(&each(batchfit_run::Device::Cpu)) && each(batchfit_run::Device::Auto) < 50);
 }
+
+#[test]
+fn with_an_effective_batch_a_change_promises_the_largest_batch_that_it_then_has() {
+    let model = Model::load("llama-3.1-8b").unwrap();
+    let given = Estimator::new().with_gpu("a100-40gb".parse().unwrap()).with_seq_len(512).with_effective_batch(2);
+    let changes = given.run(&model).unwrap().changes;
+    let promised = |flag: &str| changes.iter().find(|change| change.flags[0] == flag).map(|change| change.max_batch);
+    assert_eq!(promised("--lora-rank"), given.clone().with_lora_rank(16).run(&model).unwrap().max_batch);
+}

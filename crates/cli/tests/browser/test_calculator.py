@@ -121,7 +121,7 @@ def test_each_suggestion_gives_what_it_promises_and_back_undoes_it(calculator, p
         else:
             assert re.search(f"Batch {shown['batch'][0]}[,:].* {shown['total_bytes'][1]}", promise)
         page.go_back()
-        page.wait_for_function("!document.querySelector('#verdict').textContent.startsWith('Fits')")
+        page.locator("#verdict", has_not_text="Fits on").filter(has_not_text="Fits in").wait_for()
         assert command(page) == before
 
 

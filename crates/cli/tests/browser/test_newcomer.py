@@ -36,7 +36,7 @@ def test_a_classifier_with_imagenets_labels_survives_a_reload_back_and_its_link(
     assert seen(page) == before
     calculator.click("button", "T4")
     page.go_back()
-    page.wait_for_function("document.querySelector('#verdict').textContent.includes('H200')")
+    page.locator("#verdict", has_text="H200").wait_for()
     assert seen(page) == before
     page.goto("about:blank")
     calculator.open(link.removeprefix(calculator.url))

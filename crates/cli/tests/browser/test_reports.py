@@ -36,6 +36,8 @@ def test_a_search(page, report):
     speeds = [[str(point["size"]), f"{point['samples_per_second']:.1f}"] for point in found["throughput"]]
     assert [row[:2] for row in rows(page, "#throughput")] == speeds != []
 
+    assert "Less than the largest" in page.inner_text("body") and found["recommended"] < found["largest"]
+
     failed = sum(trial["outcome"] != "fits" for trial in found["trials"])
     assert page.locator("#peaks .plot .mark").count() == len(found["trials"])
     assert page.locator("#peaks .plot .cross").count() == failed > 0
@@ -49,6 +51,12 @@ def test_nothing_fits_and_the_workloads_message_stays_text(page, report):
     report("find", "--memory", "1GiB", "--start", "1", "--", *program)
     assert page.text_content("#verdict") == "Nothing fits"
     assert page.text_content("#trials .message") == message
+
+
+def test_a_tuning(page, report):
+    options = report("tune", *"gpt2 --effective-batch 64 --gpu t4 --allow fp16".split())["options"]
+    assert page.locator("#options .plot .mark").count() == len(options)
+    assert page.locator("#options code").all_text_contents() == [" ".join(each["flags"]) for each in options[:5]]
 
 
 def test_an_estimate(page, report, batchfit):

@@ -121,8 +121,6 @@ impl View<'_> {
                 }
                 @if let Some(way) = estimate.accumulation {
                     (tile("Accumulation", number("accumulation.steps", way.steps), way.to_string()))
-                } @else if self.interactive && estimate.mode == Mode::Train {
-                    (tile("Accumulation", "none", "give an effective batch"))
                 }
                 @if let Some(rate) = estimate.learning_rate {
                     (tile("Learning rate", format!("{rate:.3e}"), "scaled linearly"))

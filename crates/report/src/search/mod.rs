@@ -69,6 +69,7 @@ fn why_below_the_largest(report: &Report) -> String {
     let is_refused = |trial: &&TrialRecord| trial.purpose == Purpose::Confirm && trial.outcome.failure().is_some();
     let why = match report.trials.iter().rfind(is_refused) {
         Some(trial) => format!("{} did not hold in a longer run", trial.size),
+        None if !report.throughput.is_empty() => "no size with room to spare is clearly faster".to_owned(),
         None => "some memory is left free as headroom, since a long run needs more than a short trial".to_owned(),
     };
     format!(" Less than the largest, {largest}, is recommended: {why}.")
