@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use batchfit_backend::{Accumulation, BackendError, Mode, Run, Sharding};
-use batchfit_config::{BatchSize, ConfigError, ConfigFile, Document, Key, Layout, Sizes, Strategy};
+use batchfit_backend::{Accumulation, BackendError, Device, Mode, Run, Sharding};
+use batchfit_config::{BatchSize, ConfigError, ConfigFile, Document, Key, Layout, Reading, Samples, Sizes, Strategy};
 use batchfit_estimate::tune::{Fitted, Keep, Place, Subject, suits, tune};
 use batchfit_estimate::{TunedOption, Tuning};
 use batchfit_model::architecture::Body;
@@ -105,7 +105,7 @@ struct Config<'a> {
     batch_key: Key,
     /// The GPUs that get samples of their own.
     gpus: u64,
-    /// Whether the file has a whole batch, from which the tool works out the accumulation.
+    /// Whether the file has the effective batch itself, from which the tool works out the accumulation.
     has_total: bool,
     model: Named,
     warnings: Vec<String>,
@@ -118,12 +118,18 @@ impl<'a> Config<'a> {
         let (batch_key, size) = sizes.batch.clone().ok_or_else(|| refuse("it does not train; size it with resolve"))?;
         let mut resolver = given.clone().with_strategy(Strategy::Static);
         resolver.is_brief = true;
-        let Sizing { reading, model, .. } = resolver.sizing(path, document, &sizes)?;
+        let Sizing { mut reading, model, .. } = resolver.sizing(path, document, &sizes)?;
         let model = model.ok_or_else(|| refuse("its model has no config to estimate from"))?;
         if reading.run.mode() != Mode::Train {
             return Err(refuse("a config is tuned for training; drop --mode"));
         }
 
+        // Whatever the real number of GPUs, each keeps its own share of the batch, unless the file counts all of them.
+        let counts_all = given.effective_batch.is_some() || sizes.layout == Layout::LlamaFactoryV1;
+        if reading.data_parallel.is_none() && reading.run.gpus() > 1 && !counts_all {
+            resolver.run.gpus = Some(reading.run.gpus());
+            reading = resolver.sizing(path, document, &sizes)?.reading;
+        }
         let (gpus, steps) =
             (reading.data_parallel.unwrap_or(reading.run.gpus()), reading.run.accumulation.unwrap_or(1));
         let fixed = if let BatchSize::Fixed(size) = size { Some(size) } else { None };
@@ -132,15 +138,10 @@ impl<'a> Config<'a> {
         if resolver.effective_batch.is_some() {
             resolver.run.accumulation = None;
         }
-        if reading.data_parallel.is_none() && gpus > 1 && given.effective_batch.is_none() {
-            // Whatever the real number of GPUs, each keeps its own share of the batch.
-            resolver.run.gpus = Some(gpus);
-        }
         resolver.check()?;
 
-        let mut warnings = reading.warnings;
-        let is_kto = reading.settings.iter().any(|setting| setting.name == "task" && setting.value == "kto");
-        let is_coupled = is_kto || matches!(model.model.architecture().body, Body::ResNet(_));
+        let mut warnings = reading.warnings.clone();
+        let is_coupled = depends_on_micro_batch(&reading) || matches!(model.model.architecture().body, Body::ResNet(_));
         if let Some(size) = fixed.filter(|_| keeps_batch || is_coupled) {
             (resolver.min, resolver.max) = (Some(size), Some(size));
             warnings
@@ -153,7 +154,7 @@ impl<'a> Config<'a> {
             warnings.push("the times leave out what other models and generation take".into());
         }
         resolver.loaded = Some(model.clone());
-        let has_total = reading.total_batch.is_some();
+        let has_total = reading.total_batch.is_some() && reading.total_batch == resolver.effective_batch;
         Ok(Self { resolver, path, document, sizes, batch_key, gpus, has_total, model, warnings })
     }
 
@@ -180,8 +181,8 @@ impl<'a> Config<'a> {
         let mut values = vec![(self.batch_key.clone(), batch)];
         if let Some(effective_batch) = self.resolver.effective_batch {
             match self.sizes.layout {
-                Layout::LlamaFactoryV1 => values.push((document.accumulation_key(&self.sizes, None)?, effective_batch)),
                 _ if self.has_total => {}
+                Layout::LlamaFactoryV1 => values.push((document.accumulation_key(&self.sizes, None)?, effective_batch)),
                 _ => values.push((document.accumulation_key(&self.sizes, None)?, steps)),
             }
         }
@@ -201,6 +202,13 @@ impl<'a> Config<'a> {
     }
 }
 
+/// KTO compares a batch's examples, and a preference method that is not known may be KTO. Generation may be for so many batches.
+fn depends_on_micro_batch(reading: &Reading) -> bool {
+    let task = reading.settings.iter().find(|setting| setting.name == "task");
+    task.is_some_and(|task| task.value == "kto" || task.value == "preference")
+        || reading.method.generation.as_ref().is_some_and(|it| matches!(it.samples, Samples::Batches(_)))
+}
+
 fn unwritable(tweak: Tweak) -> ResolveError {
     ResolveError::Settings(format!("this config has no key for {tweak}"))
 }
@@ -212,6 +220,8 @@ impl Subject for Config<'_> {
         // Weights can be quantised only beside adapters, so that is judged when the two are combined.
         let is_written = match tweak {
             Tweak::Precision(_) => self.with_tweaks(&[tweak]).is_ok(),
+            // The tools' fused loss is Liger's, which needs Triton.
+            Tweak::FusedLoss(true) if matches!(self.resolver.device, Device::Cpu | Device::Metal) => false,
             _ => self.sizing(&self.resolver, &[tweak]).is_ok(),
         };
         is_written && suits(tweak, &self.model.model)

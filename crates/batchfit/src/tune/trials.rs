@@ -87,7 +87,7 @@ impl Tuner {
         findings: &mut Vec<String>,
     ) -> Option<TunedOption> {
         let count = (tuning.options.len() / ONE_IN).clamp(FEWEST, MOST).min(tuning.options.len());
-        let mut worst = None::<f64>;
+        let (mut worst, mut failed) = (None::<f64>, Vec::new());
         for (place, option) in tuning.options.iter_mut().take(count).enumerate() {
             (self.progress.0)(&format!(
                 "Measuring {} of {count}: {}, at a batch of {}.",
@@ -104,13 +104,18 @@ impl Tuner {
                     worst = Some(worst.map_or(factor, |worst| worst.max(factor)));
                 }
                 Measured::TooLarge => return Some(option.clone()),
-                Measured::Failed(why) => findings.push(format!("an option could not be measured: {why}")),
+                Measured::Failed(why) => {
+                    findings.push(format!("the trial with {} failed: {why}", option.description()));
+                    failed.push(option.run.clone());
+                }
                 Measured::CutShort => {
                     findings.push(format!("the trials ended after {place} of {count} options"));
                     break;
                 }
             }
         }
+        // If another ran, the cause is in the option and not in this machine.
+        tuning.options.retain(|option| worst.is_none() || !failed.contains(&option.run));
         // The others are put on the same scale, such that none overtakes one that was estimated and measured before it.
         let unmeasured = tuning.options.iter_mut().filter(|option| !option.measured);
         unmeasured.for_each(|option| option.slow_by(worst.unwrap_or(1.0)));

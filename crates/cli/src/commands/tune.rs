@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use batchfit::{Allow, Given, HtmlReport, Keep, Resolver, Trainer, TunedConfig, Tuner, Tuning, Workload};
+use batchfit::{Allow, Given, HtmlReport, Keep, Resolver, Run, Trainer, TunedConfig, Tuner, Tuning, Workload};
 use batchfit_calculator::CommandLine;
 
 use super::estimate;
@@ -138,6 +138,13 @@ fn resolver(args: &Args, context: &Context<'_>) -> Result<Resolver, Error> {
     if given.batch.is_some() {
         return Err(Error::bad_input(
             "a config has its own batch; to keep another in each step, give --effective-batch",
+        ));
+    }
+    let Run { checkpointing, checkpoint_every, fused_loss, optimizer, .. } = given.run.run();
+    if args.write && (checkpointing.or(fused_loss).is_some() || checkpoint_every.is_some() || optimizer.is_some()) {
+        return Err(Error::bad_input(
+            "--write would leave the config with a batch for settings that only the flags have; set checkpointing, the \
+             fused loss and the optimizer in the file, or let them be tuned",
         ));
     }
     let resolver = given.tracing.applied_to(given.card.resolver(), context);

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{batchfit, number};
+use crate::support::{Ran, batchfit, number};
 
 fn tuned(words: &str, code: i32) -> Value {
     batchfit(&format!("tune --json {words}"), &[]).json(code)
@@ -98,6 +98,52 @@ fn the_winner_is_written_in_each_tools_keys_and_is_then_the_run_of_the_file() {
         assert!(first["written"] == true && written.contains(expected) && written.contains("  # mine"), "{written}");
         assert_eq!((&again["edits"], &again["effective_batch"]), (&json!([]), &json!(16)), "{written}");
         assert_eq!(again["options"][0]["run"], first["options"][0]["run"]);
+    }
+}
+
+fn written(text: &str, flags: &str) -> (Ran, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.yaml");
+    fs::write(&path, text).unwrap();
+    (batchfit(&format!("tune --json --write {flags}"), &[path.to_str().unwrap()]), fs::read_to_string(&path).unwrap())
+}
+
+const AXOLOTL: &str = "base_model: gpt2\nsequence_len: 128\nmicro_batch_size: 2\n";
+const TRL: &str = "model_name_or_path: gpt2\nper_device_train_batch_size: 2\n";
+
+#[test]
+fn what_is_written_trains_the_same_and_is_what_the_tool_accepts() {
+    let cases = [
+        (format!("{AXOLOTL}gradient_accumulation_steps: 4\ncontext_parallel_size: 2\n"), "micro_batch_size: 8\n"),
+        (
+            format!("{AXOLOTL}gradient_checkpointing: true\nactivation_offloading: true\n"),
+            "gradient_checkpointing: true",
+        ),
+        (format!("{TRL}gradient_accumulation_steps: 4\nbeta: 0.1\nmax_length: 128\n"), "batch_size: 2\n"),
+        (
+            format!("{TRL}gradient_accumulation_steps: 4\nnum_generations: 2\nsteps_per_generation: 4\n"),
+            "batch_size: 2\n",
+        ),
+    ];
+    for (text, expected) in cases {
+        let (ran, after) = written(&text, "--gpu h100 --seq-len 128");
+        assert_eq!(ran.json(0)["effective_batch"], if text.contains("accumulation") { 8 } else { 2 });
+        assert!(after.contains(expected), "{after}");
+    }
+}
+
+#[test]
+fn a_config_that_could_not_say_what_was_tuned_is_left_alone() {
+    let own_steps = "accelerator_config:\n  gradient_accumulation_kwargs:\n    num_steps: 8\n";
+    let cases = [
+        (format!("{AXOLOTL}batch_size: 8\n"), "--effective-batch 64", "remove `batch_size`"),
+        (format!("{TRL}max_length: 128\n"), "--checkpointing", "only the flags have"),
+        (format!("{TRL}max_length: 128\n{own_steps}"), "", "num_steps"),
+    ];
+    for (text, flags, cause) in cases {
+        let (ran, after) = written(&text, &format!("--gpu h100 {flags}"));
+        ran.failed_saying(2, cause);
+        assert_eq!(after, text);
     }
 }
 

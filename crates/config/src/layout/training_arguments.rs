@@ -15,7 +15,8 @@ pub(super) const TABLE: Table = Table {
         per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps optim optim_args bf16 fp16
         activation_checkpointing gradient_checkpointing activation_checkpointing_kwargs.every_n_layers
         gradient_checkpointing_kwargs.every_n_layers use_liger_kernel liger_kernel_config label_smoothing_factor deepspeed
-        fsdp fsdp_config parallelism_config.*_size accelerator_config.gradient_accumulation_kwargs",
+        fsdp fsdp_config parallelism_config.*_size accelerator_config.gradient_accumulation_kwargs
+        accelerator_config.gradient_accumulation_kwargs.sync_each_batch",
     saves: "
         activation_checkpointing_kwargs.offload gradient_checkpointing_kwargs.offload auto_find_batch_size
         accelerator_config.split_batches",
@@ -39,7 +40,9 @@ pub(super) const TABLE: Table = Table {
         sortish_sampler generation_max_length generation_num_beams generation_config
         ddp_* fsdp_transformer_layer_cls_to_wrap fsdp_min_num_params parallelism_config.*_comm_strategy
         accelerator_config accelerator_config.dispatch_batches accelerator_config.even_batches
-        accelerator_config.use_seedable_sampler accelerator_config.non_blocking accelerator_config.use_configured_state",
+        accelerator_config.use_seedable_sampler accelerator_config.non_blocking accelerator_config.use_configured_state
+        accelerator_config.gradient_accumulation_kwargs.adjust_scheduler
+        accelerator_config.gradient_accumulation_kwargs.sync_with_dataloader",
     refused: &[
         Uncounted("CUDA graphs", NO_CUDA_GRAPHS, &["torch_compile_mode"]),
         Uncounted("generation during evaluation", Evaluating, &["predict_with_generate"]),

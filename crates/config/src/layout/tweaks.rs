@@ -10,6 +10,8 @@ use crate::{ConfigError, Document, Key};
 /// The names under which the tools mean PyTorch's own AdamW. Others are only counted as that, and are not to be replaced.
 const ADAMW: [&str; 4] = ["adamw", "adamw_hf", "adamw_torch", "adamw_torch_fused"];
 
+const OTHER_LOSSES: [&str; 3] = ["liger_cross_entropy", "chunked_cross_entropy", "cut_cross_entropy"];
+
 #[derive(Clone, Copy)]
 enum Value {
     Flag(bool),
@@ -72,6 +74,10 @@ fn entries(sizes: &Sizes, keys: &Keys<'_>, tweak: Tweak) -> Option<Vec<Entry>> {
     let takes_model_keys = transformers::is_trl(keys) && sizes.home == Key::default();
     Some(match (tweak, sizes.layout) {
         (Tweak::Optimizer(optimizer), layout) => vec![optimizer_entry(keys, layout, optimizer)?],
+
+        // The tools refuse these together.
+        (Tweak::CheckpointEvery(None), _) if keys.in_use(&["activation_offloading"]).is_some() => return None,
+        (Tweak::FusedLoss(true), _) if keys.in_use(&OTHER_LOSSES).is_some() => return None,
 
         (Tweak::CheckpointEvery(every @ (None | Some(1))), layout) => {
             let is_on = every.is_some();

@@ -56,6 +56,10 @@ impl Variants {
             let (fastest, leanest) = (values[0], values[values.len() - 1]);
             let values = match (setting, breadth) {
                 (Keep::Optimizer, _) if replaces_optimizer => vec![None],
+                // Adapters have too little state for the stages between these to matter.
+                (Keep::Sharding, Breadth::Trades) if concession.contains(&Tweak::Lora) && fastest != leanest => {
+                    vec![fastest, leanest]
+                }
                 (_, Breadth::All) => values.clone(),
                 (Keep::Attention | Keep::Optimizer, _) => vec![leanest],
                 // Its chunks may be larger than the logits of one short sample.

@@ -30,6 +30,7 @@ pub(super) const TABLE: Table = Table {
         gemma4_hybrid_attn_impl plugins cut_cross_entropy liger_fused_linear_cross_entropy use_eaft label_smoothing_factor
         kd_trainer rl rl_beta rl_adapter_ref_model reward_model processor_type is_multimodal image_size processor_kwargs.max_pixels
         deepspeed fsdp fsdp_config dp_shard_size dp_replicate_size accelerator_config.gradient_accumulation_kwargs
+        accelerator_config.gradient_accumulation_kwargs.sync_each_batch
         trl.beta trl.max_completion_length trl.num_generations trl.generation_batch_size trl.use_vllm trl.vllm_mode
         trl.reward_funcs trl.generation_kwargs.max_new_tokens trl.generation_kwargs.max_tokens vllm.gpu_memory_utilization",
     saves: "
@@ -70,6 +71,8 @@ pub(super) const TABLE: Table = Table {
         liger_use_token_scaling liger_kernel_impl gc_steps gc_collect_steps torch_empty_cache_steps
         ddp ddp_* fsdp_version fsdp_final_state_dict_type heads_k_stride ring_attn_func use_ray ray_* resources_per_worker
         accelerator_config.dispatch_batches accelerator_config.even_batches accelerator_config.split_batches
+        accelerator_config.gradient_accumulation_kwargs.adjust_scheduler
+        accelerator_config.gradient_accumulation_kwargs.sync_with_dataloader
         eval_steps evals_per_epoch eval_strategy evaluation_strategy eval_causal_lm_metrics eval_max_new_tokens
         eval_table_size bench_* early_stopping_patience load_best_model_at_end metric_for_best_model greater_is_better
         lm_eval_* generate_samples num_generation_samples generation_*
