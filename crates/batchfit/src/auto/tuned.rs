@@ -235,7 +235,7 @@ impl Subject for Config<'_> {
         };
         let mut sizing = self.sizing(&resolver, tweaks)?;
         let resolution = sizing.training(&mut |_| {})?;
-        let estimate = resolution.estimate.ok_or_else(|| ResolveError::Settings(resolution.reason))?;
+        let estimate = resolution.estimate.ok_or(ResolveError::Settings(resolution.reason))?;
         let batch = resolution.batch_size.filter(|_| estimate.fits == Some(true));
         let way =
             batch.zip(resolver.effective_batch).and_then(|(size, whole)| Accumulation::reaching(whole, size, gpus));

@@ -38,9 +38,12 @@ const fn if_there(names: &'static [&'static str], value: Value) -> Entry {
     Entry { names, value, is_needed: false }
 }
 
+/// A changed config, and each key that was set with its value.
+type Tweaked = (Document, Vec<(Key, String)>);
+
 impl Document {
-    /// This config with `tweak`, and each key that was set with its value. `None` if its tool has no keys for that.
-    pub fn with_tweak(&self, sizes: &Sizes, tweak: Tweak) -> Result<Option<(Self, Vec<(Key, String)>)>, ConfigError> {
+    /// This config with `tweak`. `None` if its tool has no keys for that.
+    pub fn with_tweak(&self, sizes: &Sizes, tweak: Tweak) -> Result<Option<Tweaked>, ConfigError> {
         let (context, is_transformers) = (Context::default(), sizes.layout == Layout::Transformers);
         let tables = if is_transformers { transformers::tables(self, &sizes.home)? } else { vec![Key::default()] };
         let keys = Keys::new(self, tables, &context);
