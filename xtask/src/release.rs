@@ -1,5 +1,6 @@
 //! What is checked before a release: each way to install.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +11,7 @@ use crate::{downstream, tools};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Release {
-    /// Install the last commit from git, from packaged crates and as a wheel, and search with each outside the checkout
+    /// Install the last commit with cargo and pip, from git and from packages, and search with each outside the checkout
     Installs,
 }
 
@@ -23,7 +24,12 @@ pub(crate) fn run(shell: &Shell, task: &Release) -> Result<()> {
 
 fn installs(shell: &Shell) -> Result<()> {
     let folder = shell.create_temp_dir()?;
-    let ways = [("git", from_git as fn(&Shell, &Path) -> _), ("crates", from_crates), ("wheel", from_wheel)];
+    let ways = [
+        ("git", from_git as fn(&Shell, &Path) -> _),
+        ("crates", from_crates),
+        ("wheel", from_wheel),
+        ("pip-git", from_git_with_pip),
+    ];
     for (name, install) in ways {
         let root = shell.create_dir(folder.path().join(name))?;
         let program = install(&shell.clone(), &root)?;
@@ -73,13 +79,26 @@ fn from_crates(shell: &Shell, root: &Path) -> Result<PathBuf> {
     Ok(root.join("bin/batchfit"))
 }
 
-/// The new environment borrows torch and transformers, which take minutes to install.
 fn from_wheel(shell: &Shell, root: &Path) -> Result<PathBuf> {
-    let (python, wheel) = (tools::python_with(shell, "python")?, tools::wheel(shell, tools::Profile::Dev)?);
+    with_pip(shell, root, tools::wheel(shell, tools::Profile::Dev)?.as_os_str())
+}
+
+fn from_git_with_pip(shell: &Shell, root: &Path) -> Result<PathBuf> {
+    shell.set_var("MATURIN_PEP517_ARGS", "--profile dev");
+    with_pip(shell, root, format!("git+file://{}", shell.current_dir().display()).as_ref())
+}
+
+/// The new environment borrows torch and transformers, which take minutes to install. Also searches from Python.
+fn with_pip(shell: &Shell, root: &Path, package: &OsStr) -> Result<PathBuf> {
+    const SEARCH: &str = "import batchfit, torch; \
+        assert batchfit.find(lambda: torch.nn.Linear(64, 16384), (-1, 64), memory='2GiB', cache=False).confirmed";
+    let python = tools::python_with(shell, "python")?;
     cmd!(shell, "{python} -m venv {root}").run()?;
     let (own, locate) = (root.join("bin/python"), "import site; print(site.getsitepackages()[0])");
-    cmd!(shell, "{own} -m pip install --quiet {wheel}").run()?;
+    cmd!(shell, "{own} -m pip install --quiet {package}").run()?;
     let link = Path::new(&cmd!(shell, "{own} -c {locate}").read()?).join("borrowed.pth");
     shell.write_file(link, cmd!(shell, "{python} -c {locate}").read()?)?;
+    shell.change_dir(root);
+    cmd!(shell, "{own} -c {SEARCH}").run()?;
     Ok(root.join("bin/batchfit"))
 }
