@@ -131,7 +131,7 @@ fn gzip_is_read_whole_or_refused_with_its_line_and_limits_apply_to_what_it_holds
         assert!(error.line().is_some() && error.to_string().contains("damaged"), "{lost}: {error}");
     }
     for (byte, words) in [(b'1', "longer than 64 MiB"), (b'\n', "are blank")] {
-        let bomb = gzipped(&[byte; 1 << 20]).repeat(4000);
+        let bomb = [gzipped(b"length\n5\n"), gzipped(&[byte; 1 << 20]).repeat(4000)].concat();
         assert!(read_with(&reader, &bomb).unwrap_err().to_string().contains(words));
     }
 }

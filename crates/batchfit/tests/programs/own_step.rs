@@ -92,7 +92,8 @@ fn one_program_searches_several_models() {
         Search::new().with_tolerance(0.0).run(&mut within(128, worker)).unwrap().largest.unwrap()
     });
     let [light, heavy, wide] = largest;
-    assert!((59..=61).contains(&(light - heavy)) && wide.abs_diff(light / 4) <= 1, "{largest:?}");
+    // Each process holds a mebibyte or two more or less of its own code.
+    assert!((57..=63).contains(&(light - heavy)) && wide.abs_diff(light / 4) <= 1, "{largest:?}");
 }
 
 #[test]
