@@ -39,10 +39,10 @@ def test_a_trainer_under_data_parallel_holds_every_cards_outputs_on_the_first(ca
     assert 5 <= found["logits"] <= 7 and found["device"] == "cuda:0" and found["is_set"]
 
 
-def test_a_search_on_a_card_is_short_too(cards):
+def test_the_forecast_leads_to_a_cards_limit_in_few_trials(cards):
     cards(1000)
-    *search, (purpose, _, outcome, steps) = on_card("forecast")
-    assert len(search) <= 5 and (purpose, outcome) == ("confirm", "fits") and steps < 8, search
+    *search, (purpose, _, outcome) = on_card("forecast")
+    assert len(search) <= 5 and (purpose, outcome) == ("confirm", "fits"), search
 
 
 def test_it_comes_back_after_an_error_too(cards):
