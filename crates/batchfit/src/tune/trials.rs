@@ -68,8 +68,11 @@ impl Tuner {
                 failed.batch,
                 failed.description()
             ));
-            tuning = rank(Some(1.0 - LOWERED_SHARE * failed.required_bytes as f64 / tuning.capacity_bytes as f64))?;
-            if ranking == MOST_RANKINGS {
+            if ranking < MOST_RANKINGS {
+                tuning = rank(Some(1.0 - LOWERED_SHARE * failed.required_bytes as f64 / tuning.capacity_bytes as f64))?;
+            } else {
+                // A further ranking would not be tried, and its winner could be written.
+                tuning.options.clear();
                 findings.push("the estimates keep being too low here; measure the size with find".to_owned());
             }
         }
