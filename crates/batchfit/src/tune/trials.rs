@@ -40,6 +40,7 @@ pub fn is_at_hand(device: Device, memory: Option<u64>) -> bool {
     total_bytes.is_some_and(|total| memory.is_none_or(|bytes| bytes <= total))
 }
 
+#[derive(Clone)]
 enum Measured {
     /// The time of one micro-batch with an update.
     Seconds(f64),
@@ -55,27 +56,43 @@ impl Tuner {
         mut rank: impl FnMut(Option<f64>) -> Result<Tuning, Error>,
         bench: Option<&dyn Bench>,
     ) -> Result<Tuning, Error> {
-        let mut tuning = rank(None)?;
+        let tuning = rank(None)?;
         // One process cannot time what several GPUs exchange.
         let Some(bench) = bench.filter(|_| !self.time_limit.is_zero() && tuning.run.gpus() == 1) else {
             return Ok(tuning);
         };
-        let (began, mut findings) = (Instant::now(), Vec::new());
+        let (began, capacity_bytes) = (Instant::now(), tuning.capacity_bytes);
+        self.measure_until_they_fit(tuning, rank, &mut |option| {
+            self.trial(option, bench, capacity_bytes, self.time_limit.saturating_sub(began.elapsed()))
+        })
+    }
+
+    fn measure_until_they_fit<Error>(
+        &self,
+        mut tuning: Tuning,
+        mut rank: impl FnMut(Option<f64>) -> Result<Tuning, Error>,
+        trial: &mut dyn FnMut(&TunedOption) -> Measured,
+    ) -> Result<Tuning, Error> {
+        let (mut findings, mut estimates_are_low) = (Vec::new(), false);
         for ranking in 1..=MOST_RANKINGS {
-            let Some(failed) = self.measure(&mut tuning, bench, began, &mut findings) else { break };
+            let Some(failed) = self.measure(&mut tuning, trial, &mut findings) else { break };
+            estimates_are_low = true;
             findings.push(format!(
-                "a batch of {} with {} ran out of memory in a trial, so more is left free",
+                "a batch of {} with {} ran out of memory in a trial, so only options that passed one are given",
                 failed.batch,
                 failed.description()
             ));
             if ranking < MOST_RANKINGS {
                 tuning = rank(Some(1.0 - LOWERED_SHARE * failed.required_bytes as f64 / tuning.capacity_bytes as f64))?;
-            } else {
-                // A further ranking would not be tried, and its winner could be written.
-                tuning.options.clear();
-                findings.push("the estimates keep being too low here; measure the size with find".to_owned());
             }
         }
+        if estimates_are_low {
+            tuning.options.retain(|option| option.measured);
+            if tuning.options.is_empty() {
+                findings.push("none did; allow more time, or measure the size with find".to_owned());
+            }
+        }
+        sort_by_speed(&mut tuning.options);
         findings.dedup();
         tuning.warnings.extend(findings);
         Ok(tuning)
@@ -85,8 +102,7 @@ impl Tuner {
     fn measure(
         &self,
         tuning: &mut Tuning,
-        bench: &dyn Bench,
-        began: Instant,
+        trial: &mut dyn FnMut(&TunedOption) -> Measured,
         findings: &mut Vec<String>,
     ) -> Option<TunedOption> {
         let count = (tuning.options.len() / ONE_IN).clamp(FEWEST, MOST).min(tuning.options.len());
@@ -98,8 +114,7 @@ impl Tuner {
                 option.description(),
                 option.batch
             ));
-            let time_left = self.time_limit.saturating_sub(began.elapsed());
-            match self.trial(option, bench, tuning.capacity_bytes, time_left) {
+            match trial(option) {
                 Measured::Seconds(seconds) => {
                     let factor = seconds / (option.step_seconds * option.share_of_a_trial);
                     option.slow_by(factor);
@@ -122,7 +137,6 @@ impl Tuner {
         // The others are put on the same scale, such that none overtakes one that was estimated and measured before it.
         let unmeasured = tuning.options.iter_mut().filter(|option| !option.measured);
         unmeasured.for_each(|option| option.slow_by(worst.unwrap_or(1.0)));
-        sort_by_speed(&mut tuning.options);
         None
     }
 
@@ -149,5 +163,47 @@ impl Tuner {
             (_, Stopped::TimeLimit | Stopped::Interrupted) => Measured::CutShort,
             _ => Measured::TooLarge,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use batchfit_estimate::Estimator;
+    use batchfit_model::Model;
+
+    use super::*;
+    use crate::Given;
+
+    /// The tuning after trials with these results, of which the last is repeated.
+    fn after(results: &[Measured]) -> Tuning {
+        let (tuner, model) = (Tuner::new(), Model::load("gpt2").unwrap());
+        let estimator = Estimator::new().with_gpu("4090".parse().unwrap()).with_effective_batch(32);
+        let rank = |headroom| estimator.clone().given(headroom, Estimator::with_headroom).tune(&model, &tuner.freedom);
+        let mut results = results.iter().chain(results.last().into_iter().cycle()).cloned();
+        tuner.measure_until_they_fit(rank(None).unwrap(), rank, &mut |_| results.next().unwrap()).unwrap()
+    }
+
+    fn measured(tuning: &Tuning) -> Vec<bool> {
+        tuning.options.iter().map(|option| option.measured).collect()
+    }
+
+    #[test]
+    fn once_a_trial_has_run_out_of_memory_no_untried_option_is_given() {
+        use Measured::{CutShort, Failed, Seconds, TooLarge};
+        assert!(measured(&after(&[Seconds(1.0), CutShort])).contains(&false));
+        assert_eq!(measured(&after(&[TooLarge, Seconds(1.0), CutShort])), [true]);
+        assert_eq!(measured(&after(&[TooLarge, TooLarge, Seconds(1.0), TooLarge])), [true]);
+        for later in [CutShort, TooLarge, Failed("no kernel".into())] {
+            let tuning = after(&[TooLarge, later]);
+            assert!(tuning.options.is_empty() && tuning.warnings.last().unwrap().contains("with find"));
+        }
+    }
+
+    #[test]
+    fn an_option_that_crashes_is_left_out_unless_all_do() {
+        let (untried, crash) = (after(&[Measured::CutShort]).options, Measured::Failed("no kernel".into()));
+        let options = after(&[crash.clone(), Measured::Seconds(1.0)]).options;
+        assert!(options[0].measured && options.iter().all(|option| option.run != untried[0].run));
+        assert_eq!(after(&[crash]).options, untried);
     }
 }
