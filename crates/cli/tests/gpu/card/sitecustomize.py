@@ -196,6 +196,9 @@ vars(torch.cuda).update(
     synchronize=doing_nothing(),
     _lazy_init=doing_nothing(),
 )
+# The profiler sees the real storages, on the CPU, so whoever asks it for a card's allocations gets those.
+real_kinds = torch.autograd.DeviceType.__members__
+torch.autograd.DeviceType = types.SimpleNamespace(**{**real_kinds, "CUDA": real_kinds["CPU"]})
 # It asks the driver whether a graph is being captured.
 for check in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
     setattr(torch.optim.Optimizer, check, doing_nothing())
