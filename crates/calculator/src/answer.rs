@@ -126,7 +126,9 @@ fn tuning<Flags: CommandLine>(entries: &[Entry], model: &Model) -> Option<Tuning
 
 fn note_on_a_cap(entries: &[Entry], estimate: &Estimate) -> Option<String> {
     let given = |name| entries.iter().find(|entry| entry.name == name);
-    let cap = given("effective-batch").and(given("batch"))?.value.parse::<u64>().ok()?;
+    let typed = given("effective-batch").and(given("batch"))?.value;
+    // The flag has taken it for a whole number, so all else in it only groups its digits.
+    let cap: u64 = typed.replace(|it: char| !it.is_ascii_digit(), "").parse().ok()?;
     let is_capped = estimate.accumulation?.steps > 1 && estimate.max_batch? > cap;
     is_capped.then(|| "This caps the micro-batch. Clear it for the largest that fits.".to_owned())
 }

@@ -102,6 +102,8 @@ def test_a_batch_that_caps_the_micro_batch_says_so(calculator, page):
     assert "caps the micro-batch" in page.inner_text("[data-field=batch]")
     calculator.fill({"Batch": ""})
     assert "caps" not in page.inner_text("[data-field=batch]") and figures(page)["batch"][0] == 32
+    calculator.open("?model=gpt2&seq-len=8&gpu=h100&batch=1,024&effective-batch=2048")
+    assert "caps the micro-batch" in page.inner_text("[data-field=batch]")
 
 
 def test_a_pasted_address_and_a_length_in_k_show_what_they_were_taken_for(calculator, page):
