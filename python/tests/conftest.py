@@ -19,6 +19,11 @@ NEWER = [
 collect_ignore = NEWER if sys.version_info < (3, 11) else []
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not os.environ.get("BATCHFIT_LONG_TESTS"):
+        pytest.skip("long: set BATCHFIT_LONG_TESTS=1, as `cargo xtask test --long` does")
+
+
 def pytest_terminal_summary(terminalreporter):
     for name in collect_ignore:
         terminalreporter.write_line(f"skipped: {name} needs Python 3.11")

@@ -72,6 +72,7 @@ def test_a_model_without_weights_is_differentiated_by_its_inputs():
     assert here(Bare, input_shapes=(-1, 2)) == (37, 2)
 
 
+@pytest.mark.long
 def test_isolation_really_starts_even_for_a_lambda():
     caller = os.getpid()
     elsewhere = lambda: Capped() if os.getpid() != caller else None  # noqa: E731

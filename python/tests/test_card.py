@@ -5,6 +5,8 @@ import pathlib
 import subprocess
 import sys
 
+import pytest
+
 PROGRAMS = pathlib.Path(__file__).parent / "programs"
 
 
@@ -17,6 +19,7 @@ def batchfit(words):
     return subprocess.run([sys.executable, "-m", "batchfit", *words.split()], capture_output=True, text=True)
 
 
+@pytest.mark.long
 def test_the_selftest_passes(cards):
     cards(4000)
     ran = batchfit("selftest --json")
@@ -32,6 +35,7 @@ def test_a_model_that_the_caller_holds_on_the_card_is_counted_once_and_comes_bac
     assert 8 <= found["largest"] <= 10 and found["intact"] and 600 <= found["reserved"] <= 604
 
 
+@pytest.mark.long
 def test_a_trainer_under_data_parallel_holds_every_cards_outputs_on_the_first(cards):
     cards(1000, 1000)
     found = on_card("trainer")
@@ -41,8 +45,11 @@ def test_a_trainer_under_data_parallel_holds_every_cards_outputs_on_the_first(ca
 
 def test_the_forecast_leads_to_a_cards_limit_in_few_trials(cards):
     cards(1000)
-    *search, (purpose, _, outcome) = on_card("forecast")
-    assert len(search) <= 5 and (purpose, outcome) == ("confirm", "fits"), search
+    trials = on_card("forecast")
+    sizes = [size for purpose, size, _ in trials if purpose == "search"]
+    # The weights and the context leave room for about 52 samples.
+    assert len(sizes) <= 5 and 45 <= sizes[1] <= 55, trials
+    assert next(steps for purpose, _, steps in trials if purpose == "confirm") in (3, 4), trials
 
 
 def test_it_comes_back_after_an_error_too(cards):

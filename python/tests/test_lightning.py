@@ -77,6 +77,7 @@ def by_value():
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 
+@pytest.mark.long
 def test_a_run_builds_its_schedule_from_the_new_sizes():
     module, data, trainer, state = module_with(9, 13), Data(), trainer_with(), torch.get_rng_state
     before = state()
@@ -111,6 +112,7 @@ def test_callbacks_are_counted_and_write_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["cache"] and averaging[0]._average_model is None
 
 
+@pytest.mark.long
 def test_one_attribute_for_both_loaders_has_to_fit_both_and_manual_optimization_keeps_its_batch():
     class Shared(Data):
         def val_dataloader(self):
@@ -124,6 +126,7 @@ def test_one_attribute_for_both_loaders_has_to_fit_both_and_manual_optimization_
         batchfit.fit_lightning(trainer_with(), module, DataLoader(ROWS, 16), **QUICK)
 
 
+@pytest.mark.long
 def test_a_module_that_reads_its_size_and_its_trainer_and_grows_in_setup():
     class Own(lightning.LightningModule):
         def __init__(self):

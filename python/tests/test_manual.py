@@ -14,7 +14,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Their figures differ from machine to machine, or with the version of torch.
-MEASURING = re.compile(r"batchfit (find|devices|selftest)|\.py:")
+MEASURING = re.compile(r"batchfit (find|selftest)|\.py\b")
 
 
 def text(page):
@@ -30,6 +30,10 @@ def steps(block):
     return re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
 
 
+def commands(page):
+    return [command for block in blocks(page, "console") for command, _ in steps(block)]
+
+
 def run(command):
     folder = shlex.quote(str(Path(sys.executable).parent))
     start = f'PATH={folder}:$PATH; batchfit() {{ {shlex.quote(sys.executable)} -m batchfit "$@"; }}'
@@ -42,7 +46,13 @@ def first_words(output):
     return set(re.findall(r"^[a-z]+", output, re.MULTILINE)) - {"warning"}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "console")], ids=lambda page: page.name)
+def worked(page):
+    """Of the pages whose examples run searches, only that of `find` is not a long test."""
+    trains = any(re.match(r"batchfit (find|selftest)|python ", command) for command in commands(page))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.long] if trains and page.name != "finding.md" else [])
+
+
+@pytest.mark.parametrize("page", [worked(page) for page in PAGES if commands(page)])
 def test_each_command_prints_what_is_shown(page):
     shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
     for command, shown in (step for block in blocks(page, "console") for step in steps(block)):
@@ -64,10 +74,10 @@ def test_each_python_session_gives_what_is_shown(page):
 
 
 def test_each_command_in_the_readmes_table_is_a_worked_example():
-    worked = {command for page in PAGES for block in blocks(page, "console") for command, _ in steps(block)}
+    shown = {command for page in PAGES for command in commands(page)}
     listed = set(re.findall(r"\| `(batchfit [^`]*)` \|", text(PAGES[0])))
     # That one never ends, and is tested in a browser.
-    assert listed - worked == {"batchfit serve"}
+    assert listed - shown == {"batchfit serve"}
 
 
 def test_every_link_leads_to_a_file_and_a_heading():

@@ -53,6 +53,7 @@ def on_loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
 
+@pytest.mark.long
 def test_the_tightest_rank_of_a_launch_fails_a_trial_and_guides_the_search():
     command = [*torchrun("launched.py"), "{batch}"]
     report = batchfit.find_command(command, memory="4GiB", start=100, factor_down=10, max_trials=3, confirm=False)
@@ -84,7 +85,10 @@ def test_one_rank_holds_buckets_under_ddp_and_shards_under_fsdp():
     assert peak("ddp") - peak("fsdp") > 3 * weights
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "accelerate", "spawn", "mpirun.mpich", "srun"])
+@pytest.mark.parametrize(
+    "launcher",
+    ["torchrun", *(pytest.param(it, marks=pytest.mark.long) for it in ("accelerate", "spawn")), "mpirun.mpich", "srun"],
+)
 def test_each_rank_searches_its_own_card_and_both_get_the_smaller_ones_size(launcher, cards, monkeypatch, tmp_path):
     command = launch(launcher, monkeypatch)
     driver = cards(600, 350)
@@ -102,6 +106,7 @@ def test_a_roomy_rank_that_recommends_less_does_not_raise_the_largest_size():
     assert agreed([tight, tight]) == tight
 
 
+@pytest.mark.long
 def test_fsdp_under_torchrun_is_searched_unedited():
     command = [*torchrun("sharded.py"), "{batch}"]
     options = {"ok_steps": 2, "start": 2048, "factor_down": 64, "max_trials": 2, "confirm": False}

@@ -23,6 +23,7 @@ EXPECTED = {"transformers": 32, "TRL": 16, "sentence-transformers": 32, "Lightni
 
 
 @pytest.mark.parametrize("library", RECIPES)
+@pytest.mark.long
 def test_recipe(library, monkeypatch, tmp_path):
     bert = transformers.BertModel(transformers.BertConfig(**TEXT))
     models = {
@@ -46,6 +47,7 @@ def test_recipe(library, monkeypatch, tmp_path):
     assert set(RECIPES) == set(EXPECTED)
 
 
+@pytest.mark.long
 def test_commands():
     sight = {**LAYERS, "image_size": 16, "patch_size": 8}
     transformers.LlavaConfig(vision_config=sight, text_config=dict(TEXT), image_token_index=42).save_pretrained(

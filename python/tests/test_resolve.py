@@ -51,6 +51,7 @@ def test_a_keyword_that_is_false_overrides_the_file(tmp_path):
     assert without.batch_size < batchfit.resolve_file("soup.yaml", **run).batch_size
 
 
+@pytest.mark.long
 def test_a_soup_config_is_probed_in_pytorch_with_its_own_step(tmp_path):
     (tmp_path / "soup.yaml").write_text(SOUP)
     limits = {"memory": "2GiB", "max": 3, "headroom": 0, "confirm_steps": 2}
@@ -71,6 +72,7 @@ def test_a_factory_is_probed_to_its_limit_and_remembered(tmp_path):
     assert len(list((tmp_path / "cache" / "results").iterdir())) == 1
 
 
+@pytest.mark.long
 def test_a_config_with_images_is_traced_with_them(tmp_path):
     layers = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
     parts = {"text_config": {"model_type": "llama", **layers}, "vision_config": {**layers, "image_size": 448}}
@@ -95,6 +97,7 @@ for _ in range(8):
 """
 
 
+@pytest.mark.long
 def test_a_tool_that_is_installed_is_probed_through_its_own_command(tmp_path, monkeypatch):
     (tmp_path / "site/axolotl/cli").mkdir(parents=True)
     (tmp_path / "site/axolotl/__init__.py").touch()

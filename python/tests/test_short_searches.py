@@ -27,7 +27,7 @@ class Wide(torch.nn.Module):
 
 
 def find(model, **options):
-    return batchfit.find(model, (-1, 8), memory="1200MiB", **{"progress": False, **options})
+    return batchfit.find(model, (-1, 8), **{"memory": "1200MiB", "progress": False, **options})
 
 
 def steps_run(report, purpose):
@@ -72,7 +72,9 @@ def test_a_module_whose_next_step_may_differ_is_confirmed_in_full(model):
     assert min(steps_run(find(model, max=8), "confirm")) >= 8
 
 
-@pytest.mark.parametrize("place", ["attribute", "buffer", "closure"])
+@pytest.mark.parametrize(
+    "place", ["attribute", *(pytest.param(it, marks=pytest.mark.long) for it in ("buffer", "closure"))]
+)
 def test_a_module_that_takes_more_every_sixth_step_is_sized_for_that_step(place):
     seen = [0]
 
@@ -89,7 +91,7 @@ def test_a_module_that_takes_more_every_sixth_step_is_sized_for_that_step(place)
             is_sixth = (self.steps + int(self.taken) + seen[0]) % 6 == 0
             return super().forward(x.repeat(3, 1) if is_sixth else x)
 
-    report = find(Periodic())
+    report = find(Periodic(), memory="960MiB")
     assert report.confirmed and min(steps_run(report, "confirm")[-1:]) >= 8
     assert report.recommended * 3 <= max(trial.size for trial in report.trials if trial.outcome == "fits") * 1.1
 

@@ -57,6 +57,7 @@ def test_a_batch_may_be_any_object_that_holds_tensors():
         hardest(["a"], lambda texts: object(), 1)
 
 
+@pytest.mark.long
 def test_what_else_the_arguments_ask_for_is_run_or_refused():
     args = transformers.TrainingArguments("out", label_smoothing_factor=0.1)
     report = batchfit.fit_training_arguments(args, tiny(), seq_len=8, lora_rank=2, optimizer="sgd", **QUICK)
@@ -244,6 +245,7 @@ def test_a_script_holds_its_gradients_when_the_size_is_for_accumulating(tmp_path
     assert batchfit.find_command([sys.executable, "train.py", "{batch}"], **options).largest == 4
 
 
+@pytest.mark.long
 def test_a_check_measures_the_run_that_was_estimated():
     options = {"seq_len": 64, "gpus": 2, "memory": "1100MiB"}
     checked = batchfit.estimate("tiny-gpt2", check=True, **options)

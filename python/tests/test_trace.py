@@ -171,6 +171,7 @@ def command(folder, *words):
     return subprocess.run([*line, "--python", sys.executable], cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.long
 def test_a_factory_is_cached_until_a_file_that_it_reads_changes(tmp_path):
     (tmp_path / "width.txt").write_text("100000")
     (tmp_path / "net.py").write_text(

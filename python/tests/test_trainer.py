@@ -67,6 +67,7 @@ def test_a_run_is_the_one_that_typing_the_sizes_gives_and_nothing_else_changes(t
     assert trainer.evaluate()["eval_loss"] > 0 and len(fitted) == 2 and fitted == losses(make(8, 3))
 
 
+@pytest.mark.long
 def test_a_subclass_that_runs_the_model_three_times_takes_three_times_the_memory_for_each_example():
     class Thrice(transformers.Trainer):
         def compute_loss(self, model, inputs, **_):
@@ -81,6 +82,7 @@ def test_a_subclass_that_runs_the_model_three_times_takes_three_times_the_memory
     assert bytes_for_each_example(Thrice) / bytes_for_each_example(transformers.Trainer) == pytest.approx(3, rel=0.25)
 
 
+@pytest.mark.long
 def test_evaluation_generates_with_its_beams_and_piles_up_every_prediction():
     def watch(layer, inputs, output):
         if inputs[0].shape[1] == 1:
@@ -103,6 +105,7 @@ def test_evaluation_generates_with_its_beams_and_piles_up_every_prediction():
     assert batchfit.fit_trainer(trainer, **QUICK).evaluation.recommended == args.per_device_eval_batch_size == 5
 
 
+@pytest.mark.long
 def test_predictions_that_cannot_fit_change_nothing():
     many = [{"input_ids": [2] * 64}] * 2000
     trainer = transformers.Trainer(
@@ -113,6 +116,7 @@ def test_predictions_that_cannot_fit_change_nothing():
     assert sizes_of(trainer.args) == (3, 1, 8)
 
 
+@pytest.mark.long
 def test_loader_workers_an_own_optimizer_and_the_callers_data_count():
     def collate(rows):
         in_worker = torch.utils.data.get_worker_info() is not None
@@ -138,6 +142,7 @@ def test_loader_workers_an_own_optimizer_and_the_callers_data_count():
     )
 
 
+@pytest.mark.long
 def test_arguments_are_sized_before_there_is_a_trainer():
     args, model = arguments(3, 2), limited(llama(), 5 * 20, 13 * 20)
     batchfit.fit_training_arguments(

@@ -25,6 +25,7 @@ def test_sft_takes_text_and_trains_at_the_size_that_was_set():
     assert trainer.train().global_step == 3
 
 
+@pytest.mark.long
 def test_a_reward_model_gets_both_replies_of_the_longest_pair():
     longest = max(len(f"{row['prompt']} {row[reply]}".split()) + 1 for row in DATA for reply in ("chosen", "rejected"))
     model = limited(llama(transformers.LlamaForSequenceClassification, num_labels=1), 2 * 6 * longest - 1)
@@ -36,6 +37,7 @@ def test_a_reward_model_gets_both_replies_of_the_longest_pair():
 @pytest.mark.parametrize(
     ("keep", "evaluated", "expected"), [(True, DATA, (3, 4, 4, 12, 8)), (False, None, (4, 1, 1, 4, 8))]
 )
+@pytest.mark.long
 def test_grpo_generates_to_the_end_in_whole_groups(keep, evaluated, expected):
     # So many rows of the longest prompt and a whole completion fit.
     model = limited(llama(), (3 if keep else 5) * (10 + 6))
@@ -60,6 +62,7 @@ def test_grpo_generates_to_the_end_in_whole_groups(keep, evaluated, expected):
     assert trainer.train().global_step == 2
 
 
+@pytest.mark.long
 def test_a_config_is_probed_through_trls_own_script_on_pairs_of_the_full_length(tmp_path):
     llama().save_pretrained("model")
     tokenizer().save_pretrained("model")

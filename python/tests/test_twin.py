@@ -46,6 +46,7 @@ def test_a_module_on_meta_is_made_in_the_precision_that_is_asked_for():
     assert report.largest == 1 and report.memory[0]["loaded_bytes"] > 512 * MIB
 
 
+@pytest.mark.long
 def test_a_sharded_model_never_has_to_fit_whole(tmp_path):
     llama(hidden_size=512, intermediate_size=4096, num_hidden_layers=80, vocab_size=64).save_pretrained(tmp_path)
     # 2.2 GiB of weights.

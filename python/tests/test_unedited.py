@@ -37,6 +37,7 @@ def test_a_trainer_keeps_its_checkpoints_and_tells_of_its_steps():
     assert all(trial.batch_seen == trial.size and trial.step_seconds > 0 for trial in report.trials)
 
 
+@pytest.mark.long
 def test_a_finished_run_is_no_answer_until_its_folder_is_hidden():
     whole_epochs = ["--steps=-1", "--rows=8"]
     run("trainer.py", "--batch=2", *whole_epochs)
@@ -46,6 +47,7 @@ def test_a_finished_run_is_no_answer_until_its_folder_is_hidden():
     assert batchfit.find_command(command, ok_steps=2, require=4, empty=["out"], **{**BRIEF, "start": None}).confirmed
 
 
+@pytest.mark.long
 def test_hydra_finds_the_copy_of_its_config():
     run("configured.py")
     before = files()
@@ -54,6 +56,7 @@ def test_hydra_finds_the_copy_of_its_config():
     assert report.confirmed and report.trials[-1].batch_seen == report.recommended and files() == before
 
 
+@pytest.mark.long
 def test_a_loop_with_loader_workers_is_searched_by_its_memory_alone():
     run("loop.py", "2", "2")
     before = files()

@@ -11,8 +11,18 @@ use crate::tools;
 const FRAMEWORKS: [(&str, &str, &str); 3] =
     [("candle", "candle-core", "CandleBackend"), ("tch", "torch-sys", "TchBackend"), ("burn", "burn", "BurnBackend")];
 
-pub(crate) fn check(shell: &Shell) -> Result<()> {
+pub(crate) fn with_candle(shell: &Shell) -> Result<()> {
+    check(shell, &["candle"])
+}
+
+/// Outside the workspace, each framework's packages have other features and are compiled again.
+pub(crate) fn with_each_framework(shell: &Shell) -> Result<()> {
     tools::use_libtorch(shell)?;
+    check(shell, &FRAMEWORKS.map(|(feature, ..)| feature))
+}
+
+/// Resolves every feature, and compiles those that are named.
+fn check(shell: &Shell, compiled: &[&str]) -> Result<()> {
     shell.set_var("CARGO_TARGET_DIR", tools::target(shell));
     let checkout = shell.current_dir();
     let folder = shell.create_temp_dir()?;
@@ -38,7 +48,9 @@ pub(crate) fn check(shell: &Shell) -> Result<()> {
         }
         let program = if feature == "candle" { readme_example(shell, &checkout)? } else { "fn main() {}".into() };
         shell.write_file("src/main.rs", program)?;
-        cmd!(shell, "cargo check").run()?;
+        if compiled.contains(&feature) {
+            cmd!(shell, "cargo check").run()?;
+        }
     }
     depend_on(&["tch", "burn"])?;
     Ok(cmd!(shell, "cargo generate-lockfile").run()?)

@@ -19,7 +19,13 @@ pub(crate) struct Args {
     /// Run only these rows
     #[arg(value_parser = ROWS.iter().map(|row| row.name).collect::<Vec<_>>())]
     rows: Vec<String>,
+    /// Also run the long tests, as before a release
+    #[arg(long)]
+    long: bool,
 }
+
+/// Set under `--long`, for the rows and for pytest.
+const LONG_TESTS: &str = "BATCHFIT_LONG_TESTS";
 
 struct Row {
     name: &'static str,
@@ -31,6 +37,8 @@ enum Runs {
     Always,
     /// Where this is present or can be installed. Elsewhere the row is skipped, or in CI fails.
     With(Dependency),
+    /// Under `--long`, or when it is named.
+    Long,
     /// Only when it is named, for this reason.
     OnRequest(&'static str),
 }
@@ -47,16 +55,20 @@ const ROWS: &[Row] = &[
     Row { name: "backends", check: every_backend, runs: Runs::Always },
     Row { name: "wgpu", check: wgpu, runs: Runs::With(VULKAN) },
     Row { name: "python", check: python, runs: Runs::Always },
-    Row { name: "oldest", check: oldest, runs: Runs::Always },
+    Row { name: "oldest", check: oldest, runs: Runs::Long },
     Row { name: "mpirun", check: mpirun, runs: Runs::With(MPI) },
     Row { name: "trial-counts", check: |_| bench::run(&Bench::Search { seed: 1 }), runs: Runs::Always },
-    Row { name: "downstream", check: downstream::check, runs: Runs::Always },
+    Row { name: "downstream", check: downstream::with_candle, runs: Runs::Always },
+    Row { name: "downstream-all", check: downstream::with_each_framework, runs: Runs::Long },
     Row { name: "slurm", check: slurm, runs: Runs::OnRequest("needs root, and starts a Slurm cluster on loopback") },
     Row { name: "cuda", check: cuda, runs: Runs::OnRequest("needs nvcc, and a quarter of an hour of CPU") },
     Row { name: "metal", check: metal, runs: Runs::OnRequest("needs macOS") },
 ];
 
 pub(crate) fn run(shell: &Shell, args: &Args) -> Result<()> {
+    if args.long {
+        shell.set_var(LONG_TESTS, "1");
+    }
     let mut summary = Vec::new();
     let mut all_passed = true;
     for row in ROWS {
@@ -65,7 +77,10 @@ pub(crate) fn run(shell: &Shell, args: &Args) -> Result<()> {
             all_passed = false;
             format!("FAILED: {error:#}")
         });
-        summary.push(format!("{:<14}{verdict}", row.name));
+        summary.push(format!("{:<16}{verdict}", row.name));
+    }
+    if !is_long(shell) {
+        summary.push(format!("{:<16}skipped: give --long", "long tests"));
     }
     println!("\n{}", summary.join("\n"));
     ensure!(all_passed, "some checks failed");
@@ -79,6 +94,7 @@ fn run_row(shell: &Shell, row: &Row, named: &[String]) -> Result<String> {
     }
     match &row.runs {
         Runs::OnRequest(reason) if named.is_empty() => return Ok(format!("skipped: {reason}")),
+        Runs::Long if named.is_empty() && !is_long(shell) => return Ok("skipped: give --long".into()),
         Runs::With(dependency) => match dependency.provide(shell) {
             Err(error) if shell.var_os("CI").is_none() => return Ok(format!("skipped: {error:#}")),
             provided => provided?,
@@ -88,6 +104,15 @@ fn run_row(shell: &Shell, row: &Row, named: &[String]) -> Result<String> {
     let began = Instant::now();
     (row.check)(shell)?;
     Ok(format!("passed in {} s", began.elapsed().as_secs()))
+}
+
+fn is_long(shell: &Shell) -> bool {
+    shell.var_os(LONG_TESTS).is_some()
+}
+
+/// For Rust's test harness, in which the long tests are ignored ones. One other is ignored because it needs a download.
+fn with_long_tests(shell: &Shell) -> &'static [&'static str] {
+    if is_long(shell) { &["--include-ignored", "--skip=minilm_fills"] } else { &[] }
 }
 
 fn format(shell: &Shell) -> Result<()> {
@@ -115,7 +140,7 @@ fn rustdoc(shell: &Shell) -> Result<()> {
 
 /// What a fresh clone has: Candle, and no libtorch.
 fn default_features(shell: &Shell) -> Result<()> {
-    cmd!(shell, "cargo test --locked --no-fail-fast").env_remove("LIBTORCH").run()?;
+    cmd!(shell, "cargo test --locked --no-fail-fast --").args(with_long_tests(shell)).env_remove("LIBTORCH").run()?;
     // Without the hub's client, which every other build has.
     Ok(cmd!(shell, "cargo check --locked --package batchfit-model --no-default-features").run()?)
 }
@@ -140,7 +165,7 @@ fn every_backend(shell: &Shell) -> Result<()> {
     ];
     for selection in selections {
         let tests = cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {selection...}");
-        tests.args(["--skip=candle_on_the_cpu", "--skip=wgpu"]).run()?;
+        tests.args(["--skip=candle_on_the_cpu", "--skip=wgpu"]).args(with_long_tests(shell)).run()?;
     }
     Ok(())
 }
@@ -149,7 +174,8 @@ fn every_backend(shell: &Shell) -> Result<()> {
 fn wgpu(shell: &Shell) -> Result<()> {
     tools::use_libtorch(shell)?;
     let targets = ["--test=burn_backend", "--test=conformance", "--test=cli"];
-    Ok(cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {targets...} -- wgpu").run()?)
+    let tests = cmd!(shell, "cargo test --locked {EVERY_BACKEND...} --no-fail-fast {targets...} -- wgpu");
+    Ok(tests.args(with_long_tests(shell)).run()?)
 }
 
 fn python(shell: &Shell) -> Result<()> {
@@ -159,6 +185,7 @@ fn python(shell: &Shell) -> Result<()> {
 
 /// The tests that lean most on torch and transformers, with the oldest of those that are supported.
 fn oldest(shell: &Shell) -> Result<()> {
+    shell.set_var(LONG_TESTS, "1");
     let python = tools::separate_python_with(shell, "oldest")?;
     let tests = "test_twin.py::test_a_twin_has_the_ties_the_buffers_and_random_weights \
                  test_twin.py::test_a_twin_records_the_outputs_that_its_original_does \

@@ -47,7 +47,6 @@ const ADDED_KEYS: &[&str] = &[
     "step_seconds",
     "timing",
     "groups",
-    "timing",
     "optimizer_steps",
     "effective_batch",
 ];

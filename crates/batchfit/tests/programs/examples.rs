@@ -61,6 +61,7 @@ fn the_loop_trains_at_its_answer_and_fills_the_budget() {
 
 #[test]
 #[cfg(feature = "candle")]
+#[ignore = "long"]
 fn the_generator_makes_its_tokens_within_the_budget() {
     let folder = tempfile::tempdir().unwrap();
     let path = crate::gguf_file::write(folder.path(), "llama");

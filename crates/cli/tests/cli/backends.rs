@@ -86,17 +86,16 @@ fn the_host_is_listed_with_its_memory_and_backends() {
 fn every_backend_holds_the_gradients_of_a_run_that_accumulates_or_has_ranks() {
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("config.json");
-    let fields = r#"{"model_type": "gpt2", "vocab_size": 64, "n_embd": 256, "n_layer": 4, "n_head": 2}"#;
+    // Positions take no arithmetic, and their 100 MiB stand out from the libraries' resident code, which varies by 30.
+    let fields =
+        r#"{"model_type": "gpt2", "vocab_size": 64, "n_embd": 256, "n_layer": 1, "n_head": 2, "n_positions": 100000}"#;
     std::fs::write(&config, fields).unwrap();
     for backend in batchfit::Backend::built_in() {
         let peak = |flags: &str| {
-            let search =
-                format!("find --json --backend {backend} --device cpu --memory 2GiB --seq-len 64 --no-confirm");
-            let report =
-                batchfit(&format!("{search} --min 4 --max 4 {flags} --model"), &[config.to_str().unwrap()]).json(0);
-            // How much of the libraries' code is resident differs from run to run.
-            let loaded = number(&report["memory"][0]["loaded_bytes"]);
-            (number(&trials(&report)[0]["peak_bytes"]) - loaded, 4 * number(&report["parameters"]))
+            let search = format!("find --json --backend {backend} --device cpu --memory 2GiB --no-confirm");
+            let step = "--seq-len 8 --optimizer sgd --min 4 --max 4";
+            let report = batchfit(&format!("{search} {step} {flags} --model"), &[config.to_str().unwrap()]).json(0);
+            (number(&trials(&report)[0]["peak_bytes"]), 4 * number(&report["parameters"]))
         };
         let (alone, gradients) = peak("");
         for flags in ["--effective-batch 16", "--gpus 2"] {
@@ -107,6 +106,7 @@ fn every_backend_holds_the_gradients_of_a_run_that_accumulates_or_has_ranks() {
 
 #[test]
 #[cfg(all(feature = "tch", feature = "burn"))]
+#[ignore = "long"]
 fn every_backend_passes_the_selftest_on_the_cpu() {
     let report = batchfit("selftest --json --device cpu --python no-such-python", &[]).json(0);
     assert!(["tch: search", "burn: search"].iter().all(|name| report.to_string().contains(name)), "{report}");
@@ -114,6 +114,7 @@ fn every_backend_passes_the_selftest_on_the_cpu() {
 
 #[test]
 #[cfg(feature = "burn")]
+#[ignore = "long"]
 fn wgpu_passes_the_selftest() {
     assert!(batchfit("selftest --json --device wgpu", &[]).json(0).to_string().contains("burn: search"));
 }

@@ -1,6 +1,7 @@
 //! Seeded searches with faults injected at random, by `programs/chaos.c` and by signals.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,27 +14,36 @@ use serde_json::Value;
 use crate::scene::{PROGRAMS, Scene};
 use crate::support::{number, trials};
 
-const SEARCHES: u64 = 500;
 /// More than there are cores, as a search mostly waits.
 const AT_ONCE: usize = 6;
 
 #[test]
 fn no_search_leaves_a_process_a_file_or_shared_memory_or_reports_a_size_that_did_not_pass() {
+    search_with_seeds(0..100);
+}
+
+#[test]
+#[ignore = "long"]
+fn nor_does_any_of_many_more() {
+    search_with_seeds(100..500);
+}
+
+fn search_with_seeds(Range { start, end }: Range<u64>) {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let program = folder.path().join("chaos").into_os_string().into_string().unwrap();
     let built = Command::new("cc").args([&format!("{PROGRAMS}/chaos.c"), "-o", &program]).status();
     assert!(built.expect("this test needs a C compiler named `cc`").success());
 
-    let next_seed = AtomicU64::new(0);
+    let next_seed = AtomicU64::new(start);
     let work = || {
         let seeds = std::iter::repeat_with(|| next_seed.fetch_add(1, Ordering::Relaxed));
         let run = |seed| {
             catch_unwind(AssertUnwindSafe(|| search(&program, seed))).unwrap_or_else(|_| {
-                next_seed.store(SEARCHES, Ordering::Relaxed);
+                next_seed.store(end, Ordering::Relaxed);
                 panic!("the search with the seed {seed} failed")
             })
         };
-        seeds.take_while(|&seed| seed < SEARCHES).map(run).collect::<Vec<_>>()
+        seeds.take_while(|&seed| seed < end).map(run).collect::<Vec<_>>()
     };
     let threads = thread::scope(|scope| [(); AT_ONCE].map(|()| scope.spawn(work)).map(|thread| thread.join()));
 
