@@ -2,6 +2,7 @@ import itertools
 import pickle
 
 import pytest
+import torch
 from planned import examples, llama, pad
 
 import batchfit
@@ -40,6 +41,21 @@ def test_a_loader_collates_cuts_and_shuffles_by_epoch():
         stream.set_epoch(1)
         assert first != [batch["input_ids"].tolist() for batch in stream.loader(pad)]
     assert len(rows(first)) == 200 and max(len(batch) * len(batch[0]) for batch in first) == 20
+
+
+def test_several_workers_never_repeat_an_example():
+    class Shared(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            worker = torch.utils.data.get_worker_info()
+            return iter(range(worker.id, 100, worker.num_workers))
+
+    def loaded(source):
+        stream = batchfit.plan_stream(source, length=LENGTHS.__getitem__, max_tokens=400)
+        return sorted(rows(stream.loader(list, num_workers=2, multiprocessing_context="fork")))
+
+    assert loaded(Shared()) == list(range(100))
+    with pytest.raises(batchfit.UsageError, match="num_workers=1"):
+        loaded(range(100))
 
 
 def test_an_error_names_the_row_in_the_stream_and_a_wrong_setting_shows_at_once():

@@ -55,6 +55,7 @@ class Stream:
         return DataLoader(self, batch_size=None, collate_fn=of_item, **settings)
 
     def __iter__(self) -> Iterator[list[Any]]:
+        refuse_repeating_workers(self._examples)
         source = iter(self._examples)
         buffer: list[Any] = []
         for number in itertools.count():
@@ -81,6 +82,17 @@ class Stream:
 
 def collate_each(collate: Collate, step: list[list[Any]]) -> list[Any]:
     return [collate(batch) for batch in step]
+
+
+def refuse_repeating_workers(examples: Iterable[Any]) -> None:
+    """Each of a DataLoader's workers has a copy of the examples, and only a data set knows to take its own share."""
+    data = sys.modules.get("torch.utils.data")
+    worker = data and data.get_worker_info()
+    if data and worker and worker.num_workers > 1 and not isinstance(examples, data.IterableDataset):
+        raise UsageError(
+            f"each of the {worker.num_workers} workers would give every example; "
+            "give num_workers=1, or an IterableDataset that shares its examples among them"
+        )
 
 
 def pass_for_a_data_set() -> None:
