@@ -30,9 +30,11 @@ def run(*arguments: object) -> Result:
         began = time.monotonic()
         ran = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         seconds = time.monotonic() - began
-    if ran.returncode != 0:
+    if ran.returncode != 0 and arguments[0] in (*TIMED, "train"):
         sys.exit(f"{' '.join(command)} failed:\n{ran.stderr[-4000:]}")
-    result = {**json.loads(ran.stdout.splitlines()[-1]), "seconds": round(seconds, 1)}
+    # Another peer may give up, or die at the limit. That is its answer.
+    answer = json.loads(ran.stdout.splitlines()[-1]) if ran.returncode == 0 else {"size": 0}
+    result = {**answer, "seconds": round(seconds, 1)}
     print(*arguments, result, file=sys.stderr, flush=True)
     return result
 
@@ -46,7 +48,8 @@ def compare(model: str, runs: int) -> dict[str, Any]:
         turns = [each for each in rounds if tool in each]
         # The largest of its answers is the one that is likeliest to fail.
         size = max(sizes if tool == "batchfit" else [each[tool]["size"] for each in turns])
-        trainings = [run("train", model, size) for _ in range({"batchfit": runs, "same work": 0}.get(tool, 1))]
+        repeats = {"batchfit": runs, "same work": 0}.get(tool, 1 if size else 0)
+        trainings = [run("train", model, size) for _ in range(repeats)]
         tools[tool] = {
             "seconds": statistics.median(each[tool]["seconds"] for each in turns),
             "ratio": statistics.median(each[tool]["seconds"] / each["batch-finder"]["seconds"] for each in turns),

@@ -57,7 +57,11 @@ fn print_answers(models: &[Value]) {
     for tool in [OURS, "batch-finder", "Lightning", "accelerate"] {
         let cell = |model: &Value| {
             let result = &model["tools"][tool];
-            format!("{:.0} s, {}: {}", number(&result["seconds"]), result["size"], peaks(result))
+            let answer = match result["size"].as_u64() {
+                Some(0) | None => "no answer".to_owned(),
+                Some(size) => format!("{size}: {}", peaks(result)),
+            };
+            format!("{:.0} s, {answer}", number(&result["seconds"]))
         };
         row(&format!("{tool}: time, answer, peak in training"), "", models.iter().map(cell));
     }
