@@ -46,10 +46,12 @@ def test_a_trainer_under_data_parallel_holds_every_cards_outputs_on_the_first(ca
 def test_the_forecast_leads_to_a_cards_limit_in_few_trials(cards):
     cards(1000)
     trials = on_card("forecast")
-    sizes = [size for purpose, size, _ in trials if purpose == "search"]
+    sizes = [size for purpose, size, *_ in trials if purpose == "search"]
     # The weights and the context leave room for about 52 samples.
     assert len(sizes) <= 5 and 45 <= sizes[1] <= 55, trials
-    assert next(steps for purpose, _, steps in trials if purpose == "confirm") in (3, 4), trials
+    purpose, _, outcome, _ = trials[-1]
+    assert (purpose, outcome) == ("confirm", "fits"), trials
+    assert next(steps for purpose, *_, steps in trials if purpose == "confirm") in (3, 4), trials
 
 
 def test_it_comes_back_after_an_error_too(cards):

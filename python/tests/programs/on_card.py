@@ -36,7 +36,7 @@ def held():
 
 def forecast():
     report = batchfit.find(lambda: Heavy(16), (-1, 1), **{**QUICK, "confirm": True})
-    return [[trial.purpose, trial.size, trial.steps_run] for trial in report.trials]
+    return [[trial.purpose, trial.size, trial.outcome, trial.steps_run] for trial in report.trials]
 
 
 def held_and_failing():
